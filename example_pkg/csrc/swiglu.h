@@ -1,0 +1,90 @@
+// swiglu(gate, up) = gate * sigmoid(gate) * up. The mathematics and the argument checks, for every backend.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+#include <torch/headeronly/core/Dispatch_v2.h>
+
+#include <cmath>
+#include <tuple>
+#include <type_traits>
+
+#if defined(__CUDACC__) || defined(__HIP__)
+#define SWIGLU_ANYWHERE __host__ __device__
+#else
+#define SWIGLU_ANYWHERE
+#endif
+
+// Runs the statement with `scalar_t` set to the tensor's element type.
+#define SWIGLU_DISPATCH(tensor, ...)                                                                               \
+  THO_DISPATCH_V2((tensor).scalar_type(), "swiglu", AT_WRAP(([&] { __VA_ARGS__; })), AT_EXPAND(AT_FLOATING_TYPES), \
+                  torch::headeronly::ScalarType::Half, torch::headeronly::ScalarType::BFloat16)
+
+namespace swiglu {
+
+using torch::stable::Tensor;
+
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class T>
+struct Forward {
+  const T* gate;
+  const T* up;
+  T* out;
+
+  SWIGLU_ANYWHERE void operator()(int64_t i) const {
+    const Wide<T> g = gate[i], u = up[i];
+    out[i] = g * u / (1 + std::exp(-g));
+  }
+};
+
+template <class T>
+struct Backward {
+  const T* grad;
+  const T* gate;
+  const T* up;
+  T* grad_gate;
+  T* grad_up;
+
+  SWIGLU_ANYWHERE void operator()(int64_t i) const {
+    const Wide<T> d = grad[i], g = gate[i], u = up[i], sigmoid = 1 / (1 + std::exp(-g));
+    grad_gate[i] = d * u * sigmoid * (1 + g * (1 - sigmoid));
+    grad_up[i] = d * g * sigmoid;
+  }
+};
+
+inline Tensor contiguous_like(const Tensor& tensor, const Tensor& gate) {
+  STD_TORCH_CHECK(tensor.sizes().equals(gate.sizes()), "swiglu: the tensors must have one shape");
+  STD_TORCH_CHECK(tensor.scalar_type() == gate.scalar_type(), "swiglu: the tensors must have one dtype");
+  STD_TORCH_CHECK(tensor.device() == gate.device(), "swiglu: the tensors must be on one device");
+  return torch::stable::contiguous(tensor);
+}
+
+// `Loop::run(tensor, body)` calls `body(i)` for each element, on the tensor's device.
+template <class Loop, template <class> class Body = Forward>
+Tensor forward(Tensor gate, Tensor up) {
+  gate = torch::stable::contiguous(gate);
+  up = contiguous_like(up, gate);
+  Tensor out = torch::stable::new_empty(gate, gate.sizes());
+  SWIGLU_DISPATCH(gate, Loop::run(gate, Body<scalar_t>{gate.const_data_ptr<scalar_t>(), up.const_data_ptr<scalar_t>(),
+                                                       out.mutable_data_ptr<scalar_t>()}));
+  return out;
+}
+
+template <class Loop>
+std::tuple<Tensor, Tensor> backward(Tensor grad, Tensor gate, Tensor up) {
+  gate = torch::stable::contiguous(gate);
+  up = contiguous_like(up, gate);
+  grad = contiguous_like(grad, gate);
+  Tensor grad_gate = torch::stable::new_empty(gate, gate.sizes());
+  Tensor grad_up = torch::stable::new_empty(gate, gate.sizes());
+  SWIGLU_DISPATCH(
+      gate, Loop::run(gate, Backward<scalar_t>{grad.const_data_ptr<scalar_t>(), gate.const_data_ptr<scalar_t>(),
+                                               up.const_data_ptr<scalar_t>(), grad_gate.mutable_data_ptr<scalar_t>(),
+                                               grad_up.mutable_data_ptr<scalar_t>()}));
+  return {grad_gate, grad_up};
+}
+
+}  // namespace swiglu

@@ -1,0 +1,28 @@
+"""Build PyTorch extensions for CUDA, ROCm and the CPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from hipext.errors import HipextError
+
+if TYPE_CHECKING:
+    from hipext.jit import load, load_inline
+    from hipext.setup.build_ext import BuildExtension
+    from hipext.setup.extension import CUDAExtension
+
+__version__ = "0.1.0"
+__all__ = ["BuildExtension", "CUDAExtension", "HipextError", "load", "load_inline"]
+
+# Imported on first use: `load` should not pay for setuptools, nor a build for the JIT.
+_HOMES = {
+    "BuildExtension": "hipext.setup.build_ext",
+    "CUDAExtension": "hipext.setup.extension",
+    "load": "hipext.jit",
+    "load_inline": "hipext.jit",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hipext' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Parse, compare and describe GPU targets. Pure data."""

@@ -1,0 +1,81 @@
+"""The PEP 517 and PEP 660 hooks: `build-backend = "hipext.backend"`."""
+
+from pathlib import Path
+
+from hipext import console
+from hipext.config.kinds import keys_of
+from hipext.config.settings import ConfigSettings, Settings, setting_name
+from hipext.errors import did_you_mean
+from hipext.setup import artifacts
+from hipext.setup.hooks import read_setup
+from hipext.setup.job import Job
+
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+    "prepare_metadata_for_build_editable",
+    "prepare_metadata_for_build_wheel",
+]
+
+
+def _start(config_settings: ConfigSettings | None, *, editable: bool = False) -> tuple[Job, ConfigSettings]:
+    """The job, and the settings that go on to setuptools."""
+    job = Job.at(Path.cwd(), config_settings)
+    job.editable = editable
+    return job, {key: value for key, value in (config_settings or {}).items() if not setting_name(key)}
+
+
+def _build(out: str, config_settings: ConfigSettings | None, metadata: str | None, *, editable: bool) -> str:
+    job, others = _start(config_settings, editable=editable)
+    for key in others:
+        if not key.startswith(("-", "editable")) and (hint := did_you_mean(key, keys_of(Settings))):
+            console.notice(f"'{key}' is no setting of hipext's, and goes on to setuptools.{hint}")
+    return artifacts.write_wheel(job, Path(out).absolute(), others, Path(metadata) if metadata else None).name
+
+
+@console.short_errors()
+def get_requires_for_build_wheel(config_settings: ConfigSettings | None = None) -> list[str]:
+    return artifacts.wheel_requirements(*_start(config_settings))
+
+
+@console.short_errors()
+def get_requires_for_build_editable(config_settings: ConfigSettings | None = None) -> list[str]:
+    return artifacts.wheel_requirements(*_start(config_settings, editable=True))
+
+
+@console.short_errors()
+def get_requires_for_build_sdist(config_settings: ConfigSettings | None = None) -> list[str]:
+    return read_setup(*_start(config_settings))
+
+
+@console.short_errors()
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: ConfigSettings | None = None) -> str:
+    job, others = _start(config_settings)
+    return artifacts.write_metadata(job, Path(metadata_directory).absolute(), others)
+
+
+prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
+
+
+@console.short_errors()
+def build_sdist(sdist_directory: str, config_settings: ConfigSettings | None = None) -> str:
+    job, others = _start(config_settings)
+    return artifacts.write_sdist(job, Path(sdist_directory).absolute(), others)
+
+
+@console.short_errors()
+def build_wheel(
+    wheel_directory: str, config_settings: ConfigSettings | None = None, metadata_directory: str | None = None
+) -> str:
+    return _build(wheel_directory, config_settings, metadata_directory, editable=False)
+
+
+@console.short_errors()
+def build_editable(
+    wheel_directory: str, config_settings: ConfigSettings | None = None, metadata_directory: str | None = None
+) -> str:
+    return _build(wheel_directory, config_settings, metadata_directory, editable=True)

@@ -1,0 +1,1 @@
+"""TOML, settings and environment, read into frozen dataclasses."""

@@ -1,0 +1,71 @@
+"""The JSON schema and the reference tables, both made from the model."""
+
+from dataclasses import MISSING
+from typing import Any
+
+from hipext.config import model
+from hipext.config.kinds import keys_of
+from hipext.config.settings import Settings, variable_for
+
+_TABLES = [
+    model.Block,
+    model.CudaBlock,
+    model.RocmBlock,
+    model.Condition,
+    model.Override,
+    model.Extension,
+    model.Prebuilt,
+]
+
+
+def _object_schema(table: type[Any]) -> dict[str, Any]:
+    keys = keys_of(table)
+    return {
+        "type": "object",
+        "additionalProperties": False,
+        "required": [name for name, item in keys.items() if item.default is MISSING],
+        "properties": {
+            name: {"description": item.metadata["description"], **item.metadata["kind"].schema}
+            for name, item in keys.items()
+        },
+    }
+
+
+def json_schema(tool_name: str = "hipext") -> dict[str, Any]:
+    """The schema of `[tool.hipext]`. This is also the `validate-pyproject` plugin."""
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$id": f"urn:{tool_name}:pyproject",
+        "title": f"[tool.{tool_name}]",
+        **_object_schema(model.Project),
+        "definitions": {table.__name__: _object_schema(table) for table in _TABLES},
+    }
+
+
+def _rows(table: type[Any], *, beyond: type[Any] = model.Table, prefix: str = "") -> list[str]:
+    return [
+        f"| `{prefix}{name}` | {item.metadata['kind'].name} | {item.metadata['description']} |"
+        for name, item in keys_of(table).items()
+        if name not in keys_of(beyond)
+    ]
+
+
+def reference_tables() -> str:
+    """The generated part of `docs/reference.md`."""
+    sections = {
+        "Any block": _rows(model.Block),
+        "`[tool.hipext]`, an extension and an override": _rows(model.Section, beyond=model.Block),
+        "`cuda` and `rocm`": _rows(model.CudaBlock, beyond=model.Block),
+        "`[tool.hipext]`": _rows(model.Project, beyond=model.Section) + _rows(model.Prebuilt, prefix="prebuilt."),
+        "`[[tool.hipext.extensions]]`": _rows(model.Extension, beyond=model.Section),
+        "`overrides`": _rows(model.Override, beyond=model.Section) + _rows(model.Condition, prefix="if."),
+    }
+    lines = []
+    for title, rows in sections.items():
+        lines += [f"### {title}", "", "| Key | Type | Meaning |", "|---|---|---|", *rows, ""]
+    lines += ["### Settings", "", "| Setting | Variable | Value | Meaning |", "|---|---|---|---|"]
+    lines += [
+        f"| `{name}` | `{variable_for(name)}` | {item.metadata['kind'].name} | {item.metadata['description']} |"
+        for name, item in keys_of(Settings).items()
+    ]
+    return "\n".join(lines) + "\n"

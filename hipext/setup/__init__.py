@@ -1,0 +1,1 @@
+"""hipext inside setuptools."""

@@ -1,0 +1,1 @@
+"""Labels, manifests, the import guard, prebuilt wheels, inspection and indexes."""

@@ -1,0 +1,1 @@
+"""Finding a wheel that holds exactly what this build would compile."""

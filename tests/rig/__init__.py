@@ -1,0 +1,41 @@
+"""Real compilers for the tests and benchmarks, set up in a cache folder without root. `python -m tests.rig`."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+# Fixed at import, since the tests give every build a cache folder of its own.
+CACHE = Path(os.environ.get("HIPEXT_TEST_CACHE") or user_cache_path("hipext-tests")).absolute()
+
+
+class UnavailableError(Exception):
+    """This machine cannot have that part of the rig."""
+
+
+def run(*command, **options):
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+    except OSError as error:
+        raise UnavailableError(str(error)) from None
+    if result.returncode:
+        raise UnavailableError(f"`{' '.join(map(str, command))[:200]}` failed: {result.stderr.strip()[-600:]}")
+    return result.stdout
+
+
+def prepared(name, recipe, make, *key):
+    """The folder that `make` fills, made again when the file `recipe` or the key changes."""
+    digest = hashlib.sha256(Path(recipe).read_bytes() + repr(key).encode()).hexdigest()[:10]
+    folder = CACHE / f"{name}-{digest}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / f"{name}.lock"):
+        if not (folder / ".complete").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            (folder / ".complete").touch()
+    return folder
