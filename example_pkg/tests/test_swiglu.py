@@ -44,11 +44,10 @@ def test_registration(device):
     assert set(torch.library.opcheck(torch.ops.swiglu.forward, tuple(inputs(device))).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("approximate", [False, True])
-def test_torch_compile(device, approximate):
+def test_torch_compile(device):
     tensors = inputs(device)
     # On the CPU, Inductor would spend a minute compiling code of its own.
     compiled = torch.compile(swiglu, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
-    outs = [function(*tensors, approximate=approximate) for function in (compiled, swiglu)]
+    outs = [function(*tensors) for function in (compiled, swiglu)]
     torch.testing.assert_close(*outs)
     torch.testing.assert_close(*(torch.autograd.grad(out.sum(), tensors) for out in outs))

@@ -114,7 +114,7 @@ def _run(graph: Graph, plan: Plan, settings: Settings, workspace: Workspace, *, 
     total = sum(bool(step.inputs) for step in graph.steps.values())
     console.say(f"compiling {len(inputs)} of {total} files, {jobs.count} at a time{cache}")
     variables = graph.toolchain.thread_variables(jobs.threads)
-    if failure := run_ninja(graph, len(pending), jobs.count, variables, verbose=verbose):
+    if failure := run_ninja(graph, pending, jobs.count, variables, verbose=verbose):
         step = failure.step
         message = explain(
             f"{step.title if step else 'the build'} failed:",

@@ -78,7 +78,7 @@ def explain(headline: str, output: Sequence[str], host: Host, inputs: Inputs | N
     error = first_error(output)
     text = "\n".join([status, *error])
     advice = list(_advice(inputs, host)) if inputs else []
-    causes = [cause for pattern, cause in _CAUSES.items() if re.search(pattern, text)][:1]
+    causes = [cause for pattern, cause in _CAUSES.items() if re.search(pattern, text, re.DOTALL)][:1]
     return "\n".join(
         [headline, *(f"  {line}" for line in error), *(f"Likely cause: {cause}" for cause in causes), *advice]
     )

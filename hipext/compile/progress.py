@@ -23,15 +23,21 @@ def _terminal() -> int | None:
 class Progress:
     """Redrawn in place on a terminal. A log gets a line for each finished step, and one a minute."""
 
-    def __init__(self, total: int, *, visible: bool) -> None:
-        self._total, self._done, self._title = total, 0, "compiling"
+    def __init__(self, titles: dict[str, str], *, visible: bool) -> None:
+        """`titles` has each output, in the order in which the steps start."""
+        self._waiting, self._total = dict(titles), len(titles)
         self._start = self._logged = time.monotonic()
         self._terminal = _terminal() if visible else None
         self._logs = self._terminal is None or not sys.stderr.isatty()
 
-    def _line(self) -> str:
+    def _line(self, title: str) -> str:
         minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
-        return f"[{self._done}/{self._total}] {minutes}:{seconds:02} {self._title}"
+        return f"[{self._total - len(self._waiting)}/{self._total}] {minutes}:{seconds:02} {title}"
+
+    def _log(self, title: str) -> None:
+        self._logged = time.monotonic()
+        if self._logs:
+            console.say(self._line(title))
 
     def _draw(self, text: str) -> None:
         if self._terminal is not None:
@@ -39,15 +45,16 @@ class Progress:
                 width = os.get_terminal_size(self._terminal).columns or 80
                 os.write(self._terminal, os.fsencode(f"\r\x1b[K{text[: width - 1]}"))
 
-    def advance(self, done: int, title: str) -> None:
-        self._done, self._title, self._logged = done, title, float("-inf")
+    def finished(self, output: str) -> None:
+        if title := self._waiting.pop(output, None):
+            self._log(title)
         self.tick()
 
     def tick(self) -> None:
-        self._draw(f"hipext: {self._line()}")
-        if self._logs and time.monotonic() - self._logged >= _LOG_SECONDS:
-            self._logged = time.monotonic()
-            console.say(self._line())
+        running = f"working on {next(iter(self._waiting.values()), 'the last step')} ..."
+        self._draw(f"hipext: {self._line(running)}")
+        if time.monotonic() - self._logged >= _LOG_SECONDS:
+            self._log(running)
 
     def clear(self) -> None:
         self._draw("")

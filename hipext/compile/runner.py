@@ -5,7 +5,7 @@ import re
 import select
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -15,8 +15,8 @@ from hipext.errors import HipextError
 from hipext.host.compilers import find_ninja
 from hipext.host.process import last_line, probe
 
-_STATUS = "hipext-step %f "
-_STATUS_LINE = re.compile(r"^hipext-step (\d+) (\S+)$", re.MULTILINE)
+_STATUS = "hipext-step "
+_STATUS_LINE = re.compile(r"^hipext-step (\S+)$", re.MULTILINE)
 # PR_SET_PDEATHSIG with SIGTERM: ninja stops its compilers however this process ends, `kill -9` included.
 _DIE_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 15); os.execv(sys.argv[1], sys.argv[1:])"
 
@@ -33,7 +33,8 @@ def pending_steps(graph: Graph) -> list[Step]:
     result = probe([find_ninja(host.environ), "-n"], environ={**host.environ, "NINJA_STATUS": _STATUS}, cwd=folder)
     if result.returncode:
         raise HipextError(f"ninja cannot read {folder / 'build.ninja'}: {last_line(result.stdout + result.stderr)}")
-    return [graph.steps[output] for _, output in _STATUS_LINE.findall(result.stdout)]
+    outputs = set(_STATUS_LINE.findall(result.stdout))
+    return [step for step in graph.steps.values() if step.output in outputs]
 
 
 @contextmanager
@@ -79,20 +80,22 @@ def _lines(process: subprocess.Popen[bytes], progress: Progress) -> Iterator[str
         yield from (line.decode(errors="replace") for line in lines)
 
 
-def run_ninja(graph: Graph, total: int, jobs: int, variables: Mapping[str, str], *, verbose: bool) -> Failure | None:
+def run_ninja(
+    graph: Graph, pending: Sequence[Step], jobs: int, variables: Mapping[str, str], *, verbose: bool
+) -> Failure | None:
     """Returns the first failure. Everything that is printed also goes into `build.log`, with the commands."""
     workspace = graph.toolchain.workspace
     failures: list[Failure] = []
     step, failure, stray = None, None, []
     with (
         open(workspace.folder / "build.log", "w", encoding="utf-8", errors="replace") as log,
-        closing(Progress(total, visible=verbose)) as progress,
+        closing(Progress({step.output: step.title for step in pending}, visible=verbose)) as progress,
         _ninja(graph, jobs, variables) as process,
     ):
         for line in _lines(process, progress):
             if status := _STATUS_LINE.match(line):
-                step, failure = graph.steps[status[2]], None
-                progress.advance(int(status[1]), step.title + " (stopping after an error)" * bool(failures))
+                step, failure = graph.steps[status[1]], None
+                progress.finished(step.output)
                 print(f"\n== {step.title}\n{step.command}", file=log)
             elif line.startswith("FAILED: "):
                 failures.append(failure := Failure(step, line))

@@ -174,5 +174,14 @@ def _key_hint(name: str, keys: Mapping[str, object]) -> str:
 
 
 def table(model: type[Any]) -> Kind:
-    schema = {"$ref": f"#/definitions/{model.__name__}"}
+    keys = keys_of(model)
+    schema = {
+        "type": "object",
+        "additionalProperties": False,
+        "required": [name for name, item in keys.items() if item.default is MISSING],
+        "properties": {
+            name: {"description": item.metadata["description"], **item.metadata["kind"].schema}
+            for name, item in keys.items()
+        },
+    }
     return Kind("table", schema, lambda value, where: read_table(model, value, where))

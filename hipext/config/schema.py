@@ -1,34 +1,10 @@
 """The JSON schema and the reference tables, both made from the model."""
 
-from dataclasses import MISSING
 from typing import Any
 
 from hipext.config import model
-from hipext.config.kinds import keys_of
+from hipext.config.kinds import keys_of, table
 from hipext.config.settings import Settings, variable_for
-
-_TABLES = [
-    model.Block,
-    model.CudaBlock,
-    model.RocmBlock,
-    model.Condition,
-    model.Override,
-    model.Extension,
-    model.Prebuilt,
-]
-
-
-def _object_schema(table: type[Any]) -> dict[str, Any]:
-    keys = keys_of(table)
-    return {
-        "type": "object",
-        "additionalProperties": False,
-        "required": [name for name, item in keys.items() if item.default is MISSING],
-        "properties": {
-            name: {"description": item.metadata["description"], **item.metadata["kind"].schema}
-            for name, item in keys.items()
-        },
-    }
 
 
 def json_schema(tool_name: str = "hipext") -> dict[str, Any]:
@@ -37,15 +13,14 @@ def json_schema(tool_name: str = "hipext") -> dict[str, Any]:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "$id": f"urn:{tool_name}:pyproject",
         "title": f"[tool.{tool_name}]",
-        **_object_schema(model.Project),
-        "definitions": {table.__name__: _object_schema(table) for table in _TABLES},
+        **table(model.Project).schema,
     }
 
 
-def _rows(table: type[Any], *, beyond: type[Any] = model.Table, prefix: str = "") -> list[str]:
+def _rows(keys: type[Any], *, beyond: type[Any] = model.Table, prefix: str = "") -> list[str]:
     return [
         f"| `{prefix}{name}` | {item.metadata['kind'].name} | {item.metadata['description']} |"
-        for name, item in keys_of(table).items()
+        for name, item in keys_of(keys).items()
         if name not in keys_of(beyond)
     ]
 

@@ -4,6 +4,7 @@ Arguments: the file to write, the unpacked wheel, its modules as JSON, and the f
 This file imports nothing of hipext.
 """
 
+import ctypes
 import importlib.util
 import json
 import os
@@ -44,7 +45,7 @@ def main() -> None:
             spec.loader.exec_module(module)
             functions = dict(_functions(module))
         else:
-            torch.ops.load_library(path)
+            ctypes.CDLL(path)
         operators = {schema.partition("(")[0]: [schema] for schema in sorted(schemas() - before)}
         interface[name] = {"operators": operators, "functions": functions}
     with open(report, "w", encoding="utf-8") as stream:

@@ -4,13 +4,15 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-# Fixed at import, since the tests give every build a cache folder of its own.
+# Fixed at import, since the tests change the environment.
 CACHE = Path(os.environ.get("HIPEXT_TEST_CACHE") or user_cache_path("hipext-tests")).absolute()
+_ENVIRONMENT = {**os.environ, "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])}
 
 
 class UnavailableError(Exception):
@@ -19,7 +21,7 @@ class UnavailableError(Exception):
 
 def run(*command, **options):
     try:
-        result = subprocess.run(command, capture_output=True, text=True, **options)
+        result = subprocess.run(command, capture_output=True, text=True, env=_ENVIRONMENT, **options)
     except OSError as error:
         raise UnavailableError(str(error)) from None
     if result.returncode:

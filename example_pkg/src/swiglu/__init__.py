@@ -40,17 +40,14 @@ if "_fast" in _hipext.built:
     _register("_fast", "swiglu::fast_forward")
 
 
-@torch.compiler.assume_constant_result
-def _uses_fast_path(device: torch.device, approximate: bool) -> bool:
-    if device.type == "cuda":
-        _hipext.require_code("_C", device)
-    return approximate and _hipext.has_code("_fast", device)
-
-
 def swiglu(gate: Tensor, up: Tensor, *, approximate: bool = False) -> Tensor:
     """`approximate` allows an error of about 1e-3, where the GPU has a quicker way."""
-    fast = _uses_fast_path(gate.device, approximate)
-    out: Tensor = torch.ops.swiglu.fast_forward(gate, up) if fast else torch.ops.swiglu.forward(gate, up)
+    operator = torch.ops.swiglu.forward
+    if gate.is_cuda and not torch.compiler.is_compiling():
+        _hipext.require_code("_C", gate.device)
+        if approximate and _hipext.has_code("_fast", gate.device):
+            operator = torch.ops.swiglu.fast_forward
+    out: Tensor = operator(gate, up)
     return out
 
 

@@ -1,0 +1,194 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from hipext.cli import templates
+from tests.rig import rocm_torch
+from tests.support import Project, executable, extension, hipext, run, stub_torch, torch_path
+
+URL = "git+https://localhost/hipext@v1"
+
+
+def test_plan_in_a_terminal(project, tmp_path):
+    torch = stub_torch(tmp_path, "2.14.1+rocm7.2", hip="7.2.0")
+    text = hipext(
+        "plan", project.fixture("twins").root, "--torch", torch, "--archs", "gfx942;gfx906", ROCM_HOME=tmp_path
+    ).stdout
+    assert text.startswith("twins for rocm, labelled rocm7.2.torch2.14\n")
+    assert "twins._C\n  targets    gfx942\n  sources    csrc/answer.cpp, csrc/kernel.cu, csrc/kernel.hip\n" in text
+    assert all(
+        part in text
+        for part in ("skipped    it is for cuda only", "notice: twins._C: dropped gfx906", "a build would stop")
+    )
+
+
+def test_a_refusal_is_one_message(tmp_path):
+    assert hipext("plan", tmp_path, fails=True).stderr == (
+        f"hipext: error: {tmp_path} has no pyproject.toml. Name a project, or make one with `hipext init`.\n"
+    )
+
+
+def test_families_stand_for_torchs_own_targets(project, rocm, cli):
+    project.configure(f'rocm.archs = ["rdna"]\n{extension()}')
+    expected = [name for name in rocm_torch.TARGETS.split() if name.startswith("gfx1")]
+    assert cli("plan", project.root, "--archs", "all")["extensions"][0]["archs"] == expected
+
+
+def test_progress_reaches_the_terminal_when_the_output_is_hidden(project, cpu):
+    ours, theirs = pty.openpty()
+    command = ["setsid", "--ctty", "--wait", sys.executable, "-m", "hipext", "build", project.fixture("twins").root]
+    subprocess.run(command, stdin=theirs, capture_output=True, check=True, env={**os.environ, "TERM": "xterm"})
+    shown = os.read(ours, 65536).decode()
+    assert "hipext: [2/3]" in shown
+    assert "\n" not in shown
+
+
+def test_doctor(gpu, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HIPEXT_PREBUILT_URLS", "https://user:s3cret@localhost/simple")
+    report = cli("doctor")
+    checks = {check["name"]: check for check in report["checks"]}
+    assert (report["status"], checks["trial"]["status"], checks["cache"]["status"]) == (0, "ok", "advice")
+    assert f"for {gpu.name}" in checks["torch"]["detail"]
+    assert "s3cret" not in json.dumps(report)
+    text = hipext("doctor", fails=True, **{f"{gpu.name.upper()}_HOME": tmp_path}).stdout
+    assert "toolkit    problem" in text
+    assert "trial      skipped  see toolkit" in text
+
+
+def test_a_new_project_builds_and_passes_its_tests(backend, cli, tmp_path):
+    assert cli("init", tmp_path / "Fast-Ops")["package"] == "fast_ops"
+    wheel = Project(tmp_path / "Fast-Ops").build()
+    assert wheel.path.name.startswith(f"fast_ops-0.1.0+{backend.label}-cp310-abi3-")
+    assert (
+        "2 passed"
+        in run(sys.executable, "-m", "pytest", cwd=tmp_path / "Fast-Ops", PYTHONPATH=torch_path(wheel.install())).stdout
+    )
+
+
+def test_init_overwrites_nothing(project, cli):
+    before = project.write({"README.md": "mine"}).snapshot()
+    assert "README.md already exists" in cli("init", project.root)["error"]
+    assert project.snapshot() == before
+
+
+@pytest.mark.parametrize("name", ["3d", "class", "torch", "a$b", "json"])
+def test_init_refuses_a_name_that_cannot_work(cli, tmp_path, name):
+    assert "--name" in cli("init", tmp_path / name)["error"]
+
+
+@pytest.mark.parametrize(
+    ("record", "requirement"),
+    [
+        (
+            {"url": "file:///src/hipext", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "git+file://localhost/src/hipext@abc",
+        ),
+        (
+            {"url": "https://localhost/hipext-1-py3-none-any.whl", "archive_info": {}},
+            "https://localhost/hipext-1-py3-none-any.whl",
+        ),
+        (None, None),
+    ],
+)
+def test_hipext_is_never_asked_for_by_its_bare_name(cli, tmp_path, monkeypatch, record, requirement):
+    Project(tmp_path / "hipext-1.dist-info").write(
+        {"METADATA": "Name: hipext", **({"direct_url.json": json.dumps(record)} if record else {})}
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    report = cli("init", tmp_path / "ops")
+    assert (
+        f'requires = ["hipext @ {requirement}"]' in (tmp_path / "ops/pyproject.toml").read_text()
+        if record
+        else "--hipext-url" in report["error"]
+    )
+
+
+def test_the_wheel_ships_templates_headers_and_types(wheelhouse):
+    names = run(sys.executable, "-m", "zipfile", "--list", next(wheelhouse.glob("hipext-*"))).stdout
+    shipped = [
+        f"templates/{path.relative_to(templates.TEMPLATES)}"
+        for path in templates.TEMPLATES.rglob("*.*")
+        if "pycache" not in str(path)
+    ]
+    assert all(f"hipext/{name}" in names for name in [*shipped, "py.typed", "include/hipext/rocm_compat.h"])
+
+
+class TestCi:
+    @staticmethod
+    def workflow(project):
+        return yaml.safe_load((project.root / ".github/workflows/wheels.yml").read_text())
+
+    def test_the_matrix(self, project, cli):
+        project.configure('rocm.version = ">=7"\n' + extension()).edit(
+            "pyproject.toml", "[project]", '[project]\nrequires-python = ">=3.13"'
+        )
+        matrix = cli("ci", project.root, "--torch", "2.13,2.14", "--rocm=6.4", "--rocm=7.2", "--hipext-url", URL)[
+            "matrix"
+        ]
+        assert {(one["backend"], one["torch"], one["python"]) for one in matrix} == {
+            (backend, torch, python)
+            for backend in ("cu130", "rocm7.2")
+            for torch in ("2.13", "2.14")
+            for python in ("3.13", "3.14")
+        }
+        assert self.workflow(project)["jobs"]["wheel"]["strategy"]["matrix"]["include"] == matrix
+        assert "already exists" in cli("ci", project.root, "--hipext-url", URL)["error"]
+
+    def test_the_stable_abis_collapse_it(self, project, cli):
+        cli("init", project.root, "--hipext-url", URL)
+        matrix = cli("ci", project.root, "--torch", "2.13 2.14")["matrix"]
+        assert [(one["backend"], one["torch"], one["python"]) for one in matrix] == [
+            (name, "2.14", "3.10") for name in ("cu130", "rocm7.2", "cpu")
+        ]
+        assert self.workflow(project)["env"]["REQUIREMENTS"] == f"hipext @ {URL}"
+
+    def test_a_projects_path_stays_text(self, project, cli):
+        project.write({".git/HEAD": ""})
+        odd = Project(project.root / 'a: "b" #c').configure(extension())
+        cli("ci", odd.root, "--hipext-url", URL)
+        assert self.workflow(project)["env"]["PROJECT"] == odd.root.name
+        assert (
+            "would evaluate"
+            in cli("ci", Project(project.root / "${{ x }}").configure(extension()).root, "--hipext-url", URL)["error"]
+        )
+
+    @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+    def test_actionlint(self, project, cli):
+        cli("ci", project.configure(extension()).root, "--hipext-url", URL)
+        assert run("actionlint", project.root / ".github/workflows/wheels.yml").stdout == ""
+
+    def test_the_steps_that_build_and_publish(self, project, gpu, cli, tmp_path, monkeypatch):
+        cli("ci", project.fixture("twins").root, "--hipext-url", URL)
+        steps = {step.get("name"): step for job in self.workflow(project)["jobs"].values() for step in job["steps"]}
+        executable(tmp_path / "env/bin/gh", f'echo "$@" >>{tmp_path}/gh.log; [ "$2" != view ]')
+        (tmp_path / "env/bin/activate").touch()
+        platform = f"manylinux_{os.confstr('CS_GNU_LIBC_VERSION').split()[1].replace('.', '_')}_{os.uname().machine}"
+        monkeypatch.setenv("PATH", f"{tmp_path}/env/bin:{os.environ['PATH']}")
+        for name in ("Build", "Make it a manylinux wheel, and inspect it", "Publish"):
+            run(
+                "bash",
+                "-euo",
+                "pipefail",
+                "-c",
+                steps[name]["run"],
+                cwd=project.root,
+                RUNNER_TEMP=tmp_path,
+                PROJECT=".",
+                PLATFORM=platform,
+                GITHUB_REF_NAME="v1.0",
+            )
+        wheel = Path((tmp_path / "gh.log").read_text().splitlines()[-1].split()[3])
+        assert wheel.name.startswith(f"twins-1.0+{gpu.label}.torch2.14-")
+        assert wheel.name.endswith(f"-{platform}.whl")
+        assert all(
+            binary["file"].startswith("twins/_")
+            for binary in cli("inspect", project.root / wheel)["wheels"][0]["binaries"]
+        )
+        assert "using the prebuilt" in project.build("--prebuilt=only", "--prebuilt-urls", "wheelhouse").log

@@ -1,0 +1,139 @@
+import os
+import sys
+import venv
+
+import pytest
+from packaging.specifiers import SpecifierSet
+
+from hipext.errors import HipextError
+from hipext.host import cache, torch_search
+from hipext.host.gpus import amd_gpus, nvidia_gpus
+from hipext.host.resources import usable_cores, usable_memory
+from tests.support import Project, run, stub_torch
+
+GB = 2**30
+
+
+@pytest.mark.parametrize(
+    ("cards", "environ", "visible"),
+    [
+        ("gfx1036,gfx1100", {}, ["gfx1036", "gfx1100"]),
+        ("gfx1036,gfx1100", {"HIP_VISIBLE_DEVICES": "1"}, ["gfx1100"]),
+        ("gfx906,gfx1036,gfx1100", {"ROCR_VISIBLE_DEVICES": "2,0", "CUDA_VISIBLE_DEVICES": "1"}, ["gfx906"]),
+        ("gfx1100", {"HIP_VISIBLE_DEVICES": "-1"}, []),
+        ("gfx1032", {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}, ["gfx1030"]),
+        ("gfx90c", {"HSA_OVERRIDE_GFX_VERSION": "9.0.10"}, ["gfx90a"]),
+    ],
+)
+def test_amd_gpus(monkeypatch, cards, environ, visible):
+    monkeypatch.delenv("ROCM_BOOTSTRAP_DISABLE_DETECTION")
+    monkeypatch.setenv("ROCM_BOOTSTRAP_FORCE_GFX_ARCH", cards)
+    assert list(map(str, amd_gpus(environ))) == visible
+
+
+def test_nvidia_gpus_come_from_the_driver(tmp_path):
+    (tmp_path / "driver.c").write_text("""
+        int cuInit(unsigned flags) { return 0; }
+        int cuDeviceGetCount(int* count) { *count = 2; return 0; }
+        int cuDeviceGetAttribute(int* value, int which, int device) {
+          *value = which == 75 ? (device ? 8 : 12) : (device ? 6 : 0);
+          return 0;
+        }""")
+    run("cc", "-shared", "-o", tmp_path / "libcuda.so.1", tmp_path / "driver.c")
+    assert list(map(str, nvidia_gpus({"LD_LIBRARY_PATH": str(tmp_path)}))) == ["8.6", "12.0"]
+    assert nvidia_gpus(os.environ) == ()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/pod/box\n",
+            "sys/fs/cgroup/pod/box/memory.max": "max\n",
+            "sys/fs/cgroup/pod/memory.max": str(8 * GB),
+            "sys/fs/cgroup/pod/memory.stat": f"anon {GB}\nfile {5 * GB}\n",
+            "sys/fs/cgroup/pod/cpu.max": "50000 100000\n",
+        },
+        {
+            "proc/self/cgroup": "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": str(7 * GB),
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "100000\n",
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+        },
+    ],
+    ids=["v2", "v1"],
+)
+def test_a_containers_limits(tmp_path, files):
+    Project(tmp_path).write({"proc/meminfo": "MemAvailable: 500000000 kB\n", **files})
+    assert (usable_memory(tmp_path), usable_cores(tmp_path)) == (7 * GB, 1)
+
+
+def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache.remembered("topic", "key", lambda: [1]) == cache.remembered("topic", "key", lambda: [2]) == [1]
+    [entry] = tmp_path.rglob("*.json")
+    entry.write_text(entry.read_text().replace("[1]", "[7]"))
+    assert cache.remembered("topic", "key", lambda: [3]) == [3]
+
+
+class TestFindingTorch:
+    @pytest.fixture
+    def environment(self, tmp_path):
+        def make(name, version=None):
+            venv.create(tmp_path / name)
+            if version:
+                stub_torch(next((tmp_path / name).glob("lib/*/site-packages")), version)
+            return tmp_path / name
+
+        return make
+
+    @pytest.fixture
+    def find(self, environment, monkeypatch):
+        """As from a front end's temporary environment."""
+        build = environment("build-env")
+        monkeypatch.setattr(torch_search, "find_spec", lambda name: None)
+        monkeypatch.setattr(sys, "executable", str(build / "bin/python"))
+        monkeypatch.setattr(sys, "prefix", str(build))
+
+        def call(setting=None, dependency="", **environ):
+            variables = {"PWD": str(build.parent), **{name: str(value) for name, value in environ.items()}}
+            return torch_search.find_torch(setting and str(setting), variables, "demo", SpecifierSet(dependency))
+
+        return call
+
+    def test_the_setting_in_all_its_forms(self, find, environment):
+        prefix = environment("mine", "2.9.0")
+        site = next(prefix.glob("lib/*/site-packages"))
+        assert {find(form).folder for form in (prefix, prefix / "bin/python", site, site / "torch")} == {site / "torch"}
+        with pytest.raises(HipextError, match="not a Python, an environment or a torch folder"):
+            find(prefix / "absent")
+
+    def test_the_order_of_guesses(self, find, environment):
+        active, path, conda = (
+            environment("active", "2.1.0"),
+            environment("path", "2.2.0"),
+            environment("conda", "2.3.0"),
+        )
+        environment(".venv", "2.4.0")
+        found = [
+            find(VIRTUAL_ENV=active, PATH=path / "bin"),
+            find(VIRTUAL_ENV=sys.prefix, PATH=path / "bin", CONDA_PREFIX=conda),
+            find(CONDA_PREFIX=conda),
+            find(),
+        ]
+        assert [torch.version for torch in found] == ["2.1.0", "2.2.0", "2.3.0", "2.4.0"]
+        assert [torch.origin.startswith("a guess") for torch in found] == [False, True, True, True]
+
+    def test_pips_default_isolation_does_not_guess(self, find, environment):
+        with pytest.raises(HipextError, match=r"(?s)found no torch.*no-build-isolation-package.*match-runtime"):
+            find(PIP_BUILD_TRACKER="x", VIRTUAL_ENV=environment("active", "2.1.0"))
+
+    def test_a_torch_of_another_python_does_not_count(self, find, environment):
+        prefix = environment("old", "2.1.0")
+        (next(prefix.glob("lib/*/site-packages")) / "torch/_C.cpython-38-x86_64-linux-gnu.so").touch()
+        with pytest.raises(HipextError, match="for another Python"):
+            find(VIRTUAL_ENV=prefix)
+
+    def test_a_torch_that_is_about_to_be_replaced(self, find, environment):
+        with pytest.raises(HipextError, match="about to replace"):
+            find(dependency=">=2.10", VIRTUAL_ENV=environment("active", "2.9.1+rocm6.4"))

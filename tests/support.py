@@ -1,0 +1,204 @@
+"""Projects to build, and ways to look at the results."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.rig import UnavailableError
+
+REPOSITORY = Path(__file__).parent.parent
+KERNEL = "__global__ void kernel(float* x) { *x = 1; }\n"
+_HEAD = """\
+[build-system]
+requires = ["hipext"]
+build-backend = "hipext.backend"
+[project]
+name = "demo"
+version = "1.0"
+"""
+
+
+def need(part):
+    """A part of the rig. Where it cannot be had, the test skips; in CI, it fails."""
+    try:
+        return part()
+    except UnavailableError as reason:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(reason))
+
+
+def run(*command, fails=False, cwd=None, **variables):
+    environ = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    environ["PWD"] = str(cwd or Path.cwd())
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, errors="replace", cwd=cwd, env=environ
+    )
+    assert bool(result.returncode) == fails, result.stdout + result.stderr
+    return result
+
+
+def hipext(*words, **options):
+    result = run(sys.executable, "-m", "hipext", *words, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def extension(name="demo._C", sources=("k.cu",), more=""):
+    return (
+        f'[[tool.hipext.extensions]]\nname = "{name}"\nsources = {json.dumps(list(sources))}\n{textwrap.dedent(more)}\n'
+    )
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+
+    def write(self, files):
+        for name, content in files.items():
+            (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+        return self
+
+    def configure(self, table, files=None):
+        """`table` follows `[tool.hipext]`."""
+        toml = f"{_HEAD}[tool.hipext]\n{table}"
+        return self.write({"pyproject.toml": toml, "demo/__init__.py": "", "k.cu": KERNEL, **(files or {})})
+
+    def copy_of(self, folder):
+        shutil.copytree(
+            folder, self.root, ignore=shutil.ignore_patterns("build", "dist", "*.so", "_hipext.py"), dirs_exist_ok=True
+        )
+        return self
+
+    def fixture(self, name):
+        return self.copy_of(REPOSITORY / "tests/projects" / name)
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new))
+
+    def build(self, *words, **variables):
+        result = hipext("build", self.root, "--json", *words, **variables)
+        return Wheel(Path(json.loads(result.stdout)["wheel"]), result.stderr)
+
+    def fail(self, *words, **variables):
+        return hipext("build", self.root, *words, fails=True, **variables).stderr
+
+    def hook(self, name, *arguments, fails=False, **variables):
+        """Calls a hook as a front end does: in a process of its own, in the project's folder."""
+        code = f"import json, sys, hipext.backend as b; print(json.dumps(b.{name}(*json.loads(sys.argv[1]))))"
+        result = run(
+            sys.executable,
+            "-c",
+            code,
+            json.dumps(arguments, default=str),
+            cwd=self.root,
+            fails=fails,
+            **variables,
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        result.value = None if fails else json.loads(result.stdout.splitlines()[-1])
+        return result
+
+    def snapshot(self):
+        files = (path for path in self.root.rglob("*") if path.is_file())
+        return {
+            path: path.read_bytes() for path in files if path.relative_to(self.root).parts[0] not in ("build", "dist")
+        }
+
+    def commands(self):
+        [graph] = self.root.glob("build/hipext/*/build.ninja")
+        return run("ninja", "-t", "commands", cwd=graph.parent).stdout.splitlines()
+
+
+class Wheel:
+    def __init__(self, path, log=""):
+        self.path, self.log = path, log
+
+    def names(self):
+        with zipfile.ZipFile(self.path) as archive:
+            return archive.namelist()
+
+    def read(self, suffix):
+        [name] = [name for name in self.names() if name.endswith(suffix)]
+        with zipfile.ZipFile(self.path) as archive:
+            return archive.read(name)
+
+    @property
+    def manifest(self):
+        return json.loads(self.read("hipext.json"))
+
+    @property
+    def compiled(self):
+        """The sources that this build compiled."""
+        titles = (line.split(" ", 3)[3] for line in self.log.splitlines() if line.startswith("hipext: ["))
+        return {title for title in titles if title.endswith((".c", ".cpp", ".cu", ".hip"))}
+
+    def unpack(self):
+        folder = Path(tempfile.mkdtemp(dir=self.path.parent))
+        with zipfile.ZipFile(self.path) as archive:
+            archive.extractall(folder)
+        return folder
+
+    def install(self):
+        folder = Path(tempfile.mkdtemp(dir=self.path.parent))
+        run(
+            sys.executable,
+            "-m",
+            "uv",
+            "pip",
+            "install",
+            "--python",
+            sys.executable,
+            "--no-deps",
+            "--target",
+            folder,
+            self.path,
+        )
+        return folder
+
+    def python(self, code, **options):
+        """Installs the wheel, and runs the code beside the torch that it was built for."""
+        return python(code, self.install(), **options)
+
+
+def torch_path(*folders):
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("HIPEXT_TORCH")]))
+
+
+def python(code, *folders, fails=False, **variables):
+    script = f"import torch\n{textwrap.dedent(code)}"
+    result = run(
+        sys.executable,
+        "-c",
+        script,
+        cwd=tempfile.gettempdir(),
+        fails=fails,
+        PYTHONPATH=torch_path(*folders),
+        **variables,
+    )
+    return result.stderr if fails else result.stdout.strip()
+
+
+def stub_torch(folder, version="2.14.1+cu130", **fields):
+    """All that `hipext plan` needs of a torch."""
+    (folder / "torch").mkdir(parents=True, exist_ok=True)
+    (folder / "torch/__init__.py").write_text("")
+    values = {"__version__": version, "cuda": None, "hip": None, **fields}
+    (folder / "torch/version.py").write_text("".join(f"{name} = {value!r}\n" for name, value in values.items()))
+    return folder / "torch"
+
+
+def executable(path, script):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{textwrap.dedent(script)}\n")
+    path.chmod(0o755)
+    return path

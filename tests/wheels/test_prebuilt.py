@@ -1,0 +1,346 @@
+import hashlib
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+
+import pytest
+import trustme
+
+from hipext.errors import HipextError
+from hipext.setup.job import Job
+from hipext.wheels import fit
+from hipext.wheels.prebuilt import fetch, lookup
+from tests.conftest import TORCHES
+from tests.support import Project, Wheel, extension, stub_torch
+from tests.wheels.servers import closed_port, serving
+
+
+@pytest.fixture
+def server():
+    with serving() as running:
+        yield running
+
+
+@pytest.fixture
+def look(project, tmp_path, monkeypatch):
+    """Looks for `twins` on a machine with no toolkit. Gives the manifest of a hit, or the account of a miss."""
+    project.fixture("twins")
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "absent"))
+    monkeypatch.setenv("ROCM_HOME", str(tmp_path / "absent"))
+
+    def call(*urls, **settings):
+        job = Job.at(
+            project.root, {"prebuilt": "only", "prebuilt-urls": list(map(str, urls)), "archs": "8.6", **settings}
+        )
+        job.version = "1.0"
+        try:
+            with job.prebuilt() as hit:
+                assert all(path.read_bytes().startswith(b"\x7fELF") for path in hit.binaries.values())
+                return hit.manifest
+        except HipextError as miss:
+            return str(miss)
+        finally:
+            assert not list((tmp_path / "tmp").iterdir())
+
+    return call
+
+
+def is_hit(result):
+    assert not isinstance(result, str), result
+    return result.label == "cu130.torch2.14"
+
+
+def test_a_hit_needs_no_toolkit_and_packages_the_local_python(project, release, server, tmp_path):
+    server.routes[f"/v1.0/{release.wheel.path.name}"] = release.wheel.path.read_bytes()
+    project.fixture("twins").edit(
+        "pyproject.toml", "[tool.hipext]", f'[tool.hipext]\nprebuilt.urls = ["{server.url}/v{{version}}/{{filename}}"]'
+    )
+    with tarfile.open(tmp_path / project.hook("build_sdist", tmp_path).value) as archive:
+        archive.extractall(tmp_path, filter="data")
+    unpacked = Project(tmp_path / "twins-1.0").write({"twins/local.py": ""})
+    # /dev/shm is another file system than the output folder's.
+    bare = {"CUDA_HOME": tmp_path / "absent", "CXX": "absent", "TMPDIR": "/dev/shm"}
+    assert unpacked.hook("get_requires_for_build_wheel", **bare).value == []
+    metadata = tmp_path / unpacked.hook("prepare_metadata_for_build_wheel", tmp_path, **bare).value
+    wheel = Wheel(tmp_path / unpacked.hook("build_wheel", tmp_path, None, metadata, **bare).value)
+    assert wheel.path.name.startswith("twins-1.0-0cu130torch2.14-")
+    assert wheel.manifest == release.wheel.manifest
+    assert wheel.python("import twins.local; print(twins.answer(), twins._hipext.built['_C'])") == "42 ['8.0', '9.0']"
+    assert (
+        sum(path.endswith(release.wheel.path.name.partition("-cp")[2]) and "%2B" in path for path, _ in server.seen)
+        == 1
+    )
+    assert not list(unpacked.root.glob("build/hipext/.*"))
+
+
+def test_a_miss_says_why_and_builds_from_source(project, cpu, server):
+    wheel = project.fixture("twins").build("--prebuilt=auto", "--prebuilt-urls", f"{server.url}/{{filename}}")
+    assert re.search(
+        r"found no prebuilt wheel of twins 1.0 for cpu.torch2.14:\n.*HTTP 404.*\nBuilding from source", wheel.log
+    )
+    assert wheel.compiled == {"csrc/answer.cpp"}
+
+
+def test_a_stable_abi_rocm_wheel_serves_a_later_torch(project, rocm, tmp_path):
+    wheel = project.configure(extension(more='stable-abi = "2.10"\nabi3 = "3.10"')).build("--out", tmp_path / "wheels")
+    manylinux = wheel.path.rename(wheel.path.with_name(wheel.path.name.replace("-linux_", "-manylinux_2_28_")))
+    hip = Wheel(manylinux).manifest["torch"]["hip"]
+    later = stub_torch(tmp_path / "later", f"2.19.0.dev20280101+{rocm.label}", hip=hip)
+    hit = project.build(
+        "--prebuilt=only", "--prebuilt-urls", f"{manylinux.parent}/{{filename}}", "--torch", later, ROCM_HOME=tmp_path
+    )
+    assert hit.manifest == Wheel(manylinux).manifest
+
+
+def test_every_kind_of_source(look, release, server, tmp_path, cli):
+    name, data = release.wheel.path.name, release.wheel.path.read_bytes()
+    digest = hashlib.sha256(data).hexdigest()
+    page = json.dumps(
+        {
+            "meta": {"api-version": "1.0"},
+            "name": "twins",
+            "files": [{"filename": name, "url": f"/f/{name}", "hashes": {"sha256": digest}}],
+        }
+    )
+    server.routes |= {
+        f"/f/{name}": data,
+        f"/twins/cu130.torch2.14/{name}": data,
+        "/html/twins/": f'<a href="../../f/{name}#sha256={digest}">{name}</a>'.encode(),
+        "/json/twins/": lambda handler: handler.reply(
+            page.encode(), Content_Type="application/vnd.pypi.simple.v1+json"
+        ),
+        "/links.html": f'<a href="/f/{name}">{name}</a>'.encode(),
+        f"/moved/{name}": lambda handler: handler.reply(b"", 302, Location=f"/f/{name}"),
+    }
+    (folder := tmp_path / "wheels").mkdir()
+    shutil.copy(release.wheel.path, folder)
+    cli("index", folder)
+    paths = ["{name}/{label}/{filename}", "html", "json/", "links.html", "moved/{filename}", f"f/{name}"]
+    for source in [
+        *(f"{server.url}/{path}" for path in paths),
+        folder,
+        folder.as_uri(),
+        "../wheels",
+        folder / "{label}",
+    ]:
+        assert is_hit(look(source))
+
+
+def test_a_label_in_the_build_tag(look, project, release, tmp_path):
+    project.build(
+        "--prebuilt=only",
+        "--prebuilt-urls",
+        release.wheel.path.parent,
+        "--label-style=build-tag",
+        "--out",
+        tmp_path / "tagged",
+    )
+    assert next((tmp_path / "tagged").iterdir()).name.startswith("twins-1.0-0cu130torch2.14-")
+    assert is_hit(look(tmp_path / "tagged/{filename}"))
+
+
+def test_the_mirror_comes_first(look, project, release, server):
+    project.edit("pyproject.toml", "[tool.hipext]", f'[tool.hipext]\nprebuilt.urls = ["{server.url}/simple"]')
+    assert is_hit(look(release.wheel.path.parent))
+    assert not server.seen
+
+
+@pytest.mark.parametrize(
+    ("torch", "label"),
+    [
+        ({"version": "2.4.0.dev20240412+rocm6.0", "hip": "6.0.32830-d62f6a171"}, "rocm6.0.torch2.4"),
+        (TORCHES["rocm"], "rocm7.2.torch2.14"),
+        (TORCHES["cpu"], "cpu.torch2.13"),
+    ],
+)
+def test_another_backend_never_fetches_a_cuda_wheel(look, release, server, tmp_path, torch, label):
+    name = release.wheel.path.name
+    server.routes["/twins/"] = f'<a href="/{name}">{name}</a>'.encode()
+    assert f"twins 1.0 for {label}" in look(server.url, torch=str(stub_torch(tmp_path, **torch)), archs="gfx942")
+    assert [path for path, _ in server.seen] == ["/twins/"]
+
+
+class TestRefusedOnItsContents:
+    @pytest.mark.parametrize(
+        ("name", "old", "new"),
+        [
+            ("csrc/kernel.cu", "*=", "+="),
+            ("csrc/kernel.cuh", "= 2", "= 3"),
+            ("pyproject.toml", "[tool.hipext]", '[tool.hipext]\ndefines = ["FAST"]'),
+            ("pyproject.toml", "[tool.hipext]", '[tool.hipext]\ncuda.flags = ["--use_fast_math"]'),
+        ],
+    )
+    def test_an_edit(self, look, project, release, name, old, new):
+        project.edit(name, old, new)
+        assert "built from other sources" in look(release.wheel.path.parent)
+
+    def test_an_option_counts_only_when_it_is_on(self, look, project, release, monkeypatch):
+        project.edit(
+            "pyproject.toml",
+            "[tool.uv]",
+            '[[tool.hipext.overrides]]\nif.env.SMALL = true\ndefines = ["SMALL"]\n[tool.uv]',
+        )
+        project.edit("csrc/kernel.hip", "= 3", "= 4")
+        assert is_hit(look(release.wheel.path.parent))
+        monkeypatch.setenv("SMALL", "1")
+        assert "built from other sources" in look(release.wheel.path.parent)
+
+    def test_a_generators_template(self, project):
+        project.configure(
+            extension(more='generate = [["{python}", "tools/make.py"]]'), {"tools/make.py": "", "tools/kernel.in": "a"}
+        )
+        before = Job.at(project.root).inputs
+        assert Job.at(project.write({"tools/kernel.in": "b"}).root).inputs != before
+
+    @pytest.mark.parametrize(
+        ("change", "reason"),
+        [
+            (lambda manifest: manifest["abi"].update(cxx11=False), "C++ ABIs differ"),
+            (lambda manifest: manifest["torch"].update(version="2.13.0+cu130"), "changes with each minor version"),
+            (lambda manifest: manifest["torch"].update(version="2.14.0.dev20260701+cu130"), "nightly"),
+            (lambda manifest: manifest.update(backend="rocm"), "it is for rocm"),
+            (lambda manifest: manifest.update(debug=True), "debug build"),
+            (lambda manifest: manifest.update(format=2), "newer hipext"),
+            (lambda manifest: manifest.update(extensions=7), "damaged"),
+            (lambda manifest: manifest["extensions"].pop(), "it lacks twins._nvidia"),
+            (lambda manifest: manifest["extensions"][0].update(file="twins/__init__.py"), "which this build would not"),
+            (lambda manifest: manifest["extensions"][0].update(archs=["9.0"]), "no code for 8.6, only for 9.0"),
+            (lambda manifest: manifest["extensions"][0].update(archs=["8.6"]), "though its manifest says so"),
+        ],
+    )
+    def test_the_manifest(self, look, release, tmp_path, change, reason):
+        assert reason in look(release.altered(tmp_path / "wheels", manifest=change).parent)
+
+    def test_fields_from_a_later_release_are_passed_over(self, look, release, tmp_path):
+        assert is_hit(
+            look(release.altered(tmp_path / "wheels", manifest=lambda manifest: manifest.update(new=1)).parent)
+        )
+
+    def test_no_manifest(self, look, release, tmp_path):
+        assert "has no hipext.json" in look(
+            release.altered(tmp_path / "wheels", members={"hipext.json": lambda data: None}).parent
+        )
+
+    def test_a_newer_glibc(self, look, release, tmp_path):
+        assert fit.system_versions()["GLIBC"] < (9,)
+        newer = {".so": lambda data: data.replace(b"GLIBC_2.", b"GLIBC_9.")}
+        assert "it needs glibc 9." in look(release.altered(tmp_path / "wheels", members=newer).parent)
+
+    @pytest.mark.parametrize(
+        ("member", "reason"),
+        [("../evil.py", "leads out"), ("/etc/evil", "leads out"), ("twins/extra.py", "disagrees with its RECORD")],
+    )
+    def test_an_added_member(self, look, release, tmp_path, member, reason):
+        with zipfile.ZipFile(path := release.altered(tmp_path / "wheels"), "a") as archive:
+            archive.writestr(zipfile.ZipInfo(member), "")
+        assert reason in look(path.parent)
+
+    def test_a_binary_that_is_not_the_recorded_one(self, look, release, tmp_path):
+        with (
+            zipfile.ZipFile(release.wheel.path) as old,
+            zipfile.ZipFile(tmp_path / release.wheel.path.name, "w") as new,
+        ):
+            for name in old.namelist():
+                new.writestr(name, old.read(name) + b"x" * name.endswith(".so"))
+        assert "disagrees with its RECORD" in look(tmp_path)
+
+    def test_a_debug_build(self, look, release):
+        assert "never uses a prebuilt" in look(release.wheel.path.parent, debug="1")
+
+    def test_an_editable_build(self, project, release, tmp_path):
+        settings = {"prebuilt": "only", "prebuilt-urls": release.wheel.path.parent}
+        assert (
+            "never uses a prebuilt"
+            in project.fixture("twins").hook("build_editable", tmp_path, settings, fails=True).stderr
+        )
+
+
+def _drip(handler):
+    handler.wfile.write(b"HTTP/1.1 200 OK\r\nX: ")
+    while not handler.server.closing.wait(0.05):
+        handler.wfile.write(b"x")
+
+
+class TestTheNetwork:
+    @pytest.mark.parametrize(
+        ("route", "limit", "reason"),
+        [
+            (None, None, "not found (HTTP 404)"),
+            (lambda handler: handler.reply(b"", 503), None, "HTTP 503"),
+            (b"<html>sign in to this network</html>", None, "not a sound wheel"),
+            (lambda handler: handler.reply(b"PK", Content_Length=9999), None, "cut short"),
+            (lambda handler: handler.server.closing.wait(), (fetch, "READ_SECONDS", 0.2), "timed out"),
+            (_drip, (lookup, "TOTAL_SECONDS", 1), "took more than 1 seconds"),
+            (lambda handler: handler.reply(b"", Content_Length=2**33), None, "larger than the limit of 4096 MB"),
+            (
+                lambda handler: handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + b"x" * 2**21),
+                (lookup, "LARGEST_WHEEL", 2**20),
+                "limit of 1 MB",
+            ),
+            (lambda handler: handler.reply(b"", 302, Location="file:///dev/null"), None, "is not HTTPS"),
+        ],
+    )
+    def test_faults(self, look, release, server, monkeypatch, route, limit, reason):
+        if limit:
+            monkeypatch.setattr(*limit)
+        server.routes[f"/{release.wheel.path.name}"] = route
+        assert reason in look(f"{server.url}/{release.wheel.path.name}")
+
+    def test_plain_http_is_for_loopback_only_also_after_a_redirect(self, look, server, monkeypatch):
+        monkeypatch.setattr(fetch, "_is_loopback", lambda url: url.startswith(server.url + "/"))
+        with serving() as remote:
+            server.routes["/twins/"] = lambda handler: handler.reply(b"", 302, Location=remote.url)
+            assert look(remote.url, server.url).count("is not HTTPS") == 2
+            assert not remote.seen
+
+    @pytest.mark.parametrize(
+        ("url", "local"),
+        [
+            ("http://127.9.0.1", True),
+            ("http://[::1]:80", True),
+            ("http://localhost.example", False),
+            ("http://127.0.0.1@example", False),
+        ],
+    )
+    def test_what_counts_as_loopback(self, url, local):
+        assert fetch._is_loopback(url) == local
+
+    def test_a_fault_does_not_end_the_search(self, look, release):
+        unreachable = f"http://127.0.0.1:{closed_port()}/{{filename}}"
+        assert "cannot be reached" in look(unreachable)
+        assert is_hit(look(unreachable, "http://[broken", release.wheel.path.parent))
+
+    def test_a_wrong_hash(self, look, release, server):
+        name = release.wheel.path.name
+        server.routes |= {
+            "/twins/": f'<a href="/{name}#sha256={"0" * 64}">{name}</a>'.encode(),
+            f"/{name}": release.wheel.path.read_bytes(),
+        }
+        assert "hash is not the published one" in look(server.url)
+
+    def test_a_remote_page_cannot_name_a_local_file(self, look, release, server):
+        server.routes["/twins/"] = f'<a href="{release.wheel.path.as_uri()}">{release.wheel.path.name}</a>'.encode()
+        assert "is not HTTPS" in look(server.url)
+
+    def test_certificates_proxies_and_credentials(self, look, release, server, tmp_path, monkeypatch, capsys):
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        with serving(authority) as secure:
+            secure.routes[f"/{release.wheel.path.name}"] = release.wheel.path.read_bytes()
+            url = secure.url.replace("://", "://user:s3cret@") + "/{filename}?token=s3cret"
+            said = look(url)
+            assert "certificate is not trusted" in said
+            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+            monkeypatch.setenv("HTTPS_PROXY", f"http://user:s3cret@127.0.0.1:{closed_port()}")
+            said += look(url)
+            assert "the proxy cannot be reached" in said
+            monkeypatch.setenv("HTTPS_PROXY", server.url)
+            assert is_hit(look(url))
+            assert server.seen[0][0] == secure.url.partition("//")[2]
+            assert "Authorization" in secure.seen[-1][1]
+        assert "s3cret" not in said + capsys.readouterr().err
