@@ -40,7 +40,7 @@ def test_a_call_written_for_nvcc(project, gpu):
         from hipext import load
         os.chdir({str(project.fixture("bf16_jit").root)!r})
         flags = ["-res-usage", "-DWIDTH=64", "--use_fast_math", "-O3", "-Xptxas -O3", "--extra-device-vectorization"]
-        path = load("bf16_jit", ["halve.cu", "halve.cpp"], is_python_module=False, verbose=True, extra_cuda_cflags=flags)
+        path = load("bf16_jit", ["halve.cu", "halve.cpp"], is_python_module=False, extra_cuda_cflags=flags)
         print(torch.ops.bf16_jit.halve.default._schema, path.endswith("bf16_jit.so"))
     """
     before = project.snapshot()
@@ -83,7 +83,7 @@ def test_machines_whose_locks_do_not_meet(project, cuda, script, tmp_path):
     other_machine = """
         import os, pathlib
         read = pathlib.Path.read_text
-        pathlib.Path.read_text = lambda path, *a, **k: f"{os.getpid():013}" if path.name == "boot_id" else read(path, *a, **k)
+        pathlib.Path.read_text = lambda path, **k: f"{os.getpid():013}" if path.name == "boot_id" else read(path, **k)
     """
     meet = executable(
         tmp_path / "meet",
