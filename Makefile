@@ -5,12 +5,12 @@ DEMO = .venv-demo
 NEEDS = from hipext.backend import get_requires_for_build_wheel as needs; print(*needs(), sep='\n')
 NATIVE = $(shell git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' '*.hip')
 
-.PHONY: demo test lint format docs bench
+.PHONY: demo test lint format docs
 
 # Uses the torch of $(PYTHON) if it has one. Otherwise pip installs one.
 demo:
 	$(PYTHON) -m venv $(DEMO)
-	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+	$(PYTHON) -c 'import sys; print(*(p for p in sys.path if p.endswith("-packages")), sep="\n")' \
 		>"$$($(DEMO)/bin/python -c 'import site; print(site.getsitepackages()[0])')/outer.pth"
 	$(DEMO)/bin/python -m pip install --quiet 'torch>=2.10' numpy
 	$(DEMO)/bin/python -m pip install --quiet .
@@ -43,7 +43,3 @@ format: .venv/.ready
 docs: .venv/.ready
 	sed -i '/^<!-- Generated/q' docs/reference.md
 	$(BIN)/python -c 'from hipext.config.schema import reference_tables as t; print("\n" + t(), end="")' >>docs/reference.md
-
-bench: .venv/.ready
-	$(BIN)/python -m pip install --quiet --group bench
-	$(BIN)/python -m benchmarks

@@ -87,7 +87,13 @@ def find_cuda(torch: Torch, environ: Mapping[str, str]) -> Toolkit:
                 f"{nvcc} is CUDA {toolkit.version} and torch was built with {torch.cuda}. A minor difference "
                 "usually works; set CUDA_HOME to choose another toolkit."
             )
-        return replace(toolkit, notices=tuple(notices))
+        cudnn = [Path(environ[name]).absolute() for name in ("CUDNN_HOME", "CUDNN_PATH") if environ.get(name)][:1]
+        return replace(
+            toolkit,
+            notices=tuple(notices),
+            include_dirs=toolkit.include_dirs + existing(home / "include" for home in cudnn),
+            library_dirs=toolkit.library_dirs + existing(home / name for home in cudnn for name in ("lib64", "lib")),
+        )
     wheels = f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={dotted(wanted)}.*"
     has_wheels = wanted >= _FIRST_WITH_COMPILER_WHEELS
     cure = (

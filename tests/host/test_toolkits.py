@@ -49,6 +49,12 @@ def test_nvcc_is_found_in_every_usual_way(nvidia, tmp_path):
     assert find_cuda(cuda_torch(nvidia.parent.parent), {}).origin == "NVIDIA's wheels"
 
 
+def test_cudnn_home_counts_as_in_torch(nvidia, tmp_path):
+    (tmp_path / "include").mkdir()
+    toolkit = find_cuda(cuda_torch(tmp_path), {"CUDA_HOME": str(nvidia), "CUDNN_HOME": str(tmp_path)})
+    assert toolkit.include_dirs[-1] == tmp_path / "include"
+
+
 def test_nvcc_of_another_major_version_is_refused_with_both_paths(nvidia, tmp_path):
     with pytest.raises(ToolkitError) as refusal:
         find_cuda(cuda_torch(tmp_path, "12.8"), {"CUDA_HOME": str(nvidia)})
