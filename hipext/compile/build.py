@@ -21,7 +21,7 @@ from hipext.compile.preflight import preflight
 from hipext.compile.runner import pending_steps, run_ninja, step_seconds
 from hipext.compile.stage import stage
 from hipext.compile.toolchain import INCLUDE, Toolchain
-from hipext.compile.workspace import Workspace, open_workspace
+from hipext.compile.workspace import open_workspace
 from hipext.config.model import Project
 from hipext.config.settings import Settings
 from hipext.errors import HipextError
@@ -77,7 +77,7 @@ def _graph(
     layout = Layout(workspace, host.tree, generated.values(), inputs)
     if toolchain.hipifies:
         stage([one for one in inputs if one.unit.options.hipify], layout, workspace, scanner, host.torch)
-    graph = Graph(toolchain, Commands(toolchain, layout), find_launcher(settings.launcher, host.environ), identity)
+    graph = Graph(toolchain, Commands(toolchain, layout), identity)
     graph.add(plan.extensions, inputs, product)
     graph.write()
     read = {path for one in inputs for path in one.closure.files} | scanner.absent
@@ -100,8 +100,8 @@ def _name_slowest(graph: Graph, compiled: Sequence[Step]) -> None:
             )
 
 
-def _run(graph: Graph, plan: Plan, settings: Settings, workspace: Workspace, *, verbose: bool) -> None:
-    host = graph.toolchain.host
+def _run(graph: Graph, plan: Plan, settings: Settings, *, verbose: bool) -> None:
+    host, workspace = graph.toolchain.host, graph.toolchain.workspace
     if not (pending := pending_steps(graph)):
         console.say("nothing to compile")
         return
@@ -110,7 +110,7 @@ def _run(graph: Graph, plan: Plan, settings: Settings, workspace: Workspace, *, 
     if jobs.notice:
         console.notice(jobs.notice)
     preflight(graph, pending, jobs.count)
-    cache = f", through {graph.launcher[0]}" if graph.launcher else ""
+    cache = "".join(f", through {program}" for program in graph.toolchain.launcher[:1])
     total = sum(bool(step.inputs) for step in graph.steps.values())
     console.say(f"compiling {len(inputs)} of {total} files, {jobs.count} at a time{cache}")
     variables = graph.toolchain.thread_variables(jobs.threads)
@@ -136,11 +136,11 @@ def building(
     if plan.needs_toolkit and isinstance(host.toolkit_search, HipextError):
         raise host.toolkit_search
     cxx = find_compiler("CXX", host.environ)
-    identity = _identity(host, cxx)
+    identity, launcher = _identity(host, cxx), find_launcher(settings.launcher, host.environ)
     targets = sorted({str(target) for extension in plan.extensions for target in extension.targets})
     folder = host.tree.build_base / f"{host.backend}-{digest_of(identity, targets, settings.debug)[:12]}"
     with open_workspace(folder, host.tree.root) as workspace:
-        toolchain = _TOOLCHAINS[host.backend](host, workspace, cxx, settings.debug)
+        toolchain = _TOOLCHAINS[host.backend](host, workspace, cxx, settings.debug, launcher)
         graph, built = _graph(project, settings, toolchain, plan, identity, product)
-        _run(graph, plan, settings, workspace, verbose=verbose)
+        _run(graph, plan, settings, verbose=verbose)
         yield built

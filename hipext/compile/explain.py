@@ -41,7 +41,7 @@ _CAUSES = {
         "That header is part of the vendor's libraries. Install its development package, "
         "or add its folder to system-include-dirs."
     ),
-    r"No such file or directory|file not found": (
+    r"fatal error: .*(No such file or directory|file not found)": (
         "A header is missing. Add its folder to include-dirs; for a submodule, run `git submodule update --init`."
     ),
 }

@@ -13,7 +13,6 @@ from hipext.compile import link
 from hipext.compile.commands import Commands
 from hipext.compile.inputs import Inputs
 from hipext.compile.toolchain import Toolchain
-from hipext.config.model import Strings
 from hipext.host.compilers import python_headers
 from hipext.host.files import digest_of
 from hipext.plan.model import ExtensionPlan
@@ -38,7 +37,6 @@ class Step:
 class Graph:
     toolchain: Toolchain
     commands: Commands
-    launcher: Strings
     identity: str
     """A digest of torch, the compilers and all else that a command's text does not show."""
 
@@ -50,11 +48,11 @@ class Graph:
         key = digest_of(arguments, source)[:12]
         output = f"objects/{re.sub(r'[^A-Za-z0-9]', '_', Path(source).stem)[:60]}-{key}.o"
         # The digest covers headers that a compiler's own list omits. ninja rebuilds when a command changes,
-        # and ccache takes this variable for the compiler's identity.
+        # and each compiler cache puts one of these variables into its key.
         cc = self.commands.cc.identity if inputs and inputs.unit.language == "c" else ""
         digest = digest_of(self.identity, cc, inputs and inputs.digest)[:32]
-        words = [*self.launcher, *arguments, "-MMD", "-MF", f"{output}.d", "-c", source, "-o", output]
-        command = f"CCACHE_COMPILERCHECK=string:{digest} {shlex.join(words)}"
+        words = [*self.toolchain.launcher, *arguments, "-MMD", "-MF", f"{output}.d", "-c", source, "-o", output]
+        command = f"CCACHE_COMPILERCHECK=string:{digest} SCCACHE_C_CUSTOM_CACHE_BUSTER={digest} {shlex.join(words)}"
         self.steps.setdefault(output, Step(output, title, command, [source], inputs=inputs, arguments=arguments))
         return output
 

@@ -20,6 +20,7 @@ class Toolchain:
     workspace: Workspace
     cxx: Compiler
     debug: bool
+    launcher: Strings
 
     hipifies = False
 
@@ -62,6 +63,8 @@ class Toolchain:
     def program(self) -> str:
         assert self.host.toolkit
         compiler = self.host.toolkit.compiler
+        if any("sccache" in word for word in self.launcher):
+            return str(compiler)  # Its server keeps the first path that it saw, and the link will be gone.
         return f"{self.workspace.short(compiler.parent.parent)}/{compiler.parent.name}/{compiler.name}"
 
 

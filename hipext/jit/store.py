@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -104,6 +105,6 @@ def publish(call: Call, built: Path, read: Iterable[str], started: int) -> Path:
     write_if_changed(path, content, mode=0o755)
     stamps = {name: stamp(name) for name in read}
     # A file that changed during the build may not be in it.
-    if not any(started < known[1] <= stamp(built)[1] for known in stamps.values() if known):
+    if not any(started < known[1] <= time.time_ns() for known in stamps.values() if known):
         write_if_changed(call.record, json.dumps([str(path), {**stamps, str(path): stamp(path)}]))
     return path

@@ -10,7 +10,7 @@ import pytest
 from tests.rig import cuda as cuda_rig
 from tests.rig import debian, rocm_torch
 from tests.rig import rocm as rocm_rig
-from tests.support import KERNEL, Project, extension, need, run
+from tests.support import KERNEL, Project, executable, extension, need, run
 
 
 def test_a_rebuild_compiles_only_what_changed_and_never_imports_torch(project, gpu, tmp_path):
@@ -65,6 +65,13 @@ def test_the_compiler_cache_hits_from_another_folder_and_another_toolkit_path(pr
         line.split() for line in run(ccache, "--print-stats", CCACHE_DIR=tmp_path / "ccache").stdout.splitlines()
     )
     assert (statistics["cache_miss"], statistics["direct_cache_hit"]) == ("0", "4")
+
+
+def test_sccache_is_given_a_compiler_path_that_outlasts_the_build(project, gpu, tmp_path):
+    sccache = executable(tmp_path / "bin/sccache", f'echo "$1" >>{tmp_path}/seen\nexec "$@"')
+    project.configure(extension()).build("--launcher", sccache)
+    [compiler] = set((tmp_path / "seen").read_text().splitlines()) - {"c++"}
+    assert os.path.isabs(compiler) and os.path.exists(compiler)
 
 
 def test_a_source_of_two_extensions_is_compiled_once(project, cuda):

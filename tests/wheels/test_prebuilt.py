@@ -310,6 +310,10 @@ class TestTheNetwork:
     def test_what_counts_as_loopback(self, url, local):
         assert fetch._is_loopback(url) == local
 
+    @pytest.mark.parametrize("url", ["https://u:p@ss@host/a", "https://u:p#ss@host/a", "https://host/a?token=p@ss"])
+    def test_secrets_with_odd_characters(self, url):
+        assert fetch.redact(url) == "https://host/a"
+
     def test_a_fault_does_not_end_the_search(self, look, release):
         unreachable = f"http://127.0.0.1:{closed_port()}/{{filename}}"
         assert "cannot be reached" in look(unreachable)

@@ -26,7 +26,9 @@ class UnreachableError(HipextError):
 
 def redact(url: str) -> str:
     """Without the user, the password and the query, where tokens go."""
-    return re.sub(r"(?<=://).*@", "", re.split(r"[?#](?![^/]*@)", url)[0]) if "://" in url else url
+    scheme, separator, rest = url.partition("://")
+    authority, slash, path = rest.partition("/")
+    return scheme + separator + re.split("[?#]", authority.rpartition("@")[2] + slash + path)[0]
 
 
 def _is_loopback(url: str) -> bool:
