@@ -1,6 +1,7 @@
 """The `hipext` command. Each command's module has `add_arguments` and `run`."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -38,6 +39,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does, for a name that the locale lacks.
     arguments = _parse(sys.argv[1:] if words is None else words)
     with console.short_errors():
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hipext.compile.inputs import LEAN_HEADERS, Inputs
 from hipext.host.facts import Host
+from hipext.host.tree import is_inside
 from hipext.portability.check import check_files
 
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
@@ -65,7 +66,8 @@ def _advice(inputs: Inputs, host: Host) -> Iterator[str]:
             f"  [[tool.hipext.overrides]]\n  files = [{json.dumps(inputs.unit.source)}]\n  lean-headers = false"
         )
     if host.backend == "rocm":
-        report = check_files(sorted(map(Path, inputs.closure.files)), host.tree.root)
+        own = [path for path in inputs.closure.files if not is_inside(path, inputs.system_include_dirs)]
+        report = check_files(sorted(map(Path, own)), host.tree.root)
         if blockers := [finding for finding in report if finding.rule.kind == "compile"]:
             listed = "".join(f"  {finding}\n" for finding in blockers[:_SHOWN_FINDINGS])
             yield (

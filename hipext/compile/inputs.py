@@ -1,14 +1,14 @@
 """Each unit's files on disk: its source, its header folders and everything that it may include."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from hipext.errors import HipextError
 from hipext.host.files import digest_of
 from hipext.host.includes import Closure, Scanner
-from hipext.host.tree import Tree
+from hipext.host.tree import Tree, is_inside
 from hipext.plan.model import OUT, ExtensionPlan, Plan, Unit
 
 HEAVY_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h", "torch/python.h", "torch/script.h")
@@ -48,10 +48,6 @@ class Inputs:
         )
 
 
-def _is_inside(path: str, folders: Iterable[Path]) -> bool:
-    return any(Path(path).is_relative_to(folder) for folder in folders)
-
-
 def read_inputs(
     plan: Plan, tree: Tree, generated: Mapping[str, Tree], scanner: Scanner, foreign: list[Path]
 ) -> list[Inputs]:
@@ -65,7 +61,7 @@ def read_inputs(
 
         options, source = unit.options, locate(unit.source)
         named = [list(map(locate, names)) for names in (options.include_dirs, options.system_include_dirs)]
-        theirs = tuple(dict.fromkeys(folder for folders in named for folder in folders if _is_inside(folder, foreign)))
+        theirs = tuple(dict.fromkeys(folder for folders in named for folder in folders if is_inside(folder, foreign)))
         own, system = (tuple(folder for folder in folders if folder not in theirs) for folders in named)
         forced = tuple(
             scanner.resolve(locate(name), [""]) or scanner.resolve(name, own + system) or name

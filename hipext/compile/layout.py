@@ -5,11 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from hipext.compile.inputs import Inputs
 from hipext.compile.workspace import Workspace
-from hipext.host.tree import Tree
-
-
-def _holds(folder: str, path: str) -> bool:
-    return f"{path}/".startswith(os.path.join(folder, ""))
+from hipext.host.tree import Tree, is_inside
 
 
 class Layout:
@@ -23,9 +19,9 @@ class Layout:
         )
         folders = dict.fromkeys(folder for one in inputs for folder in one.include_dirs + one.system_include_dirs)
         # A folder elsewhere on the machine is a root of its own, so that the project's names do not depend on it.
-        self._roots += [name for name in named if name in folders and not _holds(str(tree.root), name)]
+        self._roots += [name for name in named if name in folders and not is_inside(name, [tree.root])]
         for folder in [*folders, *sorted({os.path.dirname(path) for one in inputs for path in one.closure.files})]:
-            if not any(_holds(root, folder) for root in self._roots):
+            if not is_inside(folder, self._roots):
                 nearest = max(self._roots, key=lambda root: len(os.path.commonpath([root, folder])))
                 self._roots[self._roots.index(nearest)] = os.path.commonpath([nearest, folder])
         self._names: dict[str, tuple[str, str]] = {}
@@ -34,7 +30,7 @@ class Layout:
             workspace.stands_for(self._names[root][1], root)
 
     def name_of(self, path: str, *, staged: bool) -> str:
-        root = max((root for root in self._names if _holds(root, path)), key=len)
+        root = max((root for root in self._names if is_inside(path, [root])), key=len)
         return os.path.normpath(os.path.join(self._names[root][staged], path[len(root) :].lstrip("/")))
 
     def prefix_maps(self, *, absolute: bool) -> list[str]:

@@ -17,6 +17,7 @@ from hipext.errors import HipextError
 from hipext.host.includes import Scanner
 from hipext.host.process import last_line, probe
 from hipext.host.torch_install import Torch
+from hipext.host.tree import is_inside
 
 # hipify puts lines of its own in front. Whatever precedes this one is cut off again.
 _FIRST_LINE = "// start of the source\n"
@@ -48,13 +49,13 @@ def _keep_own_includes(before: list[str], after: list[str], folders: Sequence[st
 
 
 def stage(inputs: Sequence[Inputs], layout: Layout, workspace: Workspace, scanner: Scanner, torch: Torch) -> None:
-    vendored = tuple({os.path.join(folder, "") for one in inputs for folder in one.system_include_dirs})
+    vendored = {folder for one in inputs for folder in one.system_include_dirs}
     search = list(dict.fromkeys(folder for one in inputs for folder in one.include_dirs))
     # A source is the project's own even where it lies among vendored headers.
     sources = {one.source for one in inputs}
     paths = {layout.name_of(path, staged=True): path for path in {p for one in inputs for p in one.closure.files}}
     wanted = {
-        name: [scanner.scan(path).digest, path in sources or not path.startswith(vendored)]
+        name: [scanner.scan(path).digest, path in sources or not is_inside(path, vendored)]
         for name, path in paths.items()
     }
     index, staged = workspace.folder / "staged.json", {}

@@ -1,5 +1,6 @@
 """Reading a project's `pyproject.toml`."""
 
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,11 +44,15 @@ def read_pyproject(root: Path) -> Pyproject:
     """A folder with only a `setup.py` has an empty table."""
     path = root / "pyproject.toml"
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        document = tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise HipextError(f"{path} is not UTF-8, as TOML must be ({error}). Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise HipextError(f"{path} is not valid TOML: {error}") from None
+        # Escaped, so that a no-break space or a curly quote shows.
+        place = re.search(r"at line (\d+)", str(error))
+        line = "\n  " + ascii(text.split("\n")[int(place[1]) - 1][:200]) if place else ""
+        raise HipextError(f"{path} is not valid TOML: {error}{line}") from None
     tool, metadata, system = tables = [document.get(name, {}) for name in ("tool", "project", "build-system")]
     if not all(isinstance(table, dict) for table in tables):
         raise HipextError(f"{path}: `tool`, `project` and `build-system` must be tables.")

@@ -2,12 +2,18 @@
 
 import glob
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipext.errors import HipextError, did_you_mean
 
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp", ".def")
+
+
+def is_inside(path: str, folders: Iterable[str | Path]) -> bool:
+    """For normalised paths. pathlib takes seconds over a large project's."""
+    return f"{path}/".startswith(tuple(os.path.join(folder, "") for folder in folders))
 
 
 @dataclass

@@ -59,6 +59,10 @@ def _block_files(blocks: Sequence[Block], tree: Tree, scanner: Scanner) -> set[s
     named = {tree.name_of(part) for word in words for part in paths_in(word)}
     files = {tree.path_of(name) for name in named if not os.path.isabs(name) and os.path.isfile(tree.path_of(name))}
     files |= matching("require_files") | matching("exclude") | set(_generator_files(blocks, tree))
+    library_dirs = [tree.name_of(name) for block in blocks for name in block.library_dirs]
+    for folder in (name for name in library_dirs if not os.path.isabs(name)):
+        for library in (name for block in blocks for name in block.libraries):
+            files.update(map(tree.path_of, tree.matches(f"{folder}/lib{library}.*")))
     for folder in search:
         files.update(tree.headers_in(folder, deep=True))
     for folder in {os.path.dirname(source) for source in sources}:

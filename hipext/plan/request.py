@@ -16,9 +16,10 @@ class Request:
     origin: str
     from_variable: bool = False
     from_gpus: bool = False
+    by_default: bool = False
 
     def __str__(self) -> str:
-        what = "the allowlist, or torch's own targets without one" if self.targets is None else join(self.targets)
+        what = "the allowlist" if self.targets is None else join(self.targets)
         return f"{what} ({self.origin})"
 
 
@@ -56,4 +57,4 @@ def find_request(settings: Settings, host: Host, vendor: Vendor) -> Request:
     _refuse_misplaced(host, vendor)
     if host.gpus:
         return Request(host.gpus, "the visible GPUs", from_gpus=True)
-    return Request(None, f"no GPU is visible and {vendor.variables[0]} is not set")
+    return Request(None, f"no GPU is visible and {vendor.variables[0]} is not set", by_default=True)

@@ -49,7 +49,12 @@ class Selector:
     @cached_property
     def request(self) -> Request:
         self.was_asked = True
-        return find_request(self._settings, self._host, self._vendor)
+        request = find_request(self._settings, self._host, self._vendor)
+        if request.by_default:
+            self.notices.append(
+                f"{request.origin}, so the whole allowlist is built, or without one all of torch's own targets."
+            )
+        return request
 
     @cached_property
     def _release(self) -> tuple[int, int]:

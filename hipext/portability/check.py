@@ -1,6 +1,5 @@
 """Applying the rules to files and projects."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from hipext.config.model import Project
 from hipext.errors import HipextError
 from hipext.host.includes import Scanner
-from hipext.host.tree import HEADER_SUFFIXES, Tree
+from hipext.host.tree import HEADER_SUFFIXES, Tree, is_inside
 from hipext.plan.layers import base_blocks, blocks_of, may_hold
 from hipext.plan.model import OUT
 from hipext.plan.sources import LANGUAGES, Files, choose_sources
@@ -73,12 +72,12 @@ def check_project(project: Project, tree: Tree, base: Path) -> list[Finding]:
             overrides = [o for o in project.overrides + extension.overrides if may_hold(o.condition, backend)]
             blocks = base_blocks(project, extension, backend) + blocks_of(overrides, backend)
             search = tuple(tree.path_of(name) for block in blocks for name in block.include_dirs)
-            vendored = tuple(os.path.join(tree.path_of(n), "") for block in blocks for n in block.system_include_dirs)
+            vendored = [tree.path_of(name) for block in blocks for name in block.system_include_dirs]
             lean = any(block.lean_headers for block in blocks)
             for source, language in choose_sources(blocks, files, backend).items():
                 apply = _ROCM_RULES * (backend == "rocm") + _SPEED_RULES * (language == "device" and not lean)
                 reached = () if source.startswith(OUT) else scanner.closure(tree.path_of(source), search).files
                 for path in reached:
-                    if not path.startswith(vendored):
+                    if not is_inside(path, vendored):
                         rules.setdefault(path, {}).update(dict.fromkeys(apply))
     return [finding for path in sorted(rules) for finding in _check(Path(path), list(rules[path]), base)]

@@ -33,10 +33,9 @@ def _inline_ptx(source: Source) -> Iterator[re.Match[str]]:
     for found in re.finditer(r"\b(?P<what>asm|__asm__|__asm)\b[\s\w\\]{0,40}\(", source.code):
         template = re.compile(r"[^:;]*").match(source.code, found.end())
         assert template
-        # PTX spells its instructions `add.f32`; AMD's and the CPUs' assembly do not.
-        if re.search(
-            r"[a-z]\w*\.[a-z]\w*|%%?(lane|warp|sm)id|\b(trap|exit);", source.text[found.end() : template.end()]
-        ):
+        text = source.text[found.end() : template.end()]
+        # PTX spells its instructions `add.f32`, and AMD's assembly does not. `asm("llvm.x")` names a symbol.
+        if re.search(r"[a-z]\w*\.[a-z]\w*|%%?(lane|warp|sm)id|\b(trap|exit);", text) and '"llvm.' not in text:
             yield found
 
 

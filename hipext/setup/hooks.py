@@ -109,6 +109,13 @@ def setuptools_for(job: Job, *, run: bool = True) -> Iterator[Path]:
             os.chdir(job.root)
             try:
                 yield Path(scratch)
+            except ModuleNotFoundError as error:
+                if error.name != "torch":
+                    raise
+                raise HipextError(
+                    "setup.py imports torch, which an isolated build does not have. Install torch and pass "
+                    "--no-build-isolation; or, as the maintainer, use the cuda= and rocm= blocks in its place."
+                ) from None
             finally:
                 os.chdir(previous)
 

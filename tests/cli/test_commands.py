@@ -29,6 +29,14 @@ def test_plan_in_a_terminal(project, tmp_path):
     )
 
 
+def test_a_name_that_the_locale_lacks(project, tmp_path):
+    project.configure(extension(sources=["*.cu"]), {"zo\u00eb.cu": ""})
+    torch = stub_torch(tmp_path, cuda="13.0")
+    assert (
+        "zo\\xeb.cu" in hipext("plan", project.root, "--torch", torch, "--archs=8.0", PYTHONIOENCODING="ascii").stdout
+    )
+
+
 def test_a_refusal_is_one_message(tmp_path):
     assert hipext("plan", tmp_path, fails=True).stderr == (
         f"hipext: error: {tmp_path} has no pyproject.toml. Name a project, or make one with `hipext init`.\n"

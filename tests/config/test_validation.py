@@ -53,6 +53,7 @@ from tests.support import REPOSITORY, extension, stub_torch
         (extension() + "[[tool.hipext.overrides]]\nif.env.X = 1", "if.env.X must be true, false or a string"),
         ("", "declares no extension"),
         ("= 1", "is not valid TOML"),
+        ("rdc =\u00a0true", "'rdc =\\xa0true'"),
     ],
 )
 def test_a_mistake_names_the_key_and_the_cure(plan, table, message):

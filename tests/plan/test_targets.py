@@ -12,7 +12,7 @@ def test_no_gpu_and_no_variable_builds_the_allowlist_and_says_so(plan):
         report = plan(ONE, torch=torch)
         assert report["archs"]["demo._C"] == archs
         assert "the allowlist" in report["request"]
-        assert "no GPU is visible" in report["request"]
+        assert "no GPU is visible" in report["said"]
 
 
 def test_the_order_of_requests(plan):

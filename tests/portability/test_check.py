@@ -52,6 +52,7 @@ def test_each_rule_and_its_silencer(check, line, rule):
         'const char* text = "__nanosleep \\" __nanosleep"; auto raw = R"x(" __nanosleep )" )x";',
         'asm volatile("" ::: "memory"); asm("v_add_f32 %0, %1, %2" : "=v"(a.x) : "v"(b.y));',
         "v = __shfl_sync(0xffffffffffffffffull, v, 0); int a = sums[threadIdx.x / warpSize]; return sums[warpSize];",
+        '__device__ float load(int) __asm("llvm.amdgcn.raw.buffer.load.f32");',
         "int exponent = (bits >> 10) & 0x1f; int n = 1'000;",
         "#ifndef USE_ROCM\n#if __CUDA_ARCH__ > 700\n__nanosleep(1);\n#else\n__nanosleep(2);\n#endif\n#endif",
         "#if defined(__HIP_PLATFORM_AMD__) || SLOW\n#elif FAST\n__nanosleep(1);\n#else\n#include <mma.h>\n#endif",

@@ -138,6 +138,12 @@ def test_the_example_builds_from_nvidias_wheels(project, tmp_path, wheelhouse):
     assert "built for cuda: {'_C': ['7.5']}" in run(user.python, "-m", "swiglu", cwd=tmp_path).stdout
 
 
+def test_a_setup_py_that_imports_torch(project, tmp_path, wheelhouse):
+    project.fixture("twins").write({"setup.py": "import torch"})
+    log = Environment(tmp_path / "user", wheelhouse).install(project.root, fails=True)
+    assert "hipext: error: setup.py imports torch" in log
+
+
 def test_no_torch_gives_one_message(project, tmp_path, wheelhouse):
     user = Environment(tmp_path / "user", wheelhouse, "pip")
     (user.site / "torch").unlink()

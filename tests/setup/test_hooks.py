@@ -15,6 +15,7 @@ EVERY_BACKEND = {
     "shared/deep.inl": "",
     "include/api.h": "",
     "vendor/lib/detail/x.hpp": "",
+    "lib/libseven.a": "",
     "tools/make.py": "",
     "tools/kernel.jinja": "",
 }
@@ -29,6 +30,8 @@ def test_an_sdist_made_with_no_torch_holds_every_backend(project, tmp_path):
     table = f"""
         {extension(more='backends = ["cuda", "rocm", "cpu"]')}
         cuda.sources = ["csrc/cuda/*.cu"]
+        cpu.libraries = ["seven"]
+        cpu.library-dirs = ["lib"]
         cpu.sources = ["csrc/cpu/*.cpp"]
         rocm.sources = ["csrc/rocm/*.hip", "{{out}}/*.hip"]
         rocm.include-dirs = ["include"]
