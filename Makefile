@@ -5,7 +5,7 @@ DEMO = .venv-demo
 NEEDS = from hipext.backend import get_requires_for_build_wheel as needs; print(*needs(), sep='\n')
 NATIVE = $(shell git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' '*.hip')
 
-.PHONY: demo test lint format docs
+.PHONY: demo test lint format docs bench
 
 # Uses the torch of $(PYTHON) if it has one. Otherwise pip installs one.
 demo:
@@ -43,3 +43,6 @@ format: .venv/.ready
 docs: .venv/.ready
 	sed -i '/^<!-- Generated/q' docs/reference.md
 	$(BIN)/python -c 'from hipext.config.schema import reference_tables as t; print("\n" + t(), end="")' >>docs/reference.md
+
+bench: .venv/.ready
+	PATH="$(CURDIR)/$(BIN):$$PATH" python -m benchmarks

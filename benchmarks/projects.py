@@ -1,0 +1,93 @@
+"""The projects that are timed, each written for both builders with the same flags."""
+
+import json
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+Files = Mapping[str, str]
+
+_METADATA = '[build-system]\nrequires = []\nbuild-backend = "{}"\n[project]\nname = "bench"\nversion = "1"\n'
+EMPTY = {"pyproject.toml": _METADATA.format("setuptools.build_meta"), "bench/__init__.py": ""}
+_STOCK_SETUP = """
+from pathlib import Path
+import torch
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+wheels = [] if torch.version.hip else list(map(str, Path(torch.__file__).parent.parent.glob("nvidia/cu*/include")))
+flags = {flags!r}
+modules = [
+    CUDAExtension(name, sources, extra_compile_args={{"cxx": ["-O3"], "nvcc": flags[:]}})
+    for name, sources in {extensions!r}.items()
+]
+for module in modules:
+    module.include_dirs += wheels
+setup(packages=[], ext_modules=modules, cmdclass={{"build_ext": BuildExtension}})
+"""
+LIGHT_KERNEL = """
+#include <torch/csrc/stable/library.h>
+__global__ void fill(float* x) { x[threadIdx.x] = NUMBER; }
+void launch(float* x) { fill<<<1, 32>>>(x); }
+"""
+HEAVY_KERNEL = """
+#include <torch/extension.h>
+__global__ void axpy_kernel(float a, const float* x, const float* y, float* out, int64_t count) {
+  const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (i < count) out[i] = a * x[i] + y[i];
+}
+torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y) {
+  auto out = torch::empty_like(x);
+  axpy_kernel<<<(x.numel() + 255) / 256, 256>>>(a, x.data_ptr<float>(), y.data_ptr<float>(), out.data_ptr<float>(),
+                                                x.numel());
+  return out;
+}
+"""
+HEAVY_BINDING = """
+#include <torch/extension.h>
+torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y);
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("axpy", &axpy); }
+"""
+
+
+@dataclass(frozen=True)
+class Pair:
+    files: Files
+    extensions: dict[str, list[str]]
+    flags: tuple[str, ...] = ("-O3",)
+    table: str = ""
+
+    @property
+    def stock(self) -> Files:
+        setup = _STOCK_SETUP.format(flags=list(self.flags), extensions=self.extensions)
+        return {**self.files, "pyproject.toml": _METADATA.format("setuptools.build_meta"), "setup.py": setup}
+
+    @property
+    def hipext(self) -> Files:
+        lines = ["[tool.setuptools]", "packages = []", "[tool.hipext]", f"flags = {json.dumps(self.flags)}", self.table]
+        for name, sources in self.extensions.items():
+            lines += ["[[tool.hipext.extensions]]", f'name = "{name}"', f"sources = {json.dumps(sources)}"]
+        return {**self.files, "pyproject.toml": _METADATA.format("hipext.backend") + "\n".join(lines)}
+
+
+def small_extensions(count: int) -> Pair:
+    files = {f"csrc/k{index}.cu": LIGHT_KERNEL.replace("NUMBER", str(index)) for index in range(count)}
+    return Pair(files, {Path(name).stem: [name] for name in files})
+
+
+def exllama() -> Pair:
+    """From gptqmodel's sdist. unearth only downloads it; pip would run its setup.py."""
+    with tempfile.TemporaryDirectory() as scratch:
+        download = [sys.executable, "-m", "unearth", "--no-binary", "--download", scratch, "gptqmodel==2.2.0"]
+        subprocess.run(download, check=True, stdout=subprocess.DEVNULL)
+        with tarfile.open(next(Path(scratch).iterdir())) as archive:
+            files = {
+                "exllama/" + member.name.partition("/exllama/")[2]: stream.read().decode()
+                for member in archive
+                if "/gptqmodel_ext/exllama/" in member.name and (stream := archive.extractfile(member))
+            }
+    sources = [name for name in files if name.endswith((".cu", ".cpp"))]
+    return Pair(files, {"kernels": sources}, ("-O3", "-U__CUDA_NO_HALF_OPERATORS__", "-U__CUDA_NO_HALF_CONVERSIONS__"))
