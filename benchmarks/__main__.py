@@ -1,25 +1,49 @@
 import argparse
+import math
 import os
 import tempfile
+from contextlib import ExitStack
+from dataclasses import astuple
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from benchmarks.cases import CASES, Bench
+from benchmarks.machines import UnavailableError
 from benchmarks.measure import medians
-from benchmarks.projects import small_extensions
 from hipext.host.cuda_toolkit import find_cuda
 from hipext.host.torch_search import find_torch
 
 
-def _variables(vendor: str) -> dict[str, str]:
+def _environment(vendor: str) -> tuple[Path, dict[str, str]]:
     """CUDA uses the system's toolkit, since torch's builder cannot link against NVIDIA's wheels."""
     if vendor == "cuda":
-        toolkit = find_cuda(find_torch(None, os.environ, "", SpecifierSet()), os.environ)
-        return {"TORCH_CUDA_ARCH_LIST": "9.0", "CUDA_HOME": str(toolkit.root)}
+        torch = find_torch(None, os.environ, "", SpecifierSet())
+        return torch.folder, {"TORCH_CUDA_ARCH_LIST": "9.0", "CUDA_HOME": str(find_cuda(torch, os.environ).root)}
     from tests.rig import rocm, rocm_torch
 
-    return {"PYTORCH_ROCM_ARCH": "gfx942", "ROCM_HOME": str(rocm.toolkit()), "PYTHONPATH": str(rocm_torch.overlay())}
+    overlay = rocm_torch.overlay()
+    return overlay / "torch", {
+        "PYTORCH_ROCM_ARCH": "gfx942",
+        "ROCM_HOME": str(rocm.toolkit()),
+        "PYTHONPATH": str(overlay),
+    }
+
+
+def _rows(case: str, vendor: str, runs: int) -> list[list[str]]:
+    with ExitStack() as cleanup:
+        torch, variables = _environment(vendor)
+        scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hipext-bench-"))
+        bench = Bench(Path(scratch), vendor, torch, variables, cleanup)
+        try:
+            costs = medians(runs, CASES[case](bench))
+        except UnavailableError as error:
+            return [[f"skipped: {error}", "", "", ""]]
+    return [[name, *map(_figure, astuple(cost))] for name, cost in costs.items()]
+
+
+def _figure(value: float) -> str:
+    return "killed" if math.isinf(value) else f"{value:.3g}" if value else ""
 
 
 def main() -> None:
@@ -30,13 +54,9 @@ def main() -> None:
     arguments = parser.parse_args()
     print("| Case | Vendor | Contender | Wall s | CPU s | Peak GB |\n|---|---|---|---|---|---|")
     for vendor in arguments.vendors:
-        with tempfile.TemporaryDirectory(prefix="hipext-bench-") as scratch:
-            bench = Bench(Path(scratch), _variables(vendor))
-            bench.cold(small_extensions(1).hipext)()  # hipext asks torch for its flags once for each installation.
-            for case in arguments.cases:
-                for name, cost in medians(arguments.runs, CASES[case](bench)).items():
-                    figures = [f"{value:.3g}" if value else "" for value in (cost.wall, cost.cpu, cost.peak_gb)]
-                    print(f"| {' | '.join([case, vendor, name, *figures])} |", flush=True)
+        for case in arguments.cases:
+            for row in _rows(case, vendor, arguments.runs):
+                print(f"| {' | '.join([case, vendor, *row])} |", flush=True)
 
 
 main()

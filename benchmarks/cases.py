@@ -1,12 +1,15 @@
 """Each case gives its contenders: functions that measure one run."""
 
+import math
+import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks import projects
-from benchmarks.measure import Cost, python
+from benchmarks import machines, projects
+from benchmarks.measure import CommandError, Cost, timed
 from benchmarks.projects import Files, Pair
 
 Contenders = dict[str, Callable[[], Cost]]
@@ -24,7 +27,18 @@ print(time.perf_counter() - start)
 @dataclass(frozen=True)
 class Bench:
     scratch: Path
+    vendor: str
+    torch: Path
     variables: dict[str, str]
+    cleanup: ExitStack
+    python: tuple[str, ...] = (sys.executable,)
+
+    def run(self, arguments: list[str], root: Path, variables: dict[str, str] = _NO_CACHE) -> tuple[Cost, str]:
+        return timed([*self.python, *arguments], root, self.variables | variables)
+
+    def elsewhere(self) -> "Bench":
+        python = machines.new_environment(self.folder({}), self.torch)
+        return replace(self, python=(str(python),), variables=self.variables | {"PYTHONPATH": ""})
 
     def folder(self, files: Files) -> Path:
         root = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -34,7 +48,7 @@ class Bench:
         return root
 
     def build(self, root: Path, variables: dict[str, str] = _NO_CACHE) -> Cost:
-        return python(["-m", "build", "-wn", "--skip-dependency-check"], root, self.variables | variables)[0]
+        return self.run(["-m", "build", "-wn", "--skip-dependency-check"], root, variables)[0]
 
     def cold(self, files: Files, variables: dict[str, str] = _NO_CACHE) -> Callable[[], Cost]:
         return lambda: self.build(self.folder(files), variables)
@@ -46,7 +60,7 @@ class Bench:
 def unchanged(bench: Bench) -> Contenders:
     def again(files: Files) -> Callable[[], Cost]:
         bench.build(root := bench.folder(files))
-        return lambda: python(["-m", "build", "-wn"], root, bench.variables | _NO_CACHE)[0]
+        return lambda: bench.run(["-m", "build", "-wn"], root)[0]
 
     pair = projects.small_extensions(2)
     return {"stock": again(pair.stock), "hipext": again(pair.hipext), "empty setuptools": again(projects.EMPTY)}
@@ -56,12 +70,50 @@ def exllama(bench: Bench) -> Contenders:
     return bench.both(projects.exllama())
 
 
+def example(bench: Bench) -> Contenders:
+    stock, hipext = projects.example(bench.vendor)
+    return {"stock": bench.cold(stock), "hipext": bench.cold(hipext)}
+
+
+def _ccache(bench: Bench) -> dict[str, str]:
+    return {"CCACHE_DIR": str(bench.folder({})), "HIPEXT_LAUNCHER": "ccache"}
+
+
 def relocated(bench: Bench) -> Contenders:
-    pair, cached = projects.exllama(), {"CCACHE_DIR": str(bench.folder({})), "HIPEXT_LAUNCHER": "ccache"}
-    contenders = {"stock": bench.cold(pair.stock, cached), "hipext": bench.cold(pair.hipext, cached)}
-    for fill_cache in contenders.values():
-        fill_cache()
-    return contenders
+    pair, cached = projects.exllama(), _ccache(bench)
+
+    def again(files: Files) -> Callable[[], Cost]:
+        bench.cold(files, cached)()
+        return lambda: bench.elsewhere().cold(files, cached)()
+
+    return {"stock": again(pair.stock), "hipext": again(pair.hipext)}
+
+
+def redis(bench: Bench) -> Contenders:
+    files = projects.exllama().hipext
+    remote = {"CCACHE_REMOTE_STORAGE": bench.cleanup.enter_context(machines.redis(bench.scratch))}
+
+    def new_machine() -> Cost:
+        return bench.elsewhere().cold(files, _ccache(bench) | remote)()
+
+    new_machine()
+    return {"hipext": new_machine}
+
+
+def memory(bench: Bench) -> Contenders:
+    limited = replace(bench, python=(*bench.cleanup.enter_context(machines.memory_limit(3)), *bench.python))
+    files = {f"b{index}.cpp": projects.HEAVY_HOST_FILE.replace("NUMBER", str(index)) for index in range(3)}
+    pair = Pair(files, {"k": list(files)})
+
+    def stock() -> Cost:
+        try:
+            return limited.cold(pair.stock)()
+        except CommandError as error:
+            if "Killed" not in str(error):
+                raise
+            return Cost(math.inf)
+
+    return {"stock": stock, "hipext": limited.cold(pair.hipext)}
 
 
 def eight(bench: Bench) -> Contenders:
@@ -74,7 +126,7 @@ def lean(bench: Bench) -> Contenders:
 
 def init(bench: Bench) -> Contenders:
     def new_project() -> Cost:
-        python(["-m", "hipext", "init", "--name=bench", "--hipext-url=.", "."], root := bench.folder({}), {})
+        bench.run(["-m", "hipext", "init", "--name=bench", "--hipext-url=.", "."], root := bench.folder({}))
         return bench.build(root)
 
     heavy = Pair({"k.cu": projects.HEAVY_KERNEL, "b.cpp": projects.HEAVY_BINDING}, {"k": ["k.cu", "b.cpp"]})
@@ -86,7 +138,7 @@ def load(bench: Bench) -> Contenders:
         root = bench.folder(projects.small_extensions(1).files)
 
         def call() -> Cost:
-            output = python(["-c", _WARM_LOAD.format(module)], root, bench.variables | _NO_CACHE)[1]
+            output = bench.run(["-c", _WARM_LOAD.format(module)], root)[1]
             return Cost(float(output.splitlines()[-1]))
 
         call()
@@ -104,9 +156,12 @@ def prebuilt(bench: Bench) -> Contenders:
 def plan(bench: Bench) -> Contenders:
     def of(count: int) -> Callable[[], Cost]:
         root = bench.folder(replace(projects.small_extensions(count), extensions={"k": ["csrc/*.cu"]}).hipext)
-        return lambda: python(["-m", "hipext", "plan"], root, bench.variables)[0]
+        return lambda: bench.run(["-m", "hipext", "plan"], root)[0]
 
     return {"1,000 sources": of(1000), "10,000 sources": of(10_000)}
 
 
-CASES = {case.__name__: case for case in (unchanged, exllama, relocated, eight, lean, init, load, prebuilt, plan)}
+CASES = {
+    case.__name__: case
+    for case in (unchanged, relocated, redis, exllama, example, eight, lean, init, memory, load, prebuilt, plan)
+}

@@ -3,7 +3,6 @@
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,17 +18,21 @@ class Cost:
     """Of the largest single process."""
 
 
-def python(arguments: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> tuple[Cost, str]:
+class CommandError(Exception):
+    pass
+
+
+def timed(command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> tuple[Cost, str]:
     environ = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | {**variables}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environ, stdout=log, stderr=log)
+        child = subprocess.Popen(command, cwd=folder, env=environ, stdout=log, stderr=log)
         _, child.returncode, usage = os.wait4(child.pid, 0)
         cost = Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20)
         log.seek(0)
         output = log.read()
     if child.returncode:
-        raise SystemExit(f"{output}\nThat command failed in {folder}.")
+        raise CommandError(f"{output}\nThat command failed in {folder}.")
     return cost, output
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 Files = Mapping[str, str]
 
+_REPOSITORY = Path(__file__).parent.parent
 _METADATA = '[build-system]\nrequires = []\nbuild-backend = "{}"\n[project]\nname = "bench"\nversion = "1"\n'
 EMPTY = {"pyproject.toml": _METADATA.format("setuptools.build_meta"), "bench/__init__.py": ""}
 _STOCK_SETUP = """
@@ -19,13 +20,13 @@ import torch
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 wheels = [] if torch.version.hip else list(map(str, Path(torch.__file__).parent.parent.glob("nvidia/cu*/include")))
-flags = {flags!r}
+flags, shared = {flags!r}, {shared!r}
 modules = [
-    CUDAExtension(name, sources, extra_compile_args={{"cxx": ["-O3"], "nvcc": flags[:]}})
+    CUDAExtension(name, sources, extra_compile_args={{"cxx": ["-O3", *shared], "nvcc": flags + shared}})
     for name, sources in {extensions!r}.items()
 ]
 for module in modules:
-    module.include_dirs += wheels
+    module.include_dirs += [*wheels, str(Path("csrc").absolute())]
 setup(packages=[], ext_modules=modules, cmdclass={{"build_ext": BuildExtension}})
 """
 LIGHT_KERNEL = """
@@ -46,6 +47,10 @@ torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y) {
   return out;
 }
 """
+HEAVY_HOST_FILE = """
+#include <torch/extension.h>
+torch::Tensor add_NUMBER(torch::Tensor x) { return x + NUMBER; }
+"""
 HEAVY_BINDING = """
 #include <torch/extension.h>
 torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y);
@@ -59,10 +64,12 @@ class Pair:
     extensions: dict[str, list[str]]
     flags: tuple[str, ...] = ("-O3",)
     table: str = ""
+    stock_flags: tuple[str, ...] = ()
+    """For both compilers: what hipext adds by itself."""
 
     @property
     def stock(self) -> Files:
-        setup = _STOCK_SETUP.format(flags=list(self.flags), extensions=self.extensions)
+        setup = _STOCK_SETUP.format(flags=list(self.flags), shared=list(self.stock_flags), extensions=self.extensions)
         return {**self.files, "pyproject.toml": _METADATA.format("setuptools.build_meta"), "setup.py": setup}
 
     @property
@@ -76,6 +83,22 @@ class Pair:
 def small_extensions(count: int) -> Pair:
     files = {f"csrc/k{index}.cu": LIGHT_KERNEL.replace("NUMBER", str(index)) for index in range(count)}
     return Pair(files, {Path(name).stem: [name] for name in files})
+
+
+def example(vendor: str) -> tuple[Files, Files]:
+    """For torch's builder, and as it is."""
+    root = _REPOSITORY / "example_pkg"
+    paths = [root / "pyproject.toml", *root.glob("csrc/**/*.*"), *root.glob("src/swiglu/*.py")]
+    files = {str(path.relative_to(root)): path.read_text(encoding="utf-8") for path in paths}
+    extensions = {"_C": ["csrc/cpu.cpp", "csrc/gpu.cu", f"csrc/{vendor}/launch_shape.cpp"]}
+    if vendor == "cuda":
+        extensions["_fast"] = ["csrc/cuda/fast.cu", "csrc/cuda/launch_shape.cpp"]
+    flags = (
+        f"-DTORCH_TARGET_VERSION={2 << 56 | 10 << 48:#x}",
+        f"-DUSE_{vendor.upper()}",
+        f"-I{_REPOSITORY}/hipext/include",
+    )
+    return Pair(files, extensions, stock_flags=flags).stock, files
 
 
 def exllama() -> Pair:

@@ -44,6 +44,7 @@ def main() -> None:
     from torch.utils import cpp_extension
 
     answer: dict[str, Any] = {"cpu": _ask(cpp_extension.CppExtension, "probe.cpp"), "targets": ""}
+    answer["folder"] = torch.__path__[0]
     if torch.version.cuda or torch.version.hip:
         answer["host"] = _ask(cpp_extension.CUDAExtension, "probe.cpp")
         answer["device"] = _ask(cpp_extension.CUDAExtension, "probe.cu")

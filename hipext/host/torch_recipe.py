@@ -9,7 +9,7 @@ from typing import Any
 
 from hipext.errors import HipextError
 from hipext.host.cache import remembered
-from hipext.host.files import stamp_of
+from hipext.host.files import hash_file
 from hipext.host.process import last_line, probe, script_command
 from hipext.host.torch_install import Torch
 
@@ -45,8 +45,9 @@ def _ask(torch: Torch, toolkit_root: Path | None) -> Any:
 
 
 def torch_recipe(torch: Torch, backend: str, toolkit_root: Path | None) -> Recipe:
-    """Only torch's own part: the toolkit's folders come from the toolkit, so one answer serves them all."""
-    key = [torch.folder, torch.identity, stamp_of(torch.folder / "utils" / "cpp_extension.py")]
+    """Only torch's own part, and from its own folder: one answer serves every toolkit and every copy of a release."""
+    builder = torch.folder / "utils" / "cpp_extension.py"
+    key = [torch.identity, builder.is_file() and hash_file(builder)]
     answer = remembered("torch", key, lambda: _ask(torch, toolkit_root))
     host = answer["cpu" if backend == "cpu" else "host"]
 
@@ -56,7 +57,8 @@ def torch_recipe(torch: Torch, backend: str, toolkit_root: Path | None) -> Recip
     def inside_torch(role: str) -> tuple[Path, ...]:
         # Whatever a CPU extension gets is torch's; a GPU extension adds only the toolkit and `THH`.
         own = answer["cpu"][role]
-        return tuple(Path(folder) for folder in host[role] if folder in own or folder.endswith("THH"))
+        folders = (folder for folder in host[role] if folder in own or folder.endswith("THH"))
+        return tuple(torch.folder / os.path.relpath(folder, answer["folder"]) for folder in folders)
 
     return Recipe(
         host_flags=theirs(host["flags"]),
