@@ -1,7 +1,9 @@
 // What a kernel launch needs from torch, on both vendors, without any of torch's headers.
 #pragma once
 
-#if defined(__HIP_PLATFORM_AMD__)
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#elif defined(__HIP_PLATFORM_AMD__)
 #include <hip/hip_runtime_api.h>
 #else
 #include <cuda_runtime_api.h>
@@ -42,5 +44,55 @@ inline void check_launch(const char* kernel) {
 #endif
   if (reason) throw std::runtime_error(std::string("launching ") + kernel + " failed: " + reason);
 }
+
+// What a launch is sized by.
+struct DeviceLimits {
+  int wave_size;
+  int multiprocessors;
+  int shared_bytes;  // The most that one block may ask for.
+};
+
+inline DeviceLimits device_limits(int32_t device) {
+  DeviceLimits limits{};
+#if defined(__HIP_PLATFORM_AMD__)
+  const bool failed = hipDeviceGetAttribute(&limits.wave_size, hipDeviceAttributeWarpSize, device) ||
+                      hipDeviceGetAttribute(&limits.multiprocessors, hipDeviceAttributeMultiprocessorCount, device) ||
+                      hipDeviceGetAttribute(&limits.shared_bytes, hipDeviceAttributeMaxSharedMemoryPerBlock, device);
+#else
+  const bool failed = cudaDeviceGetAttribute(&limits.wave_size, cudaDevAttrWarpSize, device) ||
+                      cudaDeviceGetAttribute(&limits.multiprocessors, cudaDevAttrMultiProcessorCount, device) ||
+                      cudaDeviceGetAttribute(&limits.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+#endif
+  if (failed) throw std::runtime_error("the limits of device " + std::to_string(device) + " cannot be read");
+  return limits;
+}
+
+#if defined(__CUDACC__) || defined(__HIP__)
+struct LaunchShape {
+  dim3 blocks;
+  dim3 threads;
+  size_t shared_bytes = 0;
+};
+
+// A checked launch on torch's current stream. `device` must be the current device. An empty grid does nothing.
+template <class... Parameters, class... Arguments>
+void launch(const char* name, void (*kernel)(Parameters...), int32_t device, LaunchShape shape,
+            const Arguments&... arguments) {
+  if (!shape.blocks.x || !shape.blocks.y || !shape.blocks.z) return;
+#if defined(__HIP__)
+  hipLaunchKernelGGL(kernel, shape.blocks, shape.threads, shape.shared_bytes, current_stream(device), arguments...);
+#else
+  // The device's whole allowance, so that two threads never lower each other's.
+  if (shape.shared_bytes > 48 * 1024) {
+    cudaFuncAttributes fixed{};
+    cudaFuncGetAttributes(&fixed, kernel);
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         device_limits(device).shared_bytes - static_cast<int>(fixed.sharedSizeBytes));
+  }
+  kernel<<<shape.blocks, shape.threads, shape.shared_bytes, current_stream(device)> > >(arguments...);
+#endif
+  check_launch(name);
+}
+#endif
 
 }  // namespace hipext

@@ -35,6 +35,17 @@ __device__ inline T shuffle_xor(T value, int lane_bits) {
 #endif
 }
 
+// Lets the lanes read what other lanes of the wave wrote to shared memory.
+__device__ inline void wave_sync() {
+#if defined(__HIP__)
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+#else
+  __syncwarp();
+#endif
+}
+
 // Every lane gets the result.
 template <class T, class Combine>
 __device__ inline T wave_reduce(T value, Combine combine) {

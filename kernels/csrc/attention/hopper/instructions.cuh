@@ -1,0 +1,303 @@
+// Hopper's own instructions: barriers in shared memory, bulk tensor copies, and products by a group of four warps.
+#pragma once
+
+#include <cuda.h>
+
+#include "attention/scores.cuh"
+
+namespace kernels::attention::hopper {
+
+constexpr int kGroupThreads = 128;
+
+DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Through a shuffle, the compiler knows that a warp agrees on it.
+DEVICE int warp_group() { return hipext::shuffle(int(threadIdx.x / kGroupThreads), 0); }
+
+template <int Count>
+DEVICE void keep_registers() {
+  if constexpr (Count < 128) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+  }
+}
+
+// Barriers that only some warps meet at. Number 0 is __syncthreads().
+DEVICE void meet(int barrier, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory"); }
+DEVICE void pass(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// Lets the copy engine and the tensor cores see this thread's writes to shared memory.
+DEVICE void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+class Barrier {
+ public:
+  DEVICE void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
+  }
+  DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+
+  DEVICE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  DEVICE void wait(unsigned phase) {
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
+            address()),
+        "r"(phase & 1)
+        : "memory");
+  }
+
+  DEVICE uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+// The barriers of a ring of buffers that one thread fills and some warps read. Both sides count their turns.
+template <int Stages>
+struct Ring {
+  Barrier full[Stages], empty[Stages];
+
+  DEVICE void init(int warps) {
+    for (int stage = 0; stage < Stages; ++stage) full[stage].init(1), empty[stage].init(warps);
+  }
+
+  DEVICE Barrier& claim(unsigned turn, int bytes) {
+    empty[turn % Stages].wait(turn / Stages + 1);
+    full[turn % Stages].arrive_expecting(bytes);
+    return full[turn % Stages];
+  }
+
+  DEVICE void await(unsigned turn) { full[turn % Stages].wait(turn / Stages); }
+
+  DEVICE void release(unsigned turn) {
+    if (lane() == 0) empty[turn % Stages].arrive();
+  }
+};
+
+// A row of a tensor map: see `tensor_map`.
+struct Corner {
+  int row, head, batch;
+
+  DEVICE Corner(const Problem& p, const Heads& heads, int batch, int start, int length, int row, int head)
+      : row(p.query_starts ? heads.rows - length + row : row),
+        head(head),
+        batch(p.query_starts ? start + length : batch) {}
+};
+
+// Boxes of `rows` × 64, with zeros past a sequence's end, where stores are dropped too.
+//
+// For packed sequences, that end must be the map's. So the map starts a whole tensor too early, and its batch index
+// counts rows: with the row index shifted to end at the map's last, the two add up to the right address.
+inline CUtensorMap tensor_map(const Problem& p, const Heads& heads, int rows) {
+  static const auto encode = [] {
+    void* function = nullptr;
+    if (cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault) || !function) {
+      throw std::runtime_error("the driver has no tensor maps");
+    }
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  const bool packed = p.query_starts;
+  const auto bytes = [](int64_t stride, int count) { return count > 1 ? cuuint64_t(2 * stride) : 16; };
+  const cuuint64_t row_bytes = bytes(heads.row_stride, heads.rows);
+  const cuuint64_t sizes[] = {cuuint64_t(p.head_size), cuuint64_t(heads.rows), cuuint64_t(heads.heads),
+                              cuuint64_t(packed ? heads.rows + 1 : heads.batches)};
+  const cuuint64_t strides[] = {row_bytes, bytes(heads.head_stride, heads.heads),
+                                packed ? row_bytes : bytes(heads.batch_stride, heads.batches)};
+  const cuuint32_t box[] = {64, cuuint32_t(rows), 1, 1}, ones[] = {1, 1, 1, 1};
+  CUtensorMap map;
+  if (encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, static_cast<char*>(heads.data) - packed * heads.rows * row_bytes,
+             sizes, strides, box, ones, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
+    throw std::runtime_error("the driver refused a tensor's layout");
+  }
+  return map;
+}
+
+DEVICE void start_bulk_copy(void* to, const void* from, int bytes, Barrier& done) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(to)),
+               "l"(from), "r"(bytes), "r"(done.address())
+               : "memory");
+}
+
+// How the tensor cores find an operand in shared memory. In a transposed one, the depth runs down the rows.
+template <bool Transposed>
+struct Descriptor {
+  uint32_t low;
+
+  DEVICE Descriptor advanced(int bytes) const { return {low + bytes / 16}; }
+  // Eight rows are 1024 bytes, and swizzled by 128.
+  DEVICE uint64_t bits() const { return uint64_t{1024 / 16 | 1u << 30} << 32 | low; }
+};
+
+// A matrix in slabs of 64 columns. Piece i of 16 bytes in row r lies at i ^ (r % 8).
+template <class T, int Rows, int Columns>
+struct alignas(1024) Swizzled {
+  static constexpr int kSlabs = Columns / 64, kSlabBytes = Rows * 128;
+  T slabs[kSlabs][Rows][64];
+
+  DEVICE void start_load(const CUtensorMap& map, const Corner& at, Barrier& done) {
+    UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+      asm volatile(
+          "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
+          "[%6];" ::"r"(shared_address(slabs[slab])),
+          "l"(&map), "r"(64 * slab), "r"(at.row), "r"(at.head), "r"(at.batch), "r"(done.address())
+          : "memory");
+    }
+  }
+
+  // One warp sends 16 rows to global memory by way of this matrix.
+  DEVICE void store_through(int row, const Sum (&sums)[Columns / 16], const CUtensorMap& map, const Corner& at) {
+    finish_stores();
+    UNROLL for (int j = 0; j < Columns / 16; ++j) put(row, j, tile::rounded<T>(sums[j]));
+    publish();
+    __syncwarp();
+    if (lane()) return;
+    UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+      asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+                   "r"(64 * slab), "r"(at.row), "r"(at.head), "r"(at.batch), "r"(shared_address(slabs[slab][row]))
+                   : "memory");
+    }
+    asm volatile("cp.async.bulk.commit_group;");
+  }
+
+  // Waits until the warp's stores have left shared memory.
+  static DEVICE void finish_stores() {
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+    __syncwarp();
+  }
+
+  DEVICE void put(int row, int column_tile, const tile::Left<T>& operand) {
+    const auto& words = operand.words;
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(lane_address(row, column_tile)),
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+        : "memory");
+  }
+
+  DEVICE tile::Left<T> get(int row, int column_tile) const {
+    tile::Left<T> operand;
+    auto& words = operand.words;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(lane_address(row, column_tile))
+                 : "memory");
+    return operand;
+  }
+
+  // From a row on, with step `depth` of 16 columns.
+  DEVICE Descriptor<false> rows_from(int row, int depth) const {
+    return Descriptor<false>{start() + 8 * row}.advanced(depth / 4 * kSlabBytes + depth % 4 * 32);
+  }
+
+  // From a slab's columns on, with step `depth` of 16 rows.
+  DEVICE Descriptor<true> columns_from(int slab, int depth) const {
+    return Descriptor<true>{start() + kSlabBytes / 16 * slab}.advanced(depth * 16 * 128);
+  }
+
+ private:
+  DEVICE uint32_t start() const { return shared_address(slabs) / 16 + (kSlabBytes / 16 << 16); }
+
+  DEVICE uint32_t lane_address(int row, int column_tile) const {
+    const int piece = (column_tile % 4 * 2 + lane() / 16) ^ (lane() % 8);
+    return shared_address(&slabs[column_tile / 4][row + lane() % 16][8 * piece]);
+  }
+};
+
+// Products run in the background, in batches. Their registers are not the thread's until `settle` has seen them.
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int N>
+DEVICE void pin(Sum (&sums)[N]) {
+  UNROLL for (int j = 0; j < N; ++j) {
+    UNROLL for (int i = 0; i < Sum::kSize; ++i) asm volatile("" : "+f"(sums[j][i])::"memory");
+  }
+}
+
+// Waits for all batches but the latest `Pending`.
+template <int Pending, class... Sums>
+DEVICE void settle(Sums&... sums) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+  (pin(sums), ...);
+}
+
+#define WGMMA_TILE(mode, sum) \
+  mode(sum[0]), mode(sum[1]), mode(sum[2]), mode(sum[3]), mode(sum[4]), mode(sum[5]), mode(sum[6]), mode(sum[7])
+#define WGMMA_SUMS_64(mode, s) \
+  WGMMA_TILE(mode, (s)[0]), WGMMA_TILE(mode, (s)[1]), WGMMA_TILE(mode, (s)[2]), WGMMA_TILE(mode, (s)[3])
+#define WGMMA_SUMS_128(mode, s) WGMMA_SUMS_64(mode, s), WGMMA_SUMS_64(mode, s + 4)
+#define WGMMA_NAMES_64                                                                                                 \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30," \
+  "%31"
+#define WGMMA_NAMES_128                                                                                                \
+  WGMMA_NAMES_64                                                                                                       \
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%" \
+      "59,%60,%61,%62,%63"
+#define WGMMA_AS(type, mode, width, rest, ...)                                                                         \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" WGMMA_NAMES_##width "}, " rest \
+                                                                                                            ";"        \
+               : WGMMA_SUMS_##width(mode, sums)                                                                        \
+               : __VA_ARGS__)
+#define WGMMA_IN(mode, ...)                   \
+  if constexpr (std::is_same_v<T, float16>) { \
+    WGMMA_AS("f16", mode, __VA_ARGS__);       \
+  } else {                                    \
+    WGMMA_AS("bf16", mode, __VA_ARGS__);      \
+  }
+#define WGMMA(...)              \
+  if constexpr (Add) {          \
+    WGMMA_IN("+f", __VA_ARGS__) \
+  } else {                      \
+    WGMMA_IN("=f", __VA_ARGS__) \
+  }
+
+// sums[m][n] (+)= Σ left[m][k] · right[n][k], for 64 rows and a depth of 16. Each warp has 16 of the rows.
+template <bool Add, class T, int N, bool Transposed>
+DEVICE void start_product(Sum (&sums)[N], const tile::Left<T>& left, Descriptor<Transposed> right) {
+#define WGMMA_INPUTS                                                                                                \
+  "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3]), "l"(right.bits()), "n"(int(Add)), \
+      "n"(int(Transposed))
+  if constexpr (N == 4) {
+    WGMMA(64, "{%32,%33,%34,%35}, %36, %37, 1, 1, %38", WGMMA_INPUTS)
+  } else {
+    static_assert(N == 8);
+    WGMMA(128, "{%64,%65,%66,%67}, %68, %69, 1, 1, %70", WGMMA_INPUTS)
+  }
+#undef WGMMA_INPUTS
+}
+
+template <bool Add, class T, int N, bool Transposed>
+DEVICE void start_product(Sum (&sums)[N], Descriptor<Transposed> left, Descriptor<Transposed> right) {
+#define WGMMA_INPUTS "l"(left.bits()), "l"(right.bits()), "n"(int(Add)), "n"(int(Transposed))
+  if constexpr (N == 4) {
+    WGMMA(64, "%32, %33, %34, 1, 1, %35, %35", WGMMA_INPUTS)
+  } else {
+    static_assert(N == 8);
+    WGMMA(128, "%64, %65, %66, 1, 1, %67, %67", WGMMA_INPUTS)
+  }
+#undef WGMMA_INPUTS
+}
+
+// One batch over `Steps` of the depth. `left(step)` and `right(step)` give the operands.
+template <bool Add, class T, int Steps, int N, class LeftOf, class RightOf>
+DEVICE void start_products(Sum (&sums)[N], LeftOf left, RightOf right) {
+  if constexpr (Add) pin(sums);
+  begin_products();
+  start_product<Add, T>(sums, left(0), right(0));
+  UNROLL for (int step = 1; step < Steps; ++step) start_product<true, T>(sums, left(step), right(step));
+  end_products();
+}
+
+template <class Layout>
+DEVICE Layout& aligned_shared() {
+  extern __shared__ __align__(1024) char aligned_memory[];
+  return *reinterpret_cast<Layout*>(aligned_memory);
+}
+
+}  // namespace kernels::attention::hopper

@@ -1,0 +1,87 @@
+// Where one sequence's queries and keys lie, and which of them see each other.
+#pragma once
+
+#include "attention/problem.h"
+#include "device.cuh"
+
+namespace kernels::attention {
+
+template <class T>
+DEVICE T* head_at(const Heads& heads, int batch, int row, int head) {
+  return static_cast<T*>(heads.data) + batch * heads.batch_stride + row * heads.row_stride + head * heads.head_stride;
+}
+
+// From `first` up to, but without, `end`.
+struct Span {
+  int first, end;
+
+  DEVICE bool holds(int index) const { return (index >= first) & (index < end); }
+  DEVICE bool holds(int start, int count) const { return start >= first && start + count <= end; }
+  DEVICE Span in_blocks_of(int size) const {
+    return first < end ? Span{first / size, ceil_div(end, size)} : Span{0, 0};
+  }
+};
+
+// The host cannot check lengths that lie on the device, so they are cut to the tensors here.
+struct Sequence {
+  int q_batch, q_start, queries;
+  int k_batch, k_start, keys;
+
+  DEVICE Sequence(const Problem& p, int index)
+      : q_batch(index), q_start(0), queries(p.most_queries), k_batch(index), k_start(0), keys(p.most_keys) {
+    if (p.query_starts) {
+      q_batch = k_batch = 0;
+      q_start = within(p.query_starts[index], p.q.rows);
+      k_start = within(p.key_starts[index], p.k.rows);
+      queries = within(p.query_starts[index + 1] - q_start, p.q.rows - q_start);
+      keys = within(p.key_starts[index + 1] - k_start, p.k.rows - k_start);
+    }
+    if (p.cache_batches) k_batch = within(p.cache_batches[index], p.k.batches - 1);
+    if (p.cache_lengths) keys = within(p.cache_lengths[index] + p.appended, keys);
+    if (p.left_pads) k_start = within(p.left_pads[index], keys), keys -= k_start;
+  }
+
+  // A query's place among the keys.
+  DEVICE int place(int query) const { return query + keys - queries; }
+
+  // The keys that any query from `first` to `last` sees. Swap the two for those that all of them see.
+  DEVICE Span keys_of(const Problem& p, int first, int last) const {
+    return {greater(place(first) - p.before, 0), lesser(place(last) + p.after + 1, keys)};
+  }
+
+  // The same for the queries that see keys. Queries past the end count too: their weights are zero.
+  DEVICE Span queries_of(const Problem& p, int first, int last) const {
+    return {greater(first - place(0) - p.after, 0), first < keys ? last - place(0) + p.before + 1 : 0};
+  }
+
+  DEVICE int64_t lse_at(const Problem& p, int head, int query) const {
+    return (int64_t{q_batch} * p.q.heads + head) * p.q.rows + q_start + query;
+  }
+
+  // Of the first query in the backward pass's work arrays.
+  DEVICE int64_t work_row(const Problem& p, const Backward& d, int index, int head) const {
+    return head * d.padded_rows + ((int64_t{q_batch} * p.q.rows + q_start) / kRowPadding + index) * kRowPadding;
+  }
+
+ private:
+  static DEVICE int within(int value, int most) { return greater(0, lesser(value, most)); }
+};
+
+// Null for a page that does not exist.
+template <class T>
+DEVICE T* paged_head(const Problem& p, const Heads& cache, int sequence, unsigned row, int head) {
+  const int page = p.pages[int64_t{sequence} * p.pages_each + row / cache.rows];
+  return unsigned(page) < unsigned(cache.batches) ? head_at<T>(cache, page, row % cache.rows, head) : nullptr;
+}
+
+// Calls `body` with a value of the element type, and with the smallest compiled head size that holds the problem's.
+template <int Largest, class Body>
+void with_head_type(const Problem& p, Body body) {
+  with_half_type(p.dtype, [&](auto type) {
+    if (p.head_size <= 64) return body(type, std::integral_constant<int, 64>());
+    if (p.head_size <= 128) return body(type, std::integral_constant<int, 128>());
+    body(type, std::integral_constant<int, Largest>());
+  });
+}
+
+}  // namespace kernels::attention

@@ -1,0 +1,65 @@
+// The launchers, as private operators. The public ones, with their checks and gradients, are declared in Python.
+#include "bind.h"
+#include "launchers.h"
+
+#define RWKV7_INPUTS "(Tensor? r, Tensor? w, Tensor? k, Tensor? v, Tensor? a, Tensor? b, Tensor? state, "
+#define RWKV7_FORWARD RWKV7_INPUTS "Tensor(a!)? y, Tensor(b!)? final_state) -> ()"
+#define RWKV7_BACKWARD                                                                                                 \
+  RWKV7_INPUTS                                                                                                         \
+  "Tensor? grad_y, Tensor? grad_final, Tensor(a!)? work, Tensor(b!)? grad_r, Tensor(c!)? grad_w, Tensor(d!)? grad_k, " \
+  "Tensor(e!)? grad_v, Tensor(f!)? grad_a, Tensor(g!)? grad_b, Tensor(h!)? grad_state) -> ()"
+#define ATTENTION                                                                                              \
+  "(Tensor? q, Tensor(a!)? k, Tensor(b!)? v, Tensor(c!)? out, Tensor(d!)? lse, Tensor? query_starts, Tensor? " \
+  "key_starts, "                                                                                               \
+  "Tensor? slopes, int most_queries, int most_keys, int before, int after, float scale, float softcap, "
+
+STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
+  m.def("softmax(Tensor? x, Tensor(a!)? y) -> ()");
+  m.def("softmax_backward(Tensor? grad, Tensor? y, Tensor(a!)? grad_x) -> ()");
+  m.def("layer_norm(Tensor? x, Tensor? weight, Tensor? bias, float epsilon, Tensor(a!)? y, Tensor(b!)? moments) -> ()");
+  m.def(
+      "layer_norm_backward(Tensor? grad, Tensor? x, Tensor? weight, Tensor? moments, Tensor(a!)? grad_x, "
+      "Tensor(b!)? partial) -> ()");
+  m.def("amax(Tensor? x, Tensor(a!)? partial, Tensor(b!)? out) -> ()");
+  m.def("linear(Tensor? x, Tensor? weight, Tensor? bias, int activation, Tensor(a!)? y) -> ()");
+  m.def(
+      "gptq_gemm(Tensor? x, Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? g_idx, Tensor? bias, "
+      "int group_size, int zero_offset, Tensor(a!)? y) -> ()");
+  m.def(
+      "gptq_dequantize(Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? g_idx, int group_size, "
+      "int zero_offset, Tensor(a!)? weight) -> ()");
+  m.def("rwkv7_recurrent" RWKV7_FORWARD);
+  m.def("rwkv7_chunked" RWKV7_FORWARD);
+  m.def("rwkv7_recurrent_backward" RWKV7_BACKWARD);
+  m.def("rwkv7_chunked_backward" RWKV7_BACKWARD);
+  m.def("has_hopper_code() -> bool");
+  m.def("attention_forward" ATTENTION "bool hopper) -> ()");
+  m.def("attention_with_cache" ATTENTION
+        "Tensor? new_k, Tensor? new_v, Tensor? cache_lengths, Tensor? cache_batches, "
+        "Tensor? left_pads, Tensor? pages, bool few_queries, Tensor(e!)? split_out, Tensor(f!)? split_lse) -> ()");
+  m.def("attention_backward" ATTENTION
+        "bool hopper, bool deterministic, Tensor? grad_out, Tensor(e!)? row_work, "
+        "Tensor(f!)? q_sums, Tensor(g!)? grad_q, Tensor(h!)? grad_k, Tensor(i!)? grad_v) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(_hipext_kernels, CompositeExplicitAutograd, m) {
+  m.impl("has_hopper_code", TORCH_BOX(&kernels::has_hopper_code));
+}
+
+KERNELS_IMPLEMENTATIONS(m) {
+  KERNELS_BIND(m, softmax);
+  KERNELS_BIND(m, softmax_backward);
+  KERNELS_BIND(m, layer_norm);
+  KERNELS_BIND(m, layer_norm_backward);
+  KERNELS_BIND(m, amax);
+  KERNELS_BIND(m, linear);
+  KERNELS_BIND(m, gptq_gemm);
+  KERNELS_BIND(m, gptq_dequantize);
+  KERNELS_BIND(m, rwkv7_recurrent);
+  KERNELS_BIND(m, rwkv7_chunked);
+  KERNELS_BIND(m, rwkv7_recurrent_backward);
+  KERNELS_BIND(m, rwkv7_chunked_backward);
+  KERNELS_BIND(m, attention_forward);
+  KERNELS_BIND(m, attention_with_cache);
+  KERNELS_BIND(m, attention_backward);
+}

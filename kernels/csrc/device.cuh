@@ -1,0 +1,199 @@
+// What every kernel uses. With tile.cuh, the only file of the portable kernels that tells the vendors apart.
+#pragma once
+
+#include <hipext/half.h>
+#include <hipext/launch.h>
+#include <hipext/wave.h>
+
+#include <cmath>
+
+#include "array.h"
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+namespace kernels {
+
+using hipext::bfloat16;
+using hipext::float16;
+using hipext::from_float;
+using hipext::to_float;
+using hipext::wave_size;
+
+constexpr float kLog2E = 1.4426950408889634f;
+
+// The shared memory that a block has on every target of this backend.
+#if defined(__HIP__)
+constexpr int kSharedBytes = 64 * 1024;
+#else
+constexpr int kSharedBytes = 99 * 1024;
+#endif
+constexpr bool kRoomy = kSharedBytes > 64 * 1024;
+
+template <class A, class B>
+__host__ __device__ constexpr auto ceil_div(A count, B step) {
+  return (count + step - 1) / step;
+}
+
+template <class T>
+__host__ __device__ constexpr T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+__host__ __device__ constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+// A grid's extent. A count that would wrap is refused.
+inline unsigned blocks(int64_t count) {
+  if (count > INT32_MAX) throw std::runtime_error("the input needs more blocks than a grid has");
+  return static_cast<unsigned>(count);
+}
+
+// Calls `body` with a value of the element type.
+template <class Body>
+void with_half_type(Dtype dtype, Body body) {
+  if (dtype == Dtype::float16) return body(float16());
+  if (dtype == Dtype::bfloat16) return body(bfloat16());
+  throw std::runtime_error("no kernel has that dtype");
+}
+
+template <class Body>
+void with_float_type(Dtype dtype, Body body) {
+  dtype == Dtype::float32 ? body(float()) : with_half_type(dtype, body);
+}
+
+DEVICE int lane() { return threadIdx.x % wave_size; }
+DEVICE int wave() { return threadIdx.x / wave_size; }
+
+template <class To, class From>
+DEVICE To bit_cast(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+// Values that move to and from memory together.
+template <class T, int N, bool Paired = sizeof(T) == 2 && N % 2 == 0>
+struct alignas(lesser<int>(sizeof(T) * N, 16)) Pack {
+  T values[N];
+
+  DEVICE T& operator[](int i) { return values[i]; }
+  DEVICE const T& operator[](int i) const { return values[i]; }
+  DEVICE void set(int i, T value) { values[i] = value; }
+};
+
+// 16-bit values stay two to a word. A compiler would take an array of them apart and put it together again.
+template <class T, int N>
+struct Pack<T, N, true> {
+  Pack<uint32_t, N / 2> words;
+
+  DEVICE T operator[](int i) const { return bit_cast<T>(uint16_t(words[i / 2] >> i % 2 * 16)); }
+
+  DEVICE void set(int i, T value) {
+    const uint32_t bits = bit_cast<uint16_t>(value);
+    words[i / 2] = i % 2 ? (words[i / 2] & 0xffff) | bits << 16 : (words[i / 2] & 0xffff0000) | bits;
+  }
+};
+
+template <int N, class T>
+DEVICE Pack<T, N> load(const T* from) {
+  return *reinterpret_cast<const Pack<T, N>*>(from);
+}
+
+template <class T, int N>
+DEVICE void store(T* to, Pack<T, N> pack) {
+  *reinterpret_cast<Pack<T, N>*>(to) = pack;
+}
+
+template <class T, int N>
+DEVICE Pack<float, N> widen(const Pack<T, N>& pack) {
+  Pack<float, N> wide;
+  UNROLL for (int i = 0; i < N; ++i) {
+    if constexpr (std::is_same_v<T, bfloat16> && N % 2 == 0) {
+      wide[i] = bit_cast<float>(i % 2 ? pack.words[i / 2] & 0xffff0000 : pack.words[i / 2] << 16);
+    } else {
+      wide[i] = to_float(pack[i]);
+    }
+  }
+  return wide;
+}
+
+template <class T, int N>
+DEVICE Pack<T, N> narrow(const Pack<float, N>& wide) {
+  Pack<T, N> pack;
+  if constexpr (sizeof(T) == 2 && N % 2 == 0) {
+    UNROLL for (int i = 0; i < N / 2; ++i) pack.words[i] = hipext::pack_pair<T>(wide[2 * i], wide[2 * i + 1]);
+  } else {
+    UNROLL for (int i = 0; i < N; ++i) pack[i] = from_float<T>(wide[i]);
+  }
+  return pack;
+}
+
+// The launch's shared memory.
+template <class Layout>
+DEVICE Layout& shared() {
+  extern __shared__ Pack<uint32_t, 4> shared_memory[];
+  return *reinterpret_cast<Layout*>(shared_memory);
+}
+
+// One instruction each, good to about two units in the last place.
+DEVICE float quick_exp2(float x) {
+#if defined(__HIP__)
+  return __builtin_amdgcn_exp2f(x);
+#else
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#endif
+}
+
+DEVICE float quick_reciprocal(float x) {
+#if defined(__HIP__)
+  return __builtin_amdgcn_rcpf(x);
+#else
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#endif
+}
+
+DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-kLog2E * x)); }
+
+// To global memory that torch allocated.
+DEVICE void add_atomically(float* to, const Pack<float, 4>& values) {
+#if defined(__HIP__)
+  UNROLL for (int i = 0; i < 4; ++i) unsafeAtomicAdd(to + i, values[i]);
+#elif __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(values[0]), "f"(values[1]),
+               "f"(values[2]), "f"(values[3]));
+#else
+  UNROLL for (int i = 0; i < 4; ++i) atomicAdd(to + i, values[i]);
+#endif
+}
+
+// Starts a copy of 16 bytes to shared memory, or of zeros unless `valid`. A GPU that cannot copy in the background
+// finishes it at once.
+DEVICE void start_copy(void* to, const void* from, bool valid = true) {
+#if defined(__HIP__)
+  store(static_cast<uint32_t*>(to), valid ? load<4>(static_cast<const uint32_t*>(from)) : Pack<uint32_t, 4>{});
+#else
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(uint32_t(__cvta_generic_to_shared(to))),
+               "l"(from), "r"(valid ? 16 : 0));
+#endif
+}
+
+// Closes a batch of this thread's copies.
+DEVICE void end_batch() {
+#if !defined(__HIP__)
+  asm volatile("cp.async.commit_group;");
+#endif
+}
+
+// Waits for all of this thread's batches but the latest `Pending`.
+template <int Pending = 0>
+DEVICE void await_batches() {
+#if !defined(__HIP__)
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
+}  // namespace kernels

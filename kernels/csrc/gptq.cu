@@ -1,0 +1,153 @@
+// 4-bit GPTQ weights, read as checkpoints store them, in plain arithmetic.
+//
+// A word of `qweight` (depth / 8, width) holds eight rows of one column. A word of `qzeros` (groups, width / 8) holds
+// eight columns of one group. weight = (q − zero) · scale.
+#include "device.cuh"
+#include "launchers.h"
+
+namespace kernels {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kColumns = 4;                  // Of a thread: one load of 16 bytes.
+constexpr int kAcross = 8;                   // Threads side by side.
+constexpr int kSlices = kThreads / kAcross;  // Each takes a stretch of the depth.
+
+template <class T>
+struct Quantized {
+  const uint32_t *qweight, *qzeros;
+  const T* scales;
+  const int32_t* g_idx;
+  int depth, width, groups, group_size, zero_offset;
+
+  Quantized(In qweight, In qzeros, In scales, In g_idx, int group_size, int zero_offset)
+      : qweight(qweight.as<uint32_t>()),
+        qzeros(qzeros.as<uint32_t>()),
+        scales(scales.as<T>()),
+        g_idx(g_idx.as<int32_t>()),
+        depth(8 * qweight.size[0]),
+        width(qweight.size[1]),
+        groups(scales.size[0]),
+        group_size(group_size),
+        zero_offset(zero_offset) {}
+};
+
+// A thread's columns. It reads a group's scales and zeros again only when the group changes.
+template <class T>
+class Columns {
+ public:
+  DEVICE Columns(const Quantized<T>& matrix, int first) : matrix_(matrix), first_(first) {}
+
+  DEVICE Pack<uint32_t, kColumns> words(int word_row) const {
+    return load<kColumns>(matrix_.qweight + int64_t{word_row} * matrix_.width + first_);
+  }
+
+  // Calls `body(i, weights)` for the eight rows in those words.
+  template <class Body>
+  DEVICE void unpack(int word_row, const Pack<uint32_t, kColumns>& words, Body body) {
+    if (!matrix_.g_idx) enter(8 * word_row / matrix_.group_size);
+    UNROLL for (int i = 0; i < 8; ++i) {
+      if (matrix_.g_idx) enter(matrix_.g_idx[8 * word_row + i]);
+      Pack<float, kColumns> weights;
+      UNROLL for (int j = 0; j < kColumns; ++j) weights[j] = (as_float(words[j] >> 4 * i) - zeros_[j]) * scales_[j];
+      body(i, weights);
+    }
+  }
+
+ private:
+  // 2²³ plus the lowest four bits, with no conversion instruction.
+  static DEVICE float as_float(uint32_t bits) { return bit_cast<float>((bits & 15) | 0x4b000000); }
+
+  DEVICE void enter(int group) {
+    if (group == group_) return;
+    group_ = group;
+    // A group that does not exist gives NaN, and reads nothing.
+    scales_ = {NAN, NAN, NAN, NAN};
+    if (group < 0 || group >= matrix_.groups) return;
+    const int64_t index = int64_t{group} * matrix_.width + first_;
+    scales_ = widen(load<kColumns>(matrix_.scales + index));
+    const uint32_t zeros = matrix_.qzeros[index / 8] >> 4 * (first_ % 8);
+    UNROLL for (int j = 0; j < kColumns; ++j) zeros_[j] = as_float((zeros >> 4 * j) + matrix_.zero_offset);
+  }
+
+  const Quantized<T> matrix_;
+  const int first_;
+  int group_ = -1;
+  Pack<float, kColumns> scales_{NAN, NAN, NAN, NAN}, zeros_{};
+};
+
+template <class T, int Rows>
+__global__ void __launch_bounds__(kThreads)
+    gemm_kernel(const T* x, int height, Quantized<T> matrix, const T* bias, T* y) {
+  constexpr int kBlockColumns = kAcross * kColumns, kAhead = 4;
+  const int slice = threadIdx.x / kAcross, own = threadIdx.x % kAcross * kColumns;
+  const int left = blockIdx.x * kBlockColumns, top = blockIdx.y * Rows;
+  const int word_rows = matrix.depth / 8, stretch = ceil_div(word_rows, kSlices);
+  const int end = left + own < matrix.width ? lesser((slice + 1) * stretch, word_rows) : 0;
+  Columns<T> columns(matrix, left + own);
+  Pack<float, kColumns> sums[Rows] = {};
+
+  for (int first = slice * stretch; first < end; first += kAhead) {
+    Pack<uint32_t, kColumns> words[kAhead];
+    UNROLL for (int i = 0; i < kAhead; ++i) words[i] = columns.words(lesser(first + i, end - 1));
+    UNROLL for (int step = 0; step < kAhead; ++step) {
+      if (first + step >= end) break;
+      Pack<float, 8> inputs[Rows];
+      UNROLL for (int row = 0; row < Rows; ++row) {
+        inputs[row] = widen(load<8>(x + int64_t{lesser(top + row, height - 1)} * matrix.depth + 8 * (first + step)));
+      }
+      columns.unpack(first + step, words[step], [&](int i, const Pack<float, kColumns>& weights) {
+        UNROLL for (int row = 0; row < Rows; ++row) {
+          UNROLL for (int j = 0; j < kColumns; ++j) sums[row][j] += inputs[row][i] * weights[j];
+        }
+      });
+    }
+  }
+
+  alignas(16) __shared__ float of_slice[kSlices][Rows][kBlockColumns];
+  UNROLL for (int row = 0; row < Rows; ++row) store(&of_slice[slice][row][own], sums[row]);
+  __syncthreads();
+  static_assert(Rows * kBlockColumns <= kThreads);
+  const int row = threadIdx.x / kBlockColumns, column = threadIdx.x % kBlockColumns;
+  if (row >= Rows || top + row >= height || left + column >= matrix.width) return;
+  float total = bias ? to_float(bias[left + column]) : 0;
+  for (int i = 0; i < kSlices; ++i) total += of_slice[i][row][column];
+  y[int64_t{top + row} * matrix.width + left + column] = from_float<T>(total);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) dequantize_kernel(Quantized<T> matrix, T* weight) {
+  const int across = matrix.width / kColumns;
+  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const int word_row = index / across, first = index % across * kColumns;
+  if (word_row >= matrix.depth / 8) return;
+  Columns<T> columns(matrix, first);
+  columns.unpack(word_row, columns.words(word_row), [&](int i, const Pack<float, kColumns>& weights) {
+    store(weight + int64_t{8 * word_row + i} * matrix.width + first, narrow<T>(weights));
+  });
+}
+
+}  // namespace
+
+void gptq_gemm(In x, In qweight, In qzeros, In scales, In g_idx, In bias, int64_t group_size, int64_t zero_offset,
+               Out y) {
+  with_half_type(x.dtype, [&](auto type) {
+    using T = decltype(type);
+    const Quantized<T> matrix(qweight, qzeros, scales, g_idx, group_size, zero_offset);
+    const int height = x.size[0], rows = height == 1 ? 1 : 4;
+    hipext::launch("gptq_gemm", rows == 1 ? gemm_kernel<T, 1> : gemm_kernel<T, 4>, x.device,
+                   {{blocks(ceil_div(matrix.width, kAcross * kColumns)), blocks(ceil_div(height, rows))}, kThreads},
+                   x.as<T>(), height, matrix, bias.as<T>(), y.as<T>());
+  });
+}
+
+void gptq_dequantize(In qweight, In qzeros, In scales, In g_idx, int64_t group_size, int64_t zero_offset, Out weight) {
+  with_half_type(scales.dtype, [&](auto type) {
+    using T = decltype(type);
+    hipext::launch("gptq_dequantize", dequantize_kernel<T>, qweight.device,
+                   {blocks(ceil_div(qweight.size[0] * qweight.size[1], kColumns * kThreads)), kThreads},
+                   Quantized<T>(qweight, qzeros, scales, g_idx, group_size, zero_offset), weight.as<T>());
+  });
+}
+
+}  // namespace kernels

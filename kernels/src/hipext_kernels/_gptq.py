@@ -1,0 +1,178 @@
+"""4-bit GPTQ weights, as checkpoints store them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import reference
+from ._dispatch import Operator
+from ._gpu import launchers
+from ._linear import _LINEAR
+from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank, dense
+from .reference import _ZERO_OFFSETS, _group_size
+
+# Beyond so many rows of x, it pays to dequantize once and make a plain product.
+_MOST_TENSOR_CORE_ROWS = 256
+_MOST_PORTABLE_ROWS = 16
+
+
+def check_weights(
+    qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, checkpoint_format: str
+) -> None:
+    check_dtype("qweight", qweight, (torch.int32,))
+    check_dtype("scales", scales, HALVES)
+    check_rank("qweight", qweight, "inputs / 8, outputs")
+    check_rank("scales", scales, "groups, outputs")
+    depth, width, groups = 8 * qweight.shape[0], qweight.shape[1], scales.shape[0]
+    if width % 8 or 0 in (depth, width, groups):
+        raise ValueError(f"there must be inputs, groups and a multiple of 8 outputs, not {depth}, {groups} and {width}")
+    check("scales", scales, qweight, (groups, width), scales.dtype)
+    check("qzeros", qzeros, qweight, (groups, width // 8))
+    check("g_idx", g_idx, qweight, (depth,))
+    if g_idx is None:
+        _group_size(depth, groups)
+    if checkpoint_format not in _ZERO_OFFSETS:
+        raise ValueError(f"checkpoint_format must be one of {list(_ZERO_OFFSETS)}, not {checkpoint_format!r}")
+
+
+def _layout(qweight: Tensor, scales: Tensor, g_idx: Tensor | None, checkpoint_format: str) -> tuple[int, int]:
+    return _group_size(8 * len(qweight), len(scales)) if g_idx is None else 0, _ZERO_OFFSETS[checkpoint_format]
+
+
+def _gptq_dequantize(
+    qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, checkpoint_format: str
+) -> Tensor:
+    check_weights(qweight, qzeros, scales, g_idx, checkpoint_format)
+    return scales.new_empty((8 * qweight.shape[0], qweight.shape[1]))
+
+
+_DEQUANTIZE = Operator(_gptq_dequantize, reference.gptq_dequantize)
+
+
+@_DEQUANTIZE.path("portable")
+def _(weight: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, form: str) -> None:
+    launchers.gptq_dequantize(
+        *map(dense, (qweight, qzeros, scales, g_idx)), *_layout(qweight, scales, g_idx, form), weight
+    )
+
+
+def _gptq_gemm(
+    x: Tensor,
+    qweight: Tensor,
+    qzeros: Tensor,
+    scales: Tensor,
+    g_idx: Tensor | None,
+    bias: Tensor | None,
+    checkpoint_format: str,
+) -> Tensor:
+    check_dtype("x", x, HALVES)
+    check_weights(qweight, qzeros, scales, g_idx, checkpoint_format)
+    check("x", x, qweight, (*x.shape[:-1], 8 * qweight.shape[0]), x.dtype)
+    check("scales", scales, x, scales.shape)
+    check("bias", bias, x, qweight.shape[1:])
+    return x.new_empty((*x.shape[:-1], qweight.shape[1]))
+
+
+_GEMM = Operator(_gptq_gemm, reference.gptq_gemm)
+
+
+def _height(x: Tensor) -> int:
+    return x.shape[:-1].numel()
+
+
+def _fits_a_grid(x: Tensor, *_: object) -> bool:
+    return _height(x) < 2**16
+
+
+def _fits_tensor_cores(
+    x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, *_: object
+) -> bool:
+    depth, width = x.shape[-1], qweight.shape[1]
+    return g_idx is None and depth % 32 == 0 and width % 32 == 0 and max(depth, width) < 2**22 and _fits_a_grid(x)
+
+
+@_GEMM.path(
+    "tensor_core",
+    runs_on=lambda gpu: "_tensor_core" in gpu.extensions,
+    accepts=_fits_tensor_cores,
+    preferred=lambda gpu, x, *_: _height(x) <= _MOST_TENSOR_CORE_ROWS,
+)
+def _(
+    y: Tensor, x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, _: None, bias: Tensor | None, form: str
+) -> None:
+    tensors = map(dense, (as_rows(x), qweight, qzeros, scales, bias))
+    launchers.gptq_tensor_core(*tensors, *_layout(qweight, scales, None, form), as_rows(y))
+
+
+@_GEMM.path("portable", accepts=_fits_a_grid, preferred=lambda gpu, x, *_: _height(x) <= _MOST_PORTABLE_ROWS)
+def _(
+    y: Tensor,
+    x: Tensor,
+    qweight: Tensor,
+    qzeros: Tensor,
+    scales: Tensor,
+    g_idx: Tensor | None,
+    bias: Tensor | None,
+    form: str,
+) -> None:
+    tensors = map(dense, (as_rows(x), qweight, qzeros, scales, g_idx, bias))
+    launchers.gptq_gemm(*tensors, *_layout(qweight, scales, g_idx, form), as_rows(y))
+
+
+@_GEMM.path("dequantize")
+def _(
+    y: Tensor,
+    x: Tensor,
+    qweight: Tensor,
+    qzeros: Tensor,
+    scales: Tensor,
+    g_idx: Tensor | None,
+    bias: Tensor | None,
+    form: str,
+) -> Any:
+    return _LINEAR.call(x, _DEQUANTIZE.call(qweight, qzeros, scales, g_idx, form).T, bias, None)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:5])
+    ctx.checkpoint_format = inputs[6]
+
+
+@_GEMM.gradient(_save)
+def _(ctx: Any, grad: Tensor) -> Any:
+    grad_x = None
+    if ctx.needs_input_grad[0]:
+        grad_x = _LINEAR.call(grad, _DEQUANTIZE.call(*ctx.saved_tensors, ctx.checkpoint_format), None, None)
+    return grad_x, None, None, None, None, as_rows(grad).sum(0) if ctx.needs_input_grad[5] else None, None
+
+
+def _frozen(scales: Tensor) -> Tensor:
+    if scales.requires_grad and torch.is_grad_enabled():
+        raise ValueError("scales get no gradient, so they must not require one")
+    return scales
+
+
+def gptq_dequantize(
+    qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None = None, checkpoint_format: str = "gptq"
+) -> Tensor:
+    """The weights as (inputs, outputs), in the dtype of `scales`."""
+    weight: Tensor = _DEQUANTIZE.call(qweight, qzeros, _frozen(scales), g_idx, checkpoint_format)
+    return weight
+
+
+def gptq_gemm(
+    x: Tensor,
+    qweight: Tensor,
+    qzeros: Tensor,
+    scales: Tensor,
+    g_idx: Tensor | None = None,
+    bias: Tensor | None = None,
+    checkpoint_format: str = "gptq",
+) -> Tensor:
+    """`x @ weights + bias`. Leave `g_idx` out when the groups lie in order: the quickest path needs that."""
+    x = autocast(x)
+    if x.dtype in HALVES:  # Checkpoints hold fp16, whatever the model runs in.
+        scales, bias = scales.to(x.dtype), None if bias is None else bias.to(x.dtype)
+    y: Tensor = _GEMM.call(x, qweight, qzeros, _frozen(scales), g_idx, bias, checkpoint_format)
+    return y

@@ -1,0 +1,126 @@
+"""RWKV-7's state recurrence."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import reference
+from ._dispatch import Operator
+from ._gpu import Gpu, launchers
+from ._tensors import FLOATS, check, check_dtype, check_rank, dense
+from .reference import _log_decay, _outer, _rwkv7_step, _times, _wide
+
+_HEAD = 64
+_CHUNK = 16
+
+
+def _rwkv7(
+    r: Tensor, w: Tensor, k: Tensor, v: Tensor, a: Tensor, b: Tensor, state: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    check_dtype("r", r, FLOATS)
+    check_rank("r", r, "batch, time, heads, 64")
+    for name, tensor in zip("rwkvab", (r, w, k, v, a, b), strict=True):
+        check(name, tensor, r, (*r.shape[:3], _HEAD))
+    shape = (r.shape[0], r.shape[2], _HEAD, _HEAD)
+    check("state", state, r, shape, torch.float32)
+    return r.new_empty(r.shape), r.new_empty(shape, dtype=torch.float32)
+
+
+def _rwkv7_backward(
+    r: Tensor,
+    w: Tensor,
+    k: Tensor,
+    v: Tensor,
+    a: Tensor,
+    b: Tensor,
+    state: Tensor | None,
+    grad_y: Tensor,
+    grad_final: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    y, final_state = _rwkv7(r, w, k, v, a, b, state)
+    check("grad_y", grad_y, y, y.shape)
+    check("grad_final", grad_final, final_state, final_state.shape)
+    like = torch.empty_like
+    return y, like(y), like(y), like(y), like(y), like(y), final_state
+
+
+def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
+    *inputs, state, grad_y, grad_final = arguments
+    r, w, k, v, a, b = (_wide(x).transpose(0, 1) for x in inputs)
+    zeros = r.new_zeros(*r.shape[1:], _HEAD)
+    states, grad = [zeros if state is None else state], zeros if grad_final is None else grad_final
+    for step in zip(w, k, v, a, b, strict=True):
+        states.append(_rwkv7_step(states[-1], *step))
+    dr, dw, dk, dv, da, db = gradients = [torch.empty_like(r) for _ in inputs]
+    for t in reversed(range(len(r))):
+        before, dy, decay = states[t], grad_y[:, t], _log_decay(w[t]).exp()
+        grad = grad + _outer(dy, r[t])
+        du = _times(grad, b[t])
+        dr[t], dk[t], dv[t] = _times(states[t + 1].mT, dy), _times(grad.mT, v[t]), _times(grad, k[t])
+        da[t], db[t] = _times(before.mT, du), _times(grad.mT, _times(before, a[t]))
+        dw[t] = (grad * before).sum(-2) * decay * _log_decay(w[t]) * (-w[t]).sigmoid()
+        grad = grad * decay.unsqueeze(-2) + _outer(du, a[t])
+    return *(gradient.transpose(0, 1) for gradient in gradients), grad
+
+
+_FORWARD = Operator(_rwkv7, reference.rwkv7)
+_BACKWARD = Operator(_rwkv7_backward, _backward_reference)
+
+
+def _is_bf16(r: Tensor, *_: object) -> bool:
+    return r.dtype == torch.bfloat16
+
+
+def _fills_a_chunk(gpu: Gpu, r: Tensor, *_: object) -> bool:
+    return gpu.has_matrix_cores and r.shape[1] >= _CHUNK
+
+
+@_FORWARD.path("chunked", accepts=_is_bf16, preferred=_fills_a_chunk)
+def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
+    launchers.rwkv7_chunked(*map(dense, inputs), *outputs)
+
+
+@_FORWARD.path("portable")
+def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
+    launchers.rwkv7_recurrent(*map(dense, inputs), *outputs)
+
+
+@_BACKWARD.path("chunked", accepts=_is_bf16, preferred=_fills_a_chunk)
+def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
+    batch, steps, heads, _ = inputs[0].shape
+    states = inputs[0].new_empty(batch, heads, -(-steps // _CHUNK), _HEAD, _HEAD)
+    launchers.rwkv7_chunked_backward(*map(dense, inputs), states, *outputs)
+
+
+@_BACKWARD.path("portable")
+def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
+    work = inputs[0].new_empty(3, *inputs[0].shape, dtype=torch.float32)
+    launchers.rwkv7_recurrent_backward(*map(dense, inputs), work, *outputs)
+
+
+def _save(ctx: Any, inputs: tuple[Tensor | None, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs)
+
+
+@_FORWARD.gradient(_save)
+def _(ctx: Any, grad_y: Tensor | None, grad_final: Tensor | None) -> Any:
+    inputs = ctx.saved_tensors
+    *gradients, grad_state = _BACKWARD.call(
+        *inputs, torch.zeros_like(inputs[0]) if grad_y is None else grad_y, grad_final
+    )
+    return *gradients, None if inputs[-1] is None else grad_state
+
+
+def rwkv7(
+    r: Tensor, w: Tensor, k: Tensor, v: Tensor, a: Tensor, b: Tensor, state: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """`S ← S·(diag(decay) + a·bᵀ) + v·kᵀ` and `y = S·r`, with `decay = exp(-exp(-1/2)·sigmoid(w))`.
+
+    The inputs are (batch, time, heads, 64). Returns y and the final S, which is float32 and (batch, heads, 64, 64).
+    """
+    if state is not None and state.dtype in FLOATS:
+        state = state.float()
+    result: tuple[Tensor, Tensor] = _FORWARD.call(r, w, k, v, a, b, state)
+    return result

@@ -1,0 +1,59 @@
+"""Checks on arguments, and the layouts that kernels want."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (*HALVES, torch.float32)
+
+MaybeTensor = TypeVar("MaybeTensor", Tensor, Tensor | None)
+
+
+def check_dtype(name: str, tensor: Tensor, dtypes: Sequence[torch.dtype]) -> None:
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+
+
+def check_rank(name: str, tensor: Tensor, dimensions: str) -> None:
+    """`dimensions` names them, with commas between."""
+    if tensor.dim() != dimensions.count(",") + 1:
+        raise ValueError(f"{name} must have the shape ({dimensions}), not {tuple(tensor.shape)}")
+
+
+def check(
+    name: str, tensor: Tensor | None, like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None
+) -> None:
+    """It must share the device of `like` and, unless another is named, its dtype."""
+    if tensor is None:
+        return
+    check_dtype(name, tensor, (dtype or like.dtype,))
+    if tensor.device != like.device:
+        raise ValueError(f"{name} must be on {like.device} with the other tensors, not on {tensor.device}")
+    if tensor.shape != tuple(shape):
+        raise ValueError(f"{name} must have the shape {tuple(shape)}, not {tuple(tensor.shape)}")
+
+
+def dense(tensor: MaybeTensor) -> MaybeTensor:
+    """Contiguous, and starting on 16 bytes."""
+    if tensor is None or (tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    return tensor.reshape(tensor.shape[:-1].numel(), tensor.shape[-1])
+
+
+def autocast(tensor: MaybeTensor) -> MaybeTensor:
+    """As torch casts the arguments of its own matrix products."""
+    if (
+        tensor is None
+        or tensor.dtype not in FLOATS
+        or tensor.is_meta
+        or not torch.is_autocast_enabled(tensor.device.type)
+    ):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(tensor.device.type))

@@ -1,0 +1,74 @@
+"""These tests run on the GPU if there is one. Otherwise they test the references, or a simulator."""
+
+import hipext_kernels as kernels
+import pytest
+import torch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "paths(operator): run once for each path of that operator")
+    config.addinivalue_line("markers", "gpu: needs a real GPU")
+    config.addinivalue_line("markers", "interface: does not depend on the kernels")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("paths"):
+        metafunc.parametrize("path", kernels.paths(marker.args[0], DEVICE), indirect=True)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and DEVICE == "cpu":
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def path(request):
+    torch.manual_seed(0)
+    if not hasattr(request, "param"):
+        yield None
+        return
+    with kernels.force_path(request.param):
+        yield request.param
+
+
+@pytest.fixture(autouse=True)
+def _poisoned_outputs(monkeypatch, request):
+    """An element that no kernel writes is NaN, and not what an earlier test left there."""
+    if request.node.get_closest_marker("paths"):
+        monkeypatch.setattr(torch.Tensor, "new_empty", _new_poisoned)
+
+
+def _new_poisoned(like, *size, **options):
+    tensor = like.new_zeros(*size, **options)
+    return tensor.fill_(torch.nan if tensor.is_floating_point() else -1)
+
+
+@pytest.fixture
+def device():
+    return DEVICE
+
+
+@pytest.fixture(params=[torch.bfloat16, torch.float16, torch.float32], ids=["bf16", "fp16", "fp32"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(params=[torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
+def half(request):
+    return request.param
+
+
+@pytest.fixture
+def agree():
+    """Outputs and gradients, against float64."""
+    from hipext_kernels._self_check import TOLERANCES, errors
+
+    def check(function, expected, *inputs):
+        found = errors(function, expected, *inputs)
+        assert all(error <= TOLERANCES[inputs[0].dtype] for error in found), (
+            f"errors: {[f'{error:.1e}' for error in found]}"
+        )
+
+    return check

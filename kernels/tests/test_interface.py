@@ -1,0 +1,165 @@
+"""What holds for every operator: torch's checks, compilation, streams, graphs, dispatch and refusals."""
+
+from functools import partial
+
+import hipext_kernels as kernels
+import pytest
+import torch
+from hipext_kernels import _dispatch, _gpu
+from hipext_kernels._self_check import gptq_weights, rwkv7_inputs
+
+pytestmark = pytest.mark.interface
+
+NAMES = [
+    "softmax",
+    "layer_norm",
+    "amax",
+    "linear",
+    "gptq_gemm",
+    "gptq_dequantize",
+    "rwkv7",
+    "attention",
+    "packed",
+    "cache",
+]
+
+
+def example(name, device):
+    """A public function, its operator, and the tensors that both take first."""
+    random = partial(torch.randn, device=device, dtype=torch.bfloat16)
+    integers = partial(torch.tensor, device=device, dtype=torch.int32)
+    weights, starts, ops = (
+        gptq_weights(128, 32, 2, torch.bfloat16, device),
+        integers([0, 9, 20]),
+        torch.ops.hipext_kernels,
+    )
+    q, k, v = random(3, 2, 20, 2, 64)
+    scores = -1, -1, 0.125, 0.0
+    return {
+        "softmax": (kernels.softmax, ops.softmax, [random(3, 40)], []),
+        "layer_norm": (kernels.layer_norm, ops.layer_norm, [random(3, 40), random(40), random(40)], [1e-5]),
+        "amax": (kernels.amax, ops.amax, [random(3, 40)], []),
+        "linear": (kernels.linear, ops.linear, [random(3, 40), random(8, 40), random(8)], ["silu"]),
+        "gptq_gemm": (
+            lambda x: kernels.gptq_gemm(x, *weights),
+            ops.gptq_gemm,
+            [random(3, 128)],
+            [*weights, None, None, "gptq"],
+        ),
+        "gptq_dequantize": (
+            lambda qweight: kernels.gptq_dequantize(qweight, *weights[1:]),
+            ops.gptq_dequantize,
+            weights[:1],
+            [*weights[1:], None, "gptq"],
+        ),
+        "rwkv7": (lambda *x: kernels.rwkv7(*x)[0], ops.rwkv7, rwkv7_inputs((2, 20, 1), torch.bfloat16, device), [None]),
+        "attention": (kernels.flash_attn_func, ops.attention, [q, k, v], [None, None, None, 0, 0, *scores, True]),
+        "packed": (
+            lambda *x: kernels.flash_attn_varlen_func(*(tensor[0] for tensor in x), starts, starts, 11, 11),
+            ops.attention,
+            [q[:1], k[:1], v[:1]],
+            [starts, starts, None, 11, 11, *scores, True],
+        ),
+        "cache": (
+            lambda *x: kernels.flash_attn_with_kvcache(*x, cache_seqlens=5),
+            ops.attention_with_cache,
+            [random(2, 1, 2, 64), k, v, *random(2, 2, 1, 2, 64)],
+            [integers([5, 5]), None, None, None, None, *scores, 0],
+        ),
+    }[name]
+
+
+def leaves(name, tensors):
+    return [tensor.clone().requires_grad_(tensor.is_floating_point() and name != "cache") for tensor in tensors]
+
+
+def results(name, function, tensors):
+    out = function(*(inputs := leaves(name, tensors)))
+    return out, *(torch.autograd.grad(out.square().sum(), inputs) if out.requires_grad else inputs)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_opcheck(device, name):
+    _, operator, tensors, rest = example(name, device)
+    assert set(torch.library.opcheck(operator.default, (*leaves(name, tensors), *rest)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_torch_compile(device, name):
+    function, _, tensors, _ = example(name, device)
+    compiled = torch.compile(
+        function, fullgraph=True, dynamic=True, backend="inductor" if device == "cuda" else "aot_eager"
+    )
+    torch.testing.assert_close(results(name, compiled, tensors), results(name, function, tensors), rtol=0.02, atol=0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NAMES)
+def test_a_cuda_graph_on_another_stream(device, name):
+    function, _, tensors, _ = example(name, device)
+    expected, static = results(name, function, tensors), [torch.zeros_like(tensor) for tensor in tensors]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = results(name, function, static)
+    for target, tensor in zip(static, tensors, strict=True):
+        target.copy_(tensor)
+    graph.replay()
+    torch.testing.assert_close(replayed, expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_gpu_without_code_gets_the_reference_and_one_warning(device, monkeypatch, recwarn, name):
+    function, operator, tensors, _ = example(name, device)
+    monkeypatch.setattr(_gpu, "gpu_of", lambda device: _gpu.Gpu("gfx803", frozenset(), 1))
+    monkeypatch.setattr(_dispatch, "_warned", set())
+    for _ in range(2):
+        results(name, function, tensors)
+    assert kernels.last_path(operator.__name__) == ("library" if name == "linear" else "reference")
+    assert len([warning for warning in recwarn if "gfx803" in str(warning.message)]) == (name != "linear")
+
+
+@pytest.mark.gpu
+def test_the_best_path_is_taken(device):
+    for name in ("gptq_gemm", "rwkv7", "attention"):
+        function, _, tensors, _ = example(name, device)
+        function(*tensors)
+        assert kernels.last_path(name) == kernels.paths(name)[0] != "reference"
+
+
+def test_unknown_names():
+    with pytest.raises(ValueError, match=r"no operator 'gemm'.*gptq_gemm"):
+        kernels.paths("gemm")
+    with pytest.raises(ValueError, match=r"no path 'fast'.*portable"), kernels.force_path("fast"):
+        pass
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_wrong_dtype_shape_or_device_is_refused(device, name):
+    function, _, tensors, _ = example(name, device)
+    *first, last = tensors
+    with pytest.raises(TypeError, match=r"must be torch.*, not torch.int64"):
+        function(*first, last.long())
+    if name not in ("softmax", "amax"):
+        with pytest.raises(ValueError, match=r"must have the shape|multiple of 8"):
+            function(*first, last[..., 1:])
+        with pytest.raises(ValueError, match="must be on"):
+            function(*first, last.to("cpu" if device == "cuda" else "meta"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("flash_attn_func", {"dropout_p": 0.1}, "dropout_p is not supported"),
+        ("flash_attn_func", {"softcap": -1.0}, "softcap must be positive"),
+        ("flash_attn_with_kvcache", {"rotary_cos": torch.ones(1)}, "rotary_cos is not supported"),
+        ("flash_attn_with_kvcache", {"num_splits": -1}, "num_splits must lie"),
+    ],
+)
+def test_attention_refuses_by_name(device, name, options, message):
+    with pytest.raises((ValueError, NotImplementedError), match=message):
+        getattr(kernels, name)(*example("attention", device)[2], **options)
+
+
+def test_a_head_too_large_for_the_backward_pass_is_refused_at_once(device):
+    q = torch.zeros(1, 1, 1, 256, device=device, dtype=torch.float16, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="no backward pass"):
+        kernels.flash_attn_func(q, q, q)

@@ -1,0 +1,49 @@
+// AMD's 16×16 matrix instructions, D = A·B + C. A's row, and the column of B, C and D, are the lane modulo 16.
+#pragma once
+
+#include "hip_bf16.h"
+
+namespace simulator {
+
+inline float number(_Float16 value) { return value; }
+inline float number(short bits) { return __bfloat162float({uint16_t(bits)}); }
+
+// `groups` of 16 lanes share the depth. `row_of(i)` places this lane's value i of C and D.
+template <class Operand, class Sum, class RowOf>
+Sum matrix_product(Operand a, Operand b, Sum c, int groups, RowOf row_of) {
+  struct Both {
+    Operand a, b;
+  } own{a, b};
+  const Slot* lanes = exchange(&own, sizeof own);
+  const int lane = threadIdx.x % kLanes;
+  if (16 * groups < kLanes && memcmp(lanes[lane], lanes[lane ^ 16], sizeof own))
+    fault = "the half-waves' operands differ";
+  for (int group = 0; group < groups; ++group) {
+    const Operand column = read<Both>(lanes[lane % 16 + 16 * group]).b;
+    for (unsigned i = 0; i < sizeof c / sizeof c[0]; ++i) {
+      const Operand row = read<Both>(lanes[row_of(i) + 16 * group]).a;
+      for (unsigned k = 0; k < sizeof a / 2; ++k) c[i] += number(row[k]) * number(column[k]);
+    }
+  }
+  return c;
+}
+
+template <class Operand, class Sum, class... Modifiers>
+Sum rows_in_runs(Operand a, Operand b, Sum c, Modifiers...) {
+  return matrix_product(a, b, c, kLanes / 16, [](int i) { return 256 / kLanes * (threadIdx.x % kLanes / 16) + i; });
+}
+
+template <class Operand, class Sum>
+Sum rows_in_turns(Operand a, Operand b, Sum c) {
+  return matrix_product(a, b, c, 1, [](int i) { return 2 * i + threadIdx.x % kLanes / 16; });
+}
+
+}  // namespace simulator
+
+#define __builtin_amdgcn_mfma_f32_16x16x16f16 simulator::rows_in_runs
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k simulator::rows_in_runs
+#define __builtin_amdgcn_mfma_f32_16x16x8bf16 simulator::rows_in_runs
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 simulator::rows_in_turns
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 simulator::rows_in_turns
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 simulator::rows_in_runs
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 simulator::rows_in_runs
