@@ -130,10 +130,13 @@ DEVICE Pack<T, N> narrow(const Pack<float, N>& wide) {
   return pack;
 }
 
+// Hopper's swizzled layouts need this alignment.
+struct alignas(1024) SharedUnit {};
+
 // The launch's shared memory.
 template <class Layout>
 DEVICE Layout& shared() {
-  extern __shared__ Pack<uint32_t, 4> shared_memory[];
+  extern __shared__ SharedUnit shared_memory[];
   return *reinterpret_cast<Layout*>(shared_memory);
 }
 
@@ -170,14 +173,43 @@ DEVICE void add_atomically(float* to, const Pack<float, 4>& values) {
 #endif
 }
 
+// Data that is read once should not push the rest out of the caches.
+enum class Reuse { likely, never };
+
+#if !defined(__HIP__)
+DEVICE uint64_t evict_first() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+#endif
+
+DEVICE Pack<uint32_t, 4> load_once(const void* from) {
+#if defined(__HIP__)
+  return load<4>(static_cast<const uint32_t*>(from));
+#else
+  Pack<uint32_t, 4> words;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(from), "l"(evict_first()));
+  return words;
+#endif
+}
+
 // Starts a copy of 16 bytes to shared memory, or of zeros unless `valid`. A GPU that cannot copy in the background
 // finishes it at once.
+template <Reuse reuse = Reuse::likely>
 DEVICE void start_copy(void* to, const void* from, bool valid = true) {
 #if defined(__HIP__)
   store(static_cast<uint32_t*>(to), valid ? load<4>(static_cast<const uint32_t*>(from)) : Pack<uint32_t, 4>{});
 #else
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(uint32_t(__cvta_generic_to_shared(to))),
-               "l"(from), "r"(valid ? 16 : 0));
+  const uint32_t address = __cvta_generic_to_shared(to), bytes = valid ? 16 : 0;
+  if constexpr (reuse == Reuse::never) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(address), "l"(from),
+                 "r"(bytes), "l"(evict_first()));
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes));
+  }
 #endif
 }
 

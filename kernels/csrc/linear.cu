@@ -10,7 +10,7 @@ constexpr int kThreads = 256, kDepth = 16, kColumns = 128;
 // In the order of `ACTIVATIONS` in Python.
 enum class Activation { none, relu, gelu, gelu_tanh, silu };
 
-__device__ __attribute__((noinline)) float activate(Activation activation, float x) {
+DEVICE float activate(Activation activation, float x) {
   switch (activation) {
     case Activation::relu:
       return x < 0 ? 0 : x;

@@ -28,21 +28,24 @@ def test_the_bits_of_a_checkpoint(device, form, zeros):
     def words(value, *shape):
         return torch.full(shape, value - 2**32, dtype=torch.int32, device=device)
 
-    weights = words(0xFEDC3210, 4, 32), words(0xF7543210, 1, 4), torch.full((1, 32), 0.5, device=device).half()
-    expected = [[(q - zero) / 2 for zero in zeros * 4] for q in [0, 1, 2, 3, 12, 13, 14, 15] * 4]
+    weights = words(0xFEDC3210, 16, 32), words(0xF7543210, 1, 4), torch.full((1, 32), 0.5, device=device).half()
+    expected = [[(q - zero) / 2 for zero in zeros * 4] for q in [0, 1, 2, 3, 12, 13, 14, 15] * 16]
     assert kernels.gptq_dequantize(*weights, checkpoint_format=form).tolist() == expected
-    assert kernels.gptq_gemm(torch.eye(32, device=device).half(), *weights, checkpoint_format=form).tolist() == expected
+    assert (
+        kernels.gptq_gemm(torch.eye(128, device=device).half(), *weights, checkpoint_format=form).tolist() == expected
+    )
 
 
 @pytest.mark.parametrize(
     ("rows", "depth", "width", "groups"),
     [
-        (1, 1056, 64, 33),
-        (7, 320, 96, 5),
-        (16, 416, 32, 4),
+        (1, 1152, 64, 36),
+        (7, 384, 96, 6),
+        (16, 512, 32, 4),
+        (2, 416, 32, 4),
         (17, 256, 160, 1),
-        (70, 192, 64, 3),
-        (40, 96, 32, 3),
+        (70, 256, 64, 4),
+        (40, 128, 32, 4),
         (3, 40, 24, 2),
     ],
     ids=str,
@@ -95,3 +98,9 @@ def test_fp16_scales_serve_a_bf16_model(device):
         relative_error(kernels.gptq_gemm(x, *weights), reference.gptq_gemm(x.double(), *weights)) < TOLERANCES[x.dtype]
     )
     assert kernels.gptq_gemm(x[:0], *weights).shape == (0, 32)
+
+
+def test_scales_of_zero_and_far_apart(agree, device, half):
+    qweight, qzeros, scales = gptq_weights(4096, 32, 128, half, device)
+    scales *= torch.tensor([0, 1e-3, -30, 0, 0, 1], device=device).repeat(22)[:128, None]
+    agree(*both(qweight, qzeros, scales), torch.randn(3, 4096, device=device, dtype=half))

@@ -119,10 +119,14 @@ def test_a_gpu_without_code_gets_the_reference_and_one_warning(device, monkeypat
 
 @pytest.mark.gpu
 def test_the_best_path_is_taken(device):
-    for name in ("gptq_gemm", "rwkv7", "attention"):
+    for name in ("rwkv7", "attention"):
         function, _, tensors, _ = example(name, device)
         function(*tensors)
         assert kernels.last_path(name) == kernels.paths(name)[0] != "reference"
+    weights = gptq_weights(128, 32, 1, torch.float16, device)
+    for rows, expected in ((1, "portable" if torch.version.hip else "tensor_core"), (1000, "dequantize")):
+        kernels.gptq_gemm(torch.ones(rows, 128, device=device).half(), *weights)
+        assert kernels.last_path("gptq_gemm") == expected
 
 
 def test_unknown_names():

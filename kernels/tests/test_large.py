@@ -38,7 +38,7 @@ def test_linear():
         assert_ends_agree(lambda x: kernels.linear(x, weight), large(128))
 
 
-@pytest.mark.parametrize("name", ["tensor_core", "portable", "dequantize"])
+@pytest.mark.parametrize("name", ["hopper", "tensor_core", "portable", "dequantize"])
 def test_gptq(name):
     weights, x = (
         gptq_weights(2**15, 2**16 + 32, 2**8, torch.bfloat16, "cuda"),

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 
 def attention(module, query, key, value, attention_mask, scaling=None, **_):
     function = kernels.flash_attn_with_kvcache if query.shape[2] == 1 else kernels.flash_attn_func
-    inputs = (x.transpose(1, 2).to(value.dtype) for x in (query, key, value))
+    inputs = (x.transpose(1, 2).bfloat16() for x in (query, key, value))
     return function(*inputs, softmax_scale=scaling, causal=True), None
 
 

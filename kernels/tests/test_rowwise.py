@@ -3,7 +3,7 @@ import pytest
 import torch
 from hipext_kernels import reference
 
-SHAPES = [(3, 5), (70, 24), (2, 3, 257), (5, 4096), (2, 33_001)]
+SHAPES = [(3, 5), (70, 24), (2, 3, 257), (5, 4096), (3, 5120), (2, 33_001)]
 
 
 @pytest.mark.paths("softmax")

@@ -89,7 +89,8 @@ void launch(const char* name, void (*kernel)(Parameters...), int32_t device, Lau
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                          device_limits(device).shared_bytes - static_cast<int>(fixed.sharedSizeBytes));
   }
-  kernel<<<shape.blocks, shape.threads, shape.shared_bytes, current_stream(device)> > >(arguments...);
+  const cudaLaunchConfig_t config{shape.blocks, shape.threads, shape.shared_bytes, current_stream(device)};
+  cudaLaunchKernelEx(&config, kernel, arguments...);
 #endif
   check_launch(name);
 }

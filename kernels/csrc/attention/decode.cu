@@ -1,4 +1,4 @@
-// A few queries against a cache: appending to it, the forward pass in blocks of one wave, and merging their splits.
+// A few queries against a cache: appending to it, the forward pass in teams of one wave, and merging their splits.
 #include "attention/forward.cuh"
 
 namespace kernels::attention {
@@ -74,7 +74,7 @@ void append(const Problem& p, const Heads& new_k, const Heads& new_v) {
 void decode(const Problem& p) {
   with_head_type<256>(p, [&](auto type, auto size) {
     constexpr int kHead = decltype(size)::value;
-    launch_forward<Forward<decltype(type), kHead, 1, 1, 256 / kHead>>(p);
+    launch_forward<Forward<decltype(type), kHead, 1, 1, 256 / kHead, kRoomy && kHead <= 128 ? 4 : 2>>(p);
   });
 }
 

@@ -1,7 +1,7 @@
 // The portable forward pass. A block takes some rows of queries through all their keys, and never stores the scores.
 //
 // The query heads that share a key head are interleaved as rows, so that even one token fills a part of a tile and the
-// keys are read once.
+// keys are read once. For a few rows, the block is several teams of one wave that share out the keys.
 #pragma once
 
 #include "attention/rows.cuh"
@@ -9,15 +9,41 @@
 
 namespace kernels::attention {
 
-template <class T, int Head, int Waves, int RowTiles, int KeyTiles>
+template <class T, int Head, int Waves, int RowTiles, int KeyTiles, int Teams = 1>
 struct Forward {
-  static constexpr int kWaves = Waves, kRows = 16 * RowTiles * Waves, kKeys = 16 * KeyTiles, kHeadTiles = Head / 16;
+  static_assert(Teams == 1 || Waves * RowTiles == 1);
+  static constexpr int kTeams = Teams;
+  static constexpr int kWaves = Waves * Teams, kRows = 16 * RowTiles * Waves, kKeys = 16 * KeyTiles,
+                       kHeadTiles = Head / 16;
 
   tile::Matrix<T, kRows, Head> q;
   tile::Matrix<T, kKeys, Head> k, v;
 
   static __host__ __device__ int row_blocks(const Problem& p) {
     return ceil_div(int64_t{p.most_queries} * (p.q.heads / p.k.heads), kRows);
+  }
+
+  static DEVICE void await_team() {
+    await_batches();
+    Waves == 1 ? hipext::wave_sync() : __syncthreads();
+  }
+
+  // The first team gets all the teams' results.
+  DEVICE void gather(Sum (&out)[kHeadTiles], RunningSoftmax& softmax, float factor) {
+    struct alignas(16) Result {
+      Sum out[kHeadTiles];
+      RunningSoftmax softmax;
+    };
+    static_assert(sizeof(Result) * wave_size <= sizeof *this);
+    hipext::wave_sync();
+    Result& own = reinterpret_cast<Result*>(this)[lane()];
+    UNROLL for (int j = 0; j < kHeadTiles; ++j) own.out[j] = out[j];
+    own.softmax = softmax;
+    __syncthreads();
+    NO_UNROLL for (int team = 1; team < Teams && wave() == 0; ++team) {
+      const Result& other = reinterpret_cast<const Result*>(this + team)[lane()];
+      softmax.merge(out, other.softmax, other.out, factor);
+    }
   }
 
   DEVICE void run(const Problem& p) {
@@ -43,9 +69,13 @@ struct Forward {
     const int last_query = lesser(query_of(kRows - 1), s.queries - 1);
     const Span unmasked = s.keys_of(p, last_query, query_of(0));
     Span steps = s.keys_of(p, query_of(0), last_query).in_blocks_of(kKeys);
-    const int64_t count = steps.end - steps.first;
-    if (p.splits > 1)
-      steps = {steps.first + int(count * split / p.splits), steps.first + int(count * (split + 1) / p.splits)};
+    if (const unsigned parts = p.splits * Teams; parts > 1) {
+      const unsigned count = steps.end - steps.first, part = split * Teams + (Teams > 1 ? wave() : 0);
+      const auto start_of = [&](unsigned part) -> int {
+        return steps.first + count / parts * part + lesser(part, count % parts);
+      };
+      steps = {start_of(part), start_of(part + 1)};
+    }
 
     const auto fetch = [&](tile::Matrix<T, kKeys, Head>& to, const Heads& from, int step) {
       const int first = step * kKeys;
@@ -64,13 +94,12 @@ struct Forward {
       fetch(k, p.k, steps.first);
     }
 
-    const int own_tile = wave() * RowTiles;
+    const int own_tile = Teams > 1 ? 0 : wave() * RowTiles;
     const float factor = exponent_factor(p);
     Sum out[RowTiles][kHeadTiles];
     RunningSoftmax softmax[RowTiles];
     for (int step = steps.first; step < steps.end; ++step) {
-      await_batches();
-      __syncthreads();
+      await_team();
       fetch(v, p.v, step);
       Sum scores[RowTiles][KeyTiles];
       UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
@@ -81,8 +110,7 @@ struct Forward {
           UNROLL for (int i = 0; i < RowTiles; ++i) multiply(scores[i][j], queries[i], keys);
         }
       }
-      await_batches();
-      __syncthreads();
+      await_team();
       if (step + 1 < steps.end) fetch(k, p.k, step + 1);
 
       if (!is_plain(p)) {
@@ -116,6 +144,10 @@ struct Forward {
       }
     }
 
+    if constexpr (Teams > 1) {
+      gather(out[0], softmax[0], factor);
+      if (wave()) return;
+    }
     const int64_t split_start = int64_t{split} * p.q.batches * p.q.heads * p.q.rows;
     UNROLL for (int i = 0; i < RowTiles; ++i) {
       const int first_row = 16 * (own_tile + i);
@@ -144,15 +176,15 @@ struct Forward {
 
 template <class Block>
 __global__ void __launch_bounds__(Block::kWaves* wave_size) forward_kernel(const Problem p) {
-  shared<Block>().run(p);
+  (&shared<Block>())[Block::kTeams > 1 ? wave() : 0].run(p);
 }
 
 template <class Block>
 void launch_forward(const Problem& p) {
-  static_assert(sizeof(Block) <= kSharedBytes);
+  static_assert(sizeof(Block[Block::kTeams]) <= kSharedBytes);
   hipext::launch("attention", forward_kernel<Block>, p.device,
                  {blocks(int64_t{Block::row_blocks(p)} * p.k.heads * p.splits * p.sequences),
-                  Block::kWaves * hipext::device_limits(p.device).wave_size, sizeof(Block)},
+                  Block::kWaves * hipext::device_limits(p.device).wave_size, sizeof(Block[Block::kTeams])},
                  p);
 }
 

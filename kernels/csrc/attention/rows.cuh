@@ -6,6 +6,12 @@
 
 namespace kernels::attention {
 
+// Among the waves that work together: one, or the whole block.
+template <int Waves>
+DEVICE unsigned thread_of() {
+  return Waves == 1 ? lane() : threadIdx.x;
+}
+
 // Calls `body(row, column)` for this thread's share.
 template <int Threads, int Rows, int Head, class Body>
 DEVICE void for_each_piece(int thread, Body body) {
@@ -20,7 +26,7 @@ DEVICE void for_each_piece(int thread, Body body) {
 // `head_of(row)` is null for a row of zeros. Columns past the head size are zeros too.
 template <int Waves, class T, int Rows, int Head, class HeadOf>
 DEVICE void start_gather(tile::Matrix<T, Rows, Head>& to, int head_size, HeadOf head_of) {
-  for_each_piece<Waves * wave_size, Rows, Head>(threadIdx.x, [&](int row, int column) {
+  for_each_piece<Waves * wave_size, Rows, Head>(thread_of<Waves>(), [&](int row, int column) {
     const T* head = head_of(row);
     start_copy(to[row] + column, head + column, head && column < head_size);
   });
@@ -30,10 +36,10 @@ DEVICE void start_gather(tile::Matrix<T, Rows, Head>& to, int head_size, HeadOf 
 template <int Waves, class T, int Rows, int Head>
 DEVICE void start_rows(tile::Matrix<T, Rows, Head>& to, int head_size, const T* first, int64_t stride, int count) {
   constexpr int kAcross = Head / 8;
-  const int own_column = threadIdx.x % kAcross * 8;
-  const T* from = first + threadIdx.x / kAcross * stride + own_column;
+  const int own_column = thread_of<Waves>() % kAcross * 8;
+  const T* from = first + thread_of<Waves>() / kAcross * stride + own_column;
   count = own_column < head_size ? count : 0;
-  for_each_piece<Waves * wave_size, Rows, Head>(threadIdx.x, [&](int row, int column) {
+  for_each_piece<Waves * wave_size, Rows, Head>(thread_of<Waves>(), [&](int row, int column) {
     start_copy(to[row] + column, from, row < count);
     from += Waves * wave_size / kAcross * stride;
   });

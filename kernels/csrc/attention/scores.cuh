@@ -81,6 +81,23 @@ class RunningSoftmax {
     return correction;
   }
 
+  // Takes in other keys' results for the same rows.
+  template <int N>
+  DEVICE void merge(Sum (&out)[N], const RunningSoftmax& other, const Sum (&other_out)[N], float factor) {
+    RowValues own, theirs;
+    UNROLL for (int slot = 0; slot < Sum::kRows; ++slot) {
+      const float peak = fmaxf(peak_[slot], other.peak_[slot]), offset = peak == -INFINITY ? 0 : peak * factor;
+      own[slot] = quick_exp2(peak_[slot] * factor - offset);
+      theirs[slot] = quick_exp2(other.peak_[slot] * factor - offset);
+      total_[slot] = total_[slot] * own[slot] + other.total_[slot] * theirs[slot];
+      peak_[slot] = peak;
+    }
+    UNROLL for (int j = 0; j < N; ++j) {
+      UNROLL for (int i = 0; i < Sum::kSize; ++i) out[j][i] =
+          out[j][i] * own[Sum::slot(i)] + other_out[j][i] * theirs[Sum::slot(i)];
+    }
+  }
+
   // Divides by the weights' total, and returns its logarithm. A row that saw no key is zero, and gets +∞.
   template <int N>
   DEVICE RowValues finish(Sum (&out)[N], float factor) const {

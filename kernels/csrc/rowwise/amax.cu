@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kThreads) amax_kernel(const T* x, int64_t coun
   for (int64_t first = int64_t{blockIdx.x} * kThreads * kLoadsInFlight + threadIdx.x; first < packs; first += stride) {
     Pack<T, N> loaded[kLoadsInFlight];
     UNROLL for (int i = 0; i < kLoadsInFlight; ++i) loaded[i] =
-        load<N>(x + lesser(first + i * kThreads, packs - 1) * N);
+        bit_cast<Pack<T, N>>(load_once(x + lesser(first + i * kThreads, packs - 1) * N));
     UNROLL for (int j = 0; j < kLoadsInFlight; ++j) {
       const auto values = widen(loaded[j]);
       UNROLL for (int i = 0; i < N; ++i) peak = greater(peak, magnitude(values[i]));

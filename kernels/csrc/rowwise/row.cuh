@@ -13,7 +13,7 @@ constexpr int kPackSize = 16 / sizeof(T);
 
 struct Rows {
   int64_t count, width;
-  int threads_log2;  // Of a row's group.
+  int threads_log2;  // Of a row's group, rounded up where a block has only one row.
 };
 
 template <class T, int Inputs, class... Parameters, class... Arguments>
@@ -21,8 +21,9 @@ void launch_rows(const char* name, void (*kernel)(Rows, Parameters...), const Ar
   Rows rows{like.size[0], like.size[1], 0};
   const int64_t wanted = ceil_div(rows.width, kPackSize<T> * (kHeldPacks / Inputs));
   while ((1 << rows.threads_log2) < lesser<int64_t>(wanted, kMostRowThreads)) ++rows.threads_log2;
-  const int threads = greater(1 << rows.threads_log2, 128);
-  hipext::launch(name, kernel, like.device, {blocks(ceil_div(rows.count, threads >> rows.threads_log2)), threads}, rows,
+  const int threads = greater<int64_t>(128, lesser<int64_t>(64 * ceil_div(wanted, 64), kMostRowThreads));
+  hipext::launch(name, kernel, like.device,
+                 {blocks(ceil_div(rows.count, ceil_div(threads, 1 << rows.threads_log2))), threads}, rows,
                  arguments...);
 }
 
@@ -35,12 +36,14 @@ class Row {
   // The inputs, and any output, have one shape and start on 16 bytes.
   template <class... Pointers>
   DEVICE Row(const Rows& rows, Pointers... inputs)
-      : threads_(1 << rows.threads_log2),
-        index_((int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> rows.threads_log2),
+      : span_(1 << rows.threads_log2),
+        threads_(lesser<int>(span_, blockDim.x)),
+        index_(int64_t{blockIdx.x} * ((blockDim.x + span_ - 1) >> rows.threads_log2) +
+               (threadIdx.x >> rows.threads_log2)),
         width_(index_ < rows.count ? rows.width : 0),
         start_(index_ * rows.width),
         // Packs lie on 16 bytes in memory, so the first may begin before the row does.
-        first_(int(threadIdx.x & (threads_ - 1)) * kSize - int(start_ & (kSize - 1))),
+        first_(int(threadIdx.x & (span_ - 1)) * kSize - int(start_ & (kSize - 1))),
         inputs_{inputs...} {
     UNROLL for (int pack = 0; pack < kHeld; ++pack) {
       UNROLL for (int input = 0; input < Inputs; ++input) {
@@ -50,7 +53,7 @@ class Row {
   }
 
   DEVICE int64_t index() const { return index_; }
-  DEVICE bool leads() const { return width_ && (threadIdx.x & (threads_ - 1)) == 0; }
+  DEVICE bool leads() const { return width_ && (threadIdx.x & (span_ - 1)) == 0; }
 
   // The pack of a vector as wide as the row.
   template <class Index>
@@ -60,7 +63,8 @@ class Row {
 
   // Combines `term(column, inputs…)`, a pack of values, over the row. Every thread of the block must call it.
   template <class Term, class Combine>
-  DEVICE float reduce(float result, Term term, Combine combine) const {
+  DEVICE float reduce(float identity, Term term, Combine combine) const {
+    float result = identity;
     for_each([&](auto column, auto... inputs) {
       const Values terms = term(column, inputs...);
       if (whole(column)) {
@@ -73,13 +77,13 @@ class Row {
       if (step < threads_) result = combine(result, hipext::shuffle_xor(result, step));
     }
     if (threads_ <= wave_size) return result;
+    // Each reduction of a kernel has its own `Term`, and so its own array.
     __shared__ float of_wave[kMostRowThreads / wave_size];
-    const int waves = threads_ / wave_size;
-    __syncthreads();
+    const int waves = span_ / wave_size, source = (wave() & -waves) + (lane() & (waves - 1));
     if (lane() == 0) of_wave[wave()] = result;
     __syncthreads();
-    result = of_wave[(wave() & -waves) + (lane() & (waves - 1))];
-    for (int step = 1; step < waves; step *= 2) result = combine(result, hipext::shuffle_xor(result, step));
+    result = source < blockDim.x / wave_size ? of_wave[source] : identity;
+    NO_UNROLL for (int step = 1; step < waves; step *= 2) result = combine(result, hipext::shuffle_xor(result, step));
     return result;
   }
 
@@ -145,7 +149,7 @@ class Row {
     }
   }
 
-  const int threads_;
+  const int span_, threads_;
   const int64_t index_, width_, start_;
   const int first_;
   const T* const inputs_[Inputs];

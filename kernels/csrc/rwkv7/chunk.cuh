@@ -83,9 +83,8 @@ struct Decay {
   DEVICE float for_k_and_b(int i) const { return quick_exp2(-so_far[i]); }
 };
 
-template <bool Diagonal>
-DEVICE Sum lower_triangle(Sum sum) {
-  UNROLL for (int i = 0; i < Sum::kSize; ++i) sum[i] = Sum::column(i) < Sum::row(i) + Diagonal ? sum[i] : 0;
+DEVICE Sum lower_triangle(Sum sum, bool diagonal) {
+  UNROLL for (int i = 0; i < Sum::kSize; ++i) sum[i] = Sum::column(i) < Sum::row(i) + diagonal ? sum[i] : 0;
   return sum;
 }
 
@@ -144,16 +143,15 @@ struct Chunk {
     }
   }
 
-  // Each wave makes one square.
-  DEVICE void make_squares() {
-    const Steps &left = wave() < 2 ? a : r, &right = wave() % 2 ? k : b;
+  // Each wave makes one square. They take turns at the inverse, which is far more work.
+  DEVICE void make_squares(int chunk, bool with_r = true) {
+    const int role = (wave() + chunk + blockIdx.x) % kWaves;
+    if (role >= 2 && !with_r) return;
+    const Steps &left = role < 2 ? a : r, &right = role % 2 ? k : b;
     Sum sum;
     UNROLL for (int j = 0; j < kWaves; ++j) multiply(sum, left.at(0, j), right.at(0, j));
-    if (wave() == 0) return invert(sum);
-    (wave() == 1   ? ak
-     : wave() == 2 ? rb
-                   : rk)
-        .put(wave() == 1 ? lower_triangle<false>(sum) : lower_triangle<true>(sum));
+    if (role == 0) return invert(sum);
+    (role == 1 ? ak : role == 2 ? rb : rk).put(lower_triangle(sum, role != 1));
   }
 
   // Uᵀ, for this wave's rows of the state.
@@ -189,11 +187,11 @@ struct Chunk {
  private:
   // By substitution in floats, a column for each lane. Repeated squaring loses everything when keys are alike.
   DEVICE void invert(const Sum& ab) {
-    scratch[0].put(ab);
+    scratch[wave()].put(ab);
     hipext::wave_sync();
     float column[kChunk];
     UNROLL for (int i = 0; i < kChunk; ++i) {
-      const auto row = load<kChunk>(scratch[0][i]);
+      const auto row = load<kChunk>(scratch[wave()][i]);
       float sum = 0;
       UNROLL for (int j = 0; j < i; ++j) sum += row[j] * column[j];
       if (lane() < kChunk) inverse[i][lane()] = from_float<bfloat16>(sum);

@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kWaves* wave_size, 4)
     c.put(inputs, decay);
     inputs = Inputs(p, Own(p, chunk + 1), !Checkpoints);
     __syncthreads();
-    if (!Checkpoints || wave() < 2) c.make_squares();
+    c.make_squares(chunk, !Checkpoints);
     Left before[kWaves];
     UNROLL for (int j = 0; j < kWaves; ++j) {
       before[j] = rounded<bfloat16>(state[j]);
@@ -93,11 +93,7 @@ struct BackwardChunk : Chunk {
       multiply(sum, wave() < 2 ? Left(z_transposed.transposed(0, j)) : Left(dy.at(0, j)),
                wave() % 2 ? Right(v.at(0, j)) : Right(u_transposed.transposed(0, j)));
     }
-    if (wave() < 2) {
-      (wave() ? d_ak : d_ab).put(lower_triangle<false>(sum));
-    } else {
-      (wave() % 2 ? d_rk : d_rb).put(lower_triangle<true>(sum));
-    }
+    (wave() == 0 ? d_ab : wave() == 1 ? d_ak : wave() == 2 ? d_rb : d_rk).put(lower_triangle(sum, wave() >= 2));
   }
 
   // For this wave's channels of k.
@@ -191,7 +187,7 @@ __global__ void __launch_bounds__(kWaves* wave_size, kRoomy ? 4 : 1)
     UNROLL for (int j = 0; j < kWaves; ++j)
         store(c.s[16 * wave() + own_step()] + 16 * j + own_channel() % 16, state[j]);
     __syncthreads();
-    c.make_squares();
+    c.make_squares(chunk);
     __syncthreads();
     own.write(d.v, c.through_values(d_state));
     __syncthreads();

@@ -1,5 +1,6 @@
 """4-bit GPTQ weights, as checkpoints store them."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from . import reference
 from ._dispatch import Operator
-from ._gpu import launchers
+from ._gpu import Gpu, launchers
 from ._linear import _LINEAR
 from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank, dense
 from .reference import _ZERO_OFFSETS, _group_size
@@ -89,20 +90,31 @@ def _fits_tensor_cores(
     x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, *_: object
 ) -> bool:
     depth, width = x.shape[-1], qweight.shape[1]
-    return g_idx is None and depth % 32 == 0 and width % 32 == 0 and max(depth, width) < 2**22 and _fits_a_grid(x)
+    return g_idx is None and depth % 128 == 0 and width % 32 == 0 and max(depth, width) < 2**20 and _fits_a_grid(x)
 
 
-@_GEMM.path(
-    "tensor_core",
-    runs_on=lambda gpu: "_tensor_core" in gpu.extensions,
-    accepts=_fits_tensor_cores,
-    preferred=lambda gpu, x, *_: _height(x) <= _MOST_TENSOR_CORE_ROWS,
-)
-def _(
-    y: Tensor, x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, _: None, bias: Tensor | None, form: str
-) -> None:
+def _has_few_rows(gpu: Gpu, x: Tensor, *_: object) -> bool:
+    return _height(x) <= _MOST_TENSOR_CORE_ROWS
+
+
+def _fills_warp_groups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
+    """Four warps take 128 columns together, so a narrow matrix would leave most of the GPU idle."""
+    tasks = -(-_height(x) // 64) * qweight.shape[1] // 128
+    return _height(x) > 16 and _has_few_rows(gpu, x) and 2 * tasks > gpu.multiprocessors
+
+
+def _on_tensor_cores(hopper: bool, y: Tensor, x: Tensor, *arguments: Any) -> None:
+    qweight, qzeros, scales, _, bias, form = arguments
     tensors = map(dense, (as_rows(x), qweight, qzeros, scales, bias))
-    launchers.gptq_tensor_core(*tensors, *_layout(qweight, scales, None, form), as_rows(y))
+    launchers.gptq_tensor_core(*tensors, *_layout(qweight, scales, None, form), hopper, as_rows(y))
+
+
+_GEMM.path("hopper", lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_warp_groups)(
+    partial(_on_tensor_cores, True)
+)
+_GEMM.path("tensor_core", lambda gpu: "_tensor_core" in gpu.extensions, _fits_tensor_cores, _has_few_rows)(
+    partial(_on_tensor_cores, False)
+)
 
 
 @_GEMM.path("portable", accepts=_fits_a_grid, preferred=lambda gpu, x, *_: _height(x) <= _MOST_PORTABLE_ROWS)

@@ -9,10 +9,10 @@ from ._dispatch import Operator
 from ._gpu import launchers, multiprocessors
 from ._tensors import check, check_rank, dense
 
-# Up to so many rows of queries for each head of k, blocks of one wave take 16 rows each.
+# Up to so many rows of queries for each head of k, a block takes 16 rows and not 128.
 _FEW_ROWS = 32
-_DECODE_BLOCKS_PER_MULTIPROCESSOR = 8
-_FEWEST_KEYS_OF_A_SPLIT = 64
+_BLOCKS_PER_MULTIPROCESSOR = 2
+_FEWEST_KEYS_OF_A_SPLIT = 256
 _MOST_SPLITS = 256
 
 
@@ -105,9 +105,9 @@ WITH_CACHE = Operator(_attention_with_cache, _reference, mutates=("k_cache", "v_
 
 def _splits(q: Tensor, key_heads: int, rows: int, keys: int) -> int:
     """As many as fill the GPU once."""
-    resident, tile = (_DECODE_BLOCKS_PER_MULTIPROCESSOR, 16) if rows <= _FEW_ROWS else (2, 128)
-    blocks = max(1, len(q) * key_heads * -(-rows // tile))
-    return max(1, min(resident * multiprocessors(q.device) // blocks, keys // _FEWEST_KEYS_OF_A_SPLIT, _MOST_SPLITS))
+    blocks = max(1, len(q) * key_heads * -(-rows // (16 if rows <= _FEW_ROWS else 128)))
+    room = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors(q.device)
+    return max(1, min(room // blocks, keys // _FEWEST_KEYS_OF_A_SPLIT, _MOST_SPLITS))
 
 
 @WITH_CACHE.path("portable")

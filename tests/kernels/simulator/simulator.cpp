@@ -17,7 +17,7 @@ extern "C" int32_t aoti_torch_create_device_guard(int32_t, void**) { return 0; }
 extern "C" int32_t aoti_torch_delete_device_guard(void*) { return 0; }
 
 namespace kernels {
-thread_local Pack<uint32_t, 4> shared_memory[2 * simulator::kSharedBytes / 16];
+thread_local SharedUnit shared_memory[2 * simulator::kSharedBytes / sizeof(SharedUnit)];
 }
 
 namespace simulator {

@@ -1,7 +1,7 @@
 // The backward pass on Hopper: the portable one's plan, with 64 keys for each of two groups of warps.
-#include "attention/hopper/instructions.cuh"
+#include "attention/hopper/tensor_map.cuh"
 
-namespace kernels::attention::hopper {
+namespace kernels::attention {
 namespace {
 
 struct Maps {
@@ -37,7 +37,7 @@ struct Block {
     }
 
     DEVICE Corner keys(const Problem& p, int row, int of_head) const {
-      return {p, p.k, s.k_batch, s.k_start, s.keys, first_key + row, of_head};
+      return corner(p, p.k, s.k_batch, s.k_start, s.keys, first_key + row, of_head);
     }
   };
 
@@ -50,7 +50,7 @@ struct Block {
     const int64_t work_row = s.work_row(p, d, task.sequence, task.head);
     for (int step = task.steps.first; step < task.steps.end; ++step) {
       const unsigned turn = step - task.steps.first, stage = turn % kStages;
-      const Corner queries(p, p.q, s.q_batch, s.q_start, s.queries, step * kQueries, task.head);
+      const Corner queries = corner(p, p.q, s.q_batch, s.q_start, s.queries, step * kQueries, task.head);
       Barrier& done = query_ring.claim(turn, 2 * (sizeof q[0] + sizeof lse[0]));
       q[stage].start_load(maps.q, queries, done);
       d_out[stage].start_load(maps.d_out, queries, done);
@@ -127,7 +127,7 @@ struct Block {
 template <class Block>
 __global__ void __launch_bounds__(3 * kGroupThreads, 1)
     backward_kernel(const __grid_constant__ Maps maps, const Problem p, const Backward d, int across) {
-  Block& block = aligned_shared<Block>();
+  Block& block = shared<Block>();
   const typename Block::Task task(p, across);
   if (task.first_key >= task.s.keys) return;
   if (threadIdx.x == 0) {
@@ -146,10 +146,8 @@ __global__ void __launch_bounds__(3 * kGroupThreads, 1)
 }
 
 }  // namespace
-}  // namespace kernels::attention::hopper
 
-void kernels::attention::hopper_backward(const Problem& p, const Backward& d) {
-  using namespace hopper;
+void hopper_backward(const Problem& p, const Backward& d) {
   with_head_type<128>(p, [&](auto type, auto size) {
     using Chosen = Block<decltype(type), decltype(size)::value>;
     const Maps maps{tensor_map(p, p.q, Chosen::kQueries),
@@ -164,3 +162,5 @@ void kernels::attention::hopper_backward(const Problem& p, const Backward& d) {
                    across);
   });
 }
+
+}  // namespace kernels::attention

@@ -2,9 +2,9 @@
 //
 // Two things hide the exponentials. A group computes them for one block of keys while its product with the block
 // before still runs. And the groups take turns at starting products, so that they do not all want the same unit.
-#include "attention/hopper/instructions.cuh"
+#include "attention/hopper/tensor_map.cuh"
 
-namespace kernels::attention::hopper {
+namespace kernels::attention {
 namespace {
 
 struct Maps {
@@ -55,16 +55,16 @@ struct Block {
       const Task task(p, schedule, index);
       const Sequence& s = task.s;
       if (task.top >= s.queries || task.steps.first == task.steps.end) continue;
-      q.start_load(maps.q, Corner(p, p.q, s.q_batch, s.q_start, s.queries, task.top, task.head),
+      q.start_load(maps.q, corner(p, p.q, s.q_batch, s.q_start, s.queries, task.top, task.head),
                    q_ring.claim(q_turn++, sizeof q));
       const int k_head = task.head / (p.q.heads / p.k.heads);
-      const auto corner = [&](int step) { return Corner(p, p.k, s.k_batch, s.k_start, s.keys, step * kKeys, k_head); };
+      const auto keys_at = [&](int step) { return corner(p, p.k, s.k_batch, s.k_start, s.keys, step * kKeys, k_head); };
       // In the order of their use: keys run one step ahead of values.
-      k[turn % Stages].start_load(maps.k, corner(task.steps.first), k_ring.claim(turn, sizeof k[0]));
+      k[turn % Stages].start_load(maps.k, keys_at(task.steps.first), k_ring.claim(turn, sizeof k[0]));
       for (int step = task.steps.first; step < task.steps.end; ++step, ++turn) {
         if (step + 1 < task.steps.end)
-          k[(turn + 1) % Stages].start_load(maps.k, corner(step + 1), k_ring.claim(turn + 1, sizeof k[0]));
-        v[turn % Stages].start_load(maps.v, corner(step), v_ring.claim(turn, sizeof v[0]));
+          k[(turn + 1) % Stages].start_load(maps.k, keys_at(step + 1), k_ring.claim(turn + 1, sizeof k[0]));
+        v[turn % Stages].start_load(maps.v, keys_at(step), v_ring.claim(turn, sizeof v[0]));
       }
     }
   }
@@ -150,7 +150,7 @@ struct Block {
 
       const RowValues lse = softmax.finish(sums, factor);
       out.store_through(own_row, sums, maps.out,
-                        Corner(p, p.out, s.q_batch, s.q_start, s.queries, first_query, task.head));
+                        corner(p, p.out, s.q_batch, s.q_start, s.queries, first_query, task.head));
       UNROLL for (int slot = 0; slot < Sum::kRows; ++slot) {
         const int query = first_query + Sum::row_of_slot(slot);
         if (Sum::column(0) == 0 && query < s.queries) p.lse[s.lse_at(p, task.head, query)] = lse[slot];
@@ -163,7 +163,7 @@ struct Block {
 template <class Block>
 __global__ void __launch_bounds__((Block::kGroups + 1) * kGroupThreads, 1)
     forward_kernel(const __grid_constant__ Maps maps, const Problem p, const Schedule schedule) {
-  Block& block = aligned_shared<Block>();
+  Block& block = shared<Block>();
   if (threadIdx.x == 0) {
     block.q_ring.init(4 * Block::kGroups);
     block.k_ring.init(4 * Block::kGroups);
@@ -196,11 +196,12 @@ void launch(const Problem& p) {
 }
 
 }  // namespace
-}  // namespace kernels::attention::hopper
 
-void kernels::attention::hopper_forward(const Problem& p) {
+void hopper_forward(const Problem& p) {
   with_head_type<128>(p, [&](auto type, auto size) {
     constexpr int kHead = decltype(size)::value;
-    hopper::launch<hopper::Block<decltype(type), kHead, kHead == 64 ? 3 : 2, kHead == 64 ? 3 : 2>>(p);
+    launch<Block<decltype(type), kHead, kHead == 64 ? 3 : 2, kHead == 64 ? 3 : 2>>(p);
   });
 }
+
+}  // namespace kernels::attention

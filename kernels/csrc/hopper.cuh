@@ -3,9 +3,11 @@
 
 #include <cuda.h>
 
-#include "attention/scores.cuh"
+#include "tile.cuh"
 
-namespace kernels::attention::hopper {
+namespace kernels::hopper {
+
+using tile::Sum;
 
 constexpr int kGroupThreads = 128;
 
@@ -79,49 +81,22 @@ struct Ring {
   }
 };
 
-// A row of a tensor map: see `tensor_map`.
+// Where a box starts in a tensor map of (batch, head, row, column).
 struct Corner {
   int row, head, batch;
-
-  DEVICE Corner(const Problem& p, const Heads& heads, int batch, int start, int length, int row, int head)
-      : row(p.query_starts ? heads.rows - length + row : row),
-        head(head),
-        batch(p.query_starts ? start + length : batch) {}
 };
-
-// Boxes of `rows` × 64, with zeros past a sequence's end, where stores are dropped too.
-//
-// For packed sequences, that end must be the map's. So the map starts a whole tensor too early, and its batch index
-// counts rows: with the row index shifted to end at the map's last, the two add up to the right address.
-inline CUtensorMap tensor_map(const Problem& p, const Heads& heads, int rows) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    if (cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault) || !function) {
-      throw std::runtime_error("the driver has no tensor maps");
-    }
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-  }();
-  const bool packed = p.query_starts;
-  const auto bytes = [](int64_t stride, int count) { return count > 1 ? cuuint64_t(2 * stride) : 16; };
-  const cuuint64_t row_bytes = bytes(heads.row_stride, heads.rows);
-  const cuuint64_t sizes[] = {cuuint64_t(p.head_size), cuuint64_t(heads.rows), cuuint64_t(heads.heads),
-                              cuuint64_t(packed ? heads.rows + 1 : heads.batches)};
-  const cuuint64_t strides[] = {row_bytes, bytes(heads.head_stride, heads.heads),
-                                packed ? row_bytes : bytes(heads.batch_stride, heads.batches)};
-  const cuuint32_t box[] = {64, cuuint32_t(rows), 1, 1}, ones[] = {1, 1, 1, 1};
-  CUtensorMap map;
-  if (encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, static_cast<char*>(heads.data) - packed * heads.rows * row_bytes,
-             sizes, strides, box, ones, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)) {
-    throw std::runtime_error("the driver refused a tensor's layout");
-  }
-  return map;
-}
 
 DEVICE void start_bulk_copy(void* to, const void* from, int bytes, Barrier& done) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
                    shared_address(to)),
                "l"(from), "r"(bytes), "r"(done.address())
+               : "memory");
+}
+
+// Four 8×8 matrices, a word of each from every lane. Lane 8i + r says where row r of matrix i goes.
+DEVICE void store_matrices(uint32_t address, const Pack<uint32_t, 4>& words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
                : "memory");
 }
 
@@ -173,11 +148,7 @@ struct alignas(1024) Swizzled {
   }
 
   DEVICE void put(int row, int column_tile, const tile::Left<T>& operand) {
-    const auto& words = operand.words;
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(lane_address(row, column_tile)),
-        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-        : "memory");
+    store_matrices(lane_address(row, column_tile), operand.words);
   }
 
   DEVICE tile::Left<T> get(int row, int column_tile) const {
@@ -227,18 +198,19 @@ DEVICE void settle(Sums&... sums) {
   (pin(sums), ...);
 }
 
-#define WGMMA_TILE(mode, sum) \
-  mode(sum[0]), mode(sum[1]), mode(sum[2]), mode(sum[3]), mode(sum[4]), mode(sum[5]), mode(sum[6]), mode(sum[7])
-#define WGMMA_SUMS_64(mode, s) \
-  WGMMA_TILE(mode, (s)[0]), WGMMA_TILE(mode, (s)[1]), WGMMA_TILE(mode, (s)[2]), WGMMA_TILE(mode, (s)[3])
+#define WGMMA_SUMS_16(mode, s)                                                                          \
+  mode((s)[0][0]), mode((s)[0][1]), mode((s)[0][2]), mode((s)[0][3]), mode((s)[0][4]), mode((s)[0][5]), \
+      mode((s)[0][6]), mode((s)[0][7])
+#define WGMMA_SUMS_32(mode, s) WGMMA_SUMS_16(mode, s), WGMMA_SUMS_16(mode, s + 1)
+#define WGMMA_SUMS_64(mode, s) WGMMA_SUMS_32(mode, s), WGMMA_SUMS_32(mode, s + 2)
 #define WGMMA_SUMS_128(mode, s) WGMMA_SUMS_64(mode, s), WGMMA_SUMS_64(mode, s + 4)
-#define WGMMA_NAMES_64                                                                                                 \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30," \
-  "%31"
-#define WGMMA_NAMES_128                                                                                                \
-  WGMMA_NAMES_64                                                                                                       \
-      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%" \
-      "59,%60,%61,%62,%63"
+#define WGMMA_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define WGMMA_NAMES_32 WGMMA_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define WGMMA_NAMES_64 WGMMA_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define WGMMA_NAMES_128                                                  \
+  WGMMA_NAMES_64                                                         \
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define WGMMA_AS(type, mode, width, rest, ...)                                                                         \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" WGMMA_NAMES_##width "}, " rest \
                                                                                                             ";"        \
@@ -263,7 +235,11 @@ DEVICE void start_product(Sum (&sums)[N], const tile::Left<T>& left, Descriptor<
 #define WGMMA_INPUTS                                                                                                \
   "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3]), "l"(right.bits()), "n"(int(Add)), \
       "n"(int(Transposed))
-  if constexpr (N == 4) {
+  if constexpr (N == 1) {
+    WGMMA(16, "{%8,%9,%10,%11}, %12, %13, 1, 1, %14", WGMMA_INPUTS)
+  } else if constexpr (N == 2) {
+    WGMMA(32, "{%16,%17,%18,%19}, %20, %21, 1, 1, %22", WGMMA_INPUTS)
+  } else if constexpr (N == 4) {
     WGMMA(64, "{%32,%33,%34,%35}, %36, %37, 1, 1, %38", WGMMA_INPUTS)
   } else {
     static_assert(N == 8);
@@ -294,10 +270,4 @@ DEVICE void start_products(Sum (&sums)[N], LeftOf left, RightOf right) {
   end_products();
 }
 
-template <class Layout>
-DEVICE Layout& aligned_shared() {
-  extern __shared__ __align__(1024) char aligned_memory[];
-  return *reinterpret_cast<Layout*>(aligned_memory);
-}
-
-}  // namespace kernels::attention::hopper
+}  // namespace kernels::hopper

@@ -1,0 +1,255 @@
+// 4-bit GPTQ on NVIDIA's tensor cores, straight from a checkpoint's layout.
+//
+// The weights are mma's left operand and eight tokens its right one. A product does not care in which order it meets
+// the depth, so a lane feeds it the eight values of its own word, and the matching 16 bytes of x. Nothing is repacked.
+//
+// A warp owns a strip of 32 columns. A block has as many strips as spread the matrix evenly over the GPU, and uses its
+// other warps to slice the depth. So there is one launch, with no workspace and no atomics.
+#pragma once
+
+#include "tile.cuh"
+
+namespace kernels::gptq {
+
+// A round is four steps of 32 along the depth.
+constexpr int kSteps = 4, kRound = 32 * kSteps, kMostStrips = 8;
+using Words = Pack<uint32_t, 4>;
+
+template <class T>
+struct Problem {
+  const T *x, *scales, *bias;
+  const uint32_t *qweight, *qzeros;
+  T* y;
+  int height, width, depth, group_log2, zero_offset;
+};
+
+// With these bits set, the lowest four of each half count in ones: from 1024 in fp16 and from 128 in bf16.
+template <class T>
+DEVICE uint32_t as_integers(uint32_t pair) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;"  // (a & b) | c
+      : "=r"(result)
+      : "r"(pair), "r"(std::is_same_v<T, float16> ? 0x64006400 : 0x43004300));
+  return result;
+}
+
+// Two rows of a word, less the zero point, which is exact. Rows i and i + 4 cost fewer instructions than 2i and
+// 2i + 1, but x must be arranged to match.
+template <class T, bool Arranged>
+DEVICE uint32_t centred(uint32_t word, int i, uint32_t zero) {
+  using Pair = std::conditional_t<std::is_same_v<T, float16>, __half2, __nv_bfloat162>;
+  const uint32_t integers = as_integers<T>(Arranged ? word >> 4 * i : __byte_perm(word, word >> 4, i * 0x101 + 0x400));
+  const Pair result = __hsub2(reinterpret_cast<const Pair&>(integers), reinterpret_cast<const Pair&>(zero));
+  return reinterpret_cast<const uint32_t&>(result);
+}
+
+// Eight values of x, paired as i and i + 4.
+DEVICE Words paired(const Words& x) {
+  return {__byte_perm(x[0], x[2], 0x5410), __byte_perm(x[0], x[2], 0x7632), __byte_perm(x[1], x[3], 0x5410),
+          __byte_perm(x[1], x[3], 0x7632)};
+}
+
+// A warp's weights for one round.
+struct Round {
+  Words words[kSteps][32];
+  Words groups[kSteps][5];  // 32 scales, then 32 zeros.
+};
+
+// A lane's four columns for two tokens of each octet. They count in units of the current group's scale, so the weights
+// are never scaled, and never rounded.
+template <class T, int Octets>
+struct Sums {
+  tile::Sum values[2][ceil_div(Octets, 2)];  // For two columns each.
+  Words zeros;
+
+  DEVICE void enter(const Words (&group)[5], int quad, int zero_offset) {
+    const auto packed = reinterpret_cast<const Pack<T, 4>*>(group)[quad];
+    const auto scales = widen(packed), previous = widen(scales_);
+    const uint32_t twice = reinterpret_cast<const uint16_t*>(group + 4)[quad] * 0x10001u,
+                   offsets = zero_offset * 0x01010101;
+    UNROLL for (int j = 0; j < 4; ++j) {
+      const float ratio = unit(previous[j]) * quick_reciprocal(unit(scales[j]));
+      UNROLL for (int token = 0; token < 2 * Octets; ++token) at(token, j) *= ratio;
+      zeros[j] = as_integers<T>(((twice >> j % 2 * 4 & 0x0f0f0f0f) + offsets) >> j / 2 * 8);
+    }
+    scales_ = packed;
+  }
+
+  DEVICE Pack<float, 4> result(int token) {
+    Pack<float, 4> result = widen(scales_);
+    UNROLL for (int j = 0; j < 4; ++j) result[j] = unit(result[j]) * at(token, j);
+    return result;
+  }
+
+ private:
+  // Never zero, and too close to any real scale to matter.
+  static DEVICE float unit(float scale) { return scale + 0x1.000002p-60f; }
+  DEVICE float& at(int token, int column) {
+    return values[column / 2][token / 4][token / 2 % 2 * 4 + column % 2 * 2 + token % 2];
+  }
+
+  Pack<T, 4> scales_{};
+};
+
+// Threads are (lane, strip, slice). `Product` lays out x, which a slice's strips share, and multiplies by it.
+template <class T, class Product, int GroupSteps>
+__global__ void __launch_bounds__(32 * Product::kMostWarps) gemm_kernel(const Problem<T> p) {
+  constexpr int Octets = Product::kOctets;
+  const unsigned lane = threadIdx.x;
+  const int strips = Product::kStrips ? Product::kStrips : blockDim.y, slices = blockDim.z;
+  // Through a shuffle, the compiler knows that a warp agrees on these, and keeps them out of its registers.
+  const int strip = hipext::shuffle(threadIdx.y, 0), slice = hipext::shuffle(threadIdx.z, 0);
+  const int own_left = (blockIdx.x * strips + strip) * 32, left = lesser(own_left, p.width - 32);
+  const int top = blockIdx.y * 8 * Octets, tokens = lesser(p.height - top, 8 * Octets), stride = kRound * slices;
+  using Inputs = typename Product::Inputs;
+  Inputs* const inputs = &shared<Inputs>() + 2 * slice;
+  Round* const rounds = reinterpret_cast<Round*>(&shared<Inputs>() + 2 * slices) + 2 * (slice * strips + strip);
+
+  // A warp takes two tokens at a time. It fetches them a round ahead, and puts them in order just before their use.
+  constexpr int kBatch = ceil_div(Octets, 2);
+  const int token_step = 2 * strips, input_step = token_step * Product::kTokenBytes;
+  const T* x_from = p.x + int64_t{top + 2 * strip + lane / 16} * p.depth + (kRound * slice + lane % 16 * 8);
+  const auto for_each_batch = [&](auto body) {
+    if constexpr (Product::kStrips) {
+      UNROLL for (int first = 0; first < 4 * Octets / Product::kStrips; first += kBatch)
+          body(first, [](int) { return true; });
+    } else {
+      NO_UNROLL for (int first = 0, left = tokens - 2 * strip; left > 0; first += kBatch, left -= kBatch * token_step) {
+        body(first, [&](int i) { return i == 0 || i * token_step < left; });
+      }
+    }
+  };
+  const auto fetch_inputs = [&](int k, Inputs& inputs) {
+    char* const to = Product::fetched_at(inputs, 2 * strip);
+    if (k < p.depth) {
+      for_each_batch([&](int first, auto exists) {
+        UNROLL for (int i = 0; i < kBatch; ++i) {
+          const int token = (first + i) * token_step;
+          if (exists(i))
+            start_copy(to + (first + i) * input_step, x_from + unsigned(token * p.depth),
+                       token + 2 * strip + lane / 16 < tokens);
+        }
+      });
+    }
+    end_batch();
+    x_from += stride;
+  };
+  const auto arrange_inputs = [&](Inputs& inputs) {
+    char *const from = Product::fetched_at(inputs, 2 * strip), *const to = Product::arranged_at(inputs, 2 * strip);
+    for_each_batch([&](int first, auto exists) {
+      Words x[kBatch];
+      UNROLL for (int i = 0; i < kBatch; ++i) {
+        if (exists(i)) x[i] = *reinterpret_cast<const Words*>(from + (first + i) * input_step);
+      }
+      UNROLL for (int i = 0; i < kBatch; ++i) {
+        if (exists(i)) Product::arrange(to + (first + i) * input_step, paired(x[i]));
+      }
+    });
+    Product::publish();
+  };
+
+  // Eight lanes fetch a row of words. The exclusive or keeps four rows of one column in different banks.
+  const uint32_t* words_from = p.qweight + int64_t{kRound / 8 * slice + lane / 8} * p.width + (left + lane % 8 * 4);
+  const char* const groups_from = lane % 5 < 4 ? reinterpret_cast<const char*>(p.scales + left + lane % 5 * 8)
+                                               : reinterpret_cast<const char*>(p.qzeros + left / 8);
+  const unsigned group_bytes = lane % 5 < 4 ? 2 * p.width : p.width / 2;
+  const auto fetch_weights = [&](int k, Round& to) {
+    if (k < p.depth) {
+      UNROLL for (int step = 0; step < kSteps; ++step) {
+        start_copy<Reuse::never>(&to.words[step][lane ^ lane / 8 * 2], words_from + unsigned(4 * step * p.width));
+      }
+      if (lane < 5 * kSteps / GroupSteps) {
+        const unsigned group = (k + (GroupSteps < kSteps ? lane / 5 * 32 * GroupSteps : 0)) >> p.group_log2;
+        start_copy(to.groups[0] + lane, groups_from + uint64_t{group} * group_bytes);
+      }
+    }
+    end_batch();
+    words_from += stride / 8 * p.width;
+  };
+
+  int k = kRound * slice;
+  fetch_weights(k, rounds[0]);
+  fetch_inputs(k, inputs[0]);
+  constexpr bool kTwoAhead = Product::kTwoRoundsAhead;
+  if (kTwoAhead) fetch_weights(k + stride, rounds[1]);
+  Sums<T, Octets> sums;
+  constexpr int kUnrolled = Product::kArranges ? 2 : 1;
+#pragma unroll kUnrolled
+  for (int buffer = 0; k < p.depth; k += stride, buffer ^= 1) {
+    await_batches<kTwoAhead>();
+    if constexpr (Product::kArranges) arrange_inputs(inputs[buffer]);
+    if (strips == 1) {
+      __syncwarp();
+    } else {
+      asm volatile("bar.sync %0, %1;" ::"r"(1 + slice), "r"(32 * strips) : "memory");
+    }
+    if (!kTwoAhead) fetch_weights(k + stride, rounds[buffer ^ 1]);
+    fetch_inputs(k + stride, inputs[buffer ^ 1]);
+    UNROLL for (int step = 0; step < kSteps; ++step) {
+      if (step % GroupSteps == 0) sums.enter(rounds[buffer].groups[step / GroupSteps], lane / 4, p.zero_offset);
+      const Words words = rounds[buffer].words[step][lane % 4 * 8 + (lane / 4 ^ lane % 4 * 2)];
+      Words weights[2][2];
+      UNROLL for (int j = 0; j < 4; ++j) {
+        UNROLL for (int i = 0; i < 4; ++i) weights[j / 2][i / 2][i % 2 * 2 + j % 2] =
+            centred<T, Product::kArranges>(words[j], i, sums.zeros[j]);
+      }
+      Product::multiply(sums.values, weights, inputs[buffer], step, (step + 1) % GroupSteps == 0);
+    }
+    if (kTwoAhead) {
+      __syncwarp();
+      fetch_weights(k + 2 * stride, rounds[buffer]);
+    }
+  }
+
+  __syncthreads();
+  auto* const partial = &shared<Pack<float, 4>[2 * Octets][32]>() + strip;
+  UNROLL for (int i = 0; i < 2 * Octets; ++i) partial[slice * strips][i][lane] = sums.result(i);
+  __syncthreads();
+  const int column = left + lane / 4 * 4;
+  NO_UNROLL for (int i = slice; i < 2 * Octets && own_left < p.width; i += slices) {
+    const int token = i / 2 * 8 + lane % 4 * 2 + i % 2;
+    if (token >= tokens) continue;
+    Pack<float, 4> total{};
+    if (p.bias) total = widen(load<4>(p.bias + column));
+#pragma unroll 4
+    for (int source = 0; source < slices; ++source) {
+      const Pack<float, 4> part = partial[source * strips][i][lane];
+      UNROLL for (int j = 0; j < 4; ++j) total[j] += part[j];
+    }
+    store(p.y + int64_t{top + token} * p.width + column, narrow<T>(total));
+  }
+}
+
+// `strips` for each block, and as many slices as fit.
+template <class Product, class T>
+void launch_gemm(const Problem<T>& p, int32_t device, int strips) {
+  constexpr int kTokens = 8 * Product::kOctets, kWarps = Product::kMostWarps, kBarriers = 15;
+  const int slice_bytes =
+      greater(2 * (sizeof(typename Product::Inputs) + strips * sizeof(Round)), strips * sizeof(float[kTokens][32]));
+  const int most_slices = lesser(strips == 1 ? kWarps : lesser(kWarps / strips, kBarriers),
+                                 hipext::device_limits(device).shared_bytes / slice_bytes);
+  const int rounds = p.depth / kRound, slices = ceil_div(rounds, ceil_div(rounds, most_slices));
+  const auto kernel = p.group_log2 == 5   ? gemm_kernel<T, Product, 1>
+                      : p.group_log2 == 6 ? gemm_kernel<T, Product, 2>
+                                          : gemm_kernel<T, Product, 4>;
+  hipext::launch("gptq_gemm", kernel, device,
+                 {{blocks(ceil_div(p.width, 32 * strips)), blocks(ceil_div(p.height, kTokens))},
+                  dim3(32, strips, slices),
+                  size_t(slices * slice_bytes)},
+                 p);
+}
+
+// Calls `body` with the octets of tokens that a block takes.
+template <int Fewest, class Body>
+void with_octets(int height, Body body) {
+  if constexpr (Fewest < 8) {
+    if (height > 8 * Fewest) return with_octets<2 * Fewest>(height, body);
+  }
+  body(std::integral_constant<int, Fewest>());
+}
+
+// For Hopper only. `strips` is 4 or 8.
+template <class T>
+void launch_with_warp_groups(const Problem<T>& p, int32_t device, int strips);
+
+}  // namespace kernels::gptq
