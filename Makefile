@@ -5,7 +5,7 @@ DEMO = .venv-demo
 NEEDS = from hipext.backend import get_requires_for_build_wheel as needs; print(*needs(), sep='\n')
 NATIVE = $(shell git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' '*.hip')
 
-.PHONY: demo test lint format docs bench
+.PHONY: demo test lint format docs bench kernels
 
 # Uses the torch of $(PYTHON) if it has one. Otherwise pip installs one.
 demo:
@@ -34,6 +34,7 @@ lint: .venv/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
+	$(BIN)/mypy --config-file kernels/pyproject.toml kernels/src
 	$(BIN)/lint-imports --no-cache
 
 format: .venv/.ready
@@ -43,6 +44,11 @@ format: .venv/.ready
 docs: .venv/.ready
 	sed -i '/^<!-- Generated/q' docs/reference.md
 	$(BIN)/python -c 'from hipext.config.schema import reference_tables as t; print("\n" + t(), end="")' >>docs/reference.md
+	$(BIN)/python -m benchmarks.plot
 
 bench: .venv/.ready
 	PATH="$(CURDIR)/$(BIN):$$PATH" python -m benchmarks
+
+# Compiles the kernel suite for every target of both vendors.
+kernels: .venv/.ready
+	KERNELS_ALL_TARGETS=1 $(BIN)/python -m pytest tests/kernels/test_builds.py

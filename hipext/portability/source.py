@@ -77,6 +77,8 @@ def _dead_spans(code: str) -> Iterator[tuple[int, int]]:
         if any(dead for dead, _ in stack):
             nested = found[1].startswith("if") or any(dead for dead, _ in stack[:-1]) or stack[-1][1]
             yield start, found.end() if nested else found.start()
+        elif found[1].startswith("elif") and stack and stack[-1][1]:
+            yield found.span()
         start = found.end()
         taken = stack.pop()[1] if stack and not found[1].startswith("if") else False
         if found[1] != "endif":

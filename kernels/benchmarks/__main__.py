@@ -100,7 +100,7 @@ def linear() -> Rows:
         times = [
             on_path(path, microseconds, partial(kernels.linear, *inputs, name)) for path in ("library", "portable")
         ]
-        times.append(microseconds(lambda name=name: getattr(functional, name)(functional.linear(*inputs))))  # type: ignore[misc]
+        times.append(microseconds(lambda name=name: getattr(functional, name)(functional.linear(*inputs))))
         yield name, *(2e-6 * 4096**3 / time for time in times)
 
 
@@ -127,7 +127,7 @@ def main() -> None:
         sys.exit(f"{', '.join(unknown)}: the subjects are {', '.join(subjects)}.")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     # A backward pass runs on its forward pass's stream, and the default one cannot be captured.
-    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    with torch.cuda.stream(torch.cuda.Stream()):
         for name in sys.argv[1:] or subjects:
             print()
             for index, row in enumerate(subjects[name]()):

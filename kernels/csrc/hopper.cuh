@@ -207,10 +207,10 @@ DEVICE void settle(Sums&... sums) {
 #define WGMMA_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define WGMMA_NAMES_32 WGMMA_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define WGMMA_NAMES_64 WGMMA_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define WGMMA_NAMES_128                                                  \
-  WGMMA_NAMES_64                                                         \
-      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
-      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WGMMA_NAMES_128                                              \
+  WGMMA_NAMES_64                                                     \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define WGMMA_AS(type, mode, width, rest, ...)                                                                         \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" WGMMA_NAMES_##width "}, " rest \
                                                                                                             ";"        \
@@ -235,9 +235,7 @@ DEVICE void start_product(Sum (&sums)[N], const tile::Left<T>& left, Descriptor<
 #define WGMMA_INPUTS                                                                                                \
   "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3]), "l"(right.bits()), "n"(int(Add)), \
       "n"(int(Transposed))
-  if constexpr (N == 1) {
-    WGMMA(16, "{%8,%9,%10,%11}, %12, %13, 1, 1, %14", WGMMA_INPUTS)
-  } else if constexpr (N == 2) {
+  if constexpr (N == 2) {
     WGMMA(32, "{%16,%17,%18,%19}, %20, %21, 1, 1, %22", WGMMA_INPUTS)
   } else if constexpr (N == 4) {
     WGMMA(64, "{%32,%33,%34,%35}, %36, %37, 1, 1, %38", WGMMA_INPUTS)

@@ -116,7 +116,7 @@ struct Place {
   template <Side side>
   DEVICE operator Operand<T, side>() const {
     Operand<T, side> operand;
-#if defined(TILE_MMA)
+#if !defined(__HIP__) && defined(TILE_MMA)
     // Eight lanes name the rows of each 8×8 quarter. The two sides want the quarters in different orders.
     const int first = lane() / 8 % 2 * 8, second = lane() / 16 * 8;
     const bool rows_first = (side == Side::left) != Transposed;
@@ -176,7 +176,7 @@ struct alignas(16) Matrix {
 
 namespace forms {
 
-#if defined(TILE_MMA)
+#if !defined(__HIP__) && defined(TILE_MMA)
 
 // Half a tile: eight columns.
 template <class T>

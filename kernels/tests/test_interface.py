@@ -167,3 +167,12 @@ def test_a_head_too_large_for_the_backward_pass_is_refused_at_once(device):
     q = torch.zeros(1, 1, 1, 256, device=device, dtype=torch.float16, requires_grad=True)
     with pytest.raises(NotImplementedError, match="no backward pass"):
         kernels.flash_attn_func(q, q, q)
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "rwkv7", "attention"])
+def test_a_second_derivative_is_refused(device, name):
+    function, _, tensors, _ = example(name, device)
+    inputs = leaves(name, tensors)
+    [gradient] = torch.autograd.grad(function(*inputs).square().sum(), inputs[0], create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        gradient.sum().backward()

@@ -252,6 +252,7 @@ def test_debug_information_only_when_asked(project, gpu):
 def test_the_headers_that_hipext_ships(project, gpu):
     source = """
         #include <cuda_bf16.h>
+        #include <hipext/half.h>
         #include <hipext/launch.h>
         #include <hipext/wave.h>
         #if defined(__gfx942__)
@@ -263,7 +264,7 @@ def test_the_headers_that_hipext_ships(project, gpu):
           if (n < 0) __trap();
           __stcs(x, hipext::shuffle(hipext::wave_sum(__ldcs(x)), 0));
           y[0] = __floats2bfloat162_rn(x[0], x[1]);
-          y[1] = __float2bfloat162_rn(x[0]);
+          y[1] = __float2bfloat162_rn(hipext::to_float(hipext::from_float<hipext::float16>(x[0])));
         }
         void launch() {
           kernel<<<1, 64, 0, hipext::current_stream(0)>>>(nullptr, nullptr, 0);

@@ -57,6 +57,7 @@ def test_each_rule_and_its_silencer(check, line, rule):
         "#ifndef USE_ROCM\n#if __CUDA_ARCH__ > 700\n__nanosleep(1);\n#else\n__nanosleep(2);\n#endif\n#endif",
         "#if defined(__HIP_PLATFORM_AMD__) || SLOW\n#elif FAST\n__nanosleep(1);\n#else\n#include <mma.h>\n#endif",
         "#if !defined(USE_ROCM) && \\\n __CUDA_ARCH__ >= 800\n__nanosleep(1);\n#endif",
+        "#if defined(__HIP__)\n#elif __CUDA_ARCH__ >= 900\n#endif",
         "#if HIPEXT_CUDA\n__nanosleep(1);\n#endif\n#if 0\n__nanosleep(1);\n#endif",
     ],
 )

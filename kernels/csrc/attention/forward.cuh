@@ -119,8 +119,9 @@ struct Forward {
             const int row = 16 * (own_tile + i) + Sum::row(e);
             const float slope = slope_of(p, sequence, head_of(row));
             const int distance = step * kKeys + Sum::column(e) - s.place(query_of(row));
-            UNROLL for (int j = 0; j < KeyTiles; ++j) scores[i][j][e] =
-                Finished(p, scores[i][j][e], slope, distance + 16 * j).score;
+            UNROLL for (int j = 0; j < KeyTiles; ++j) {
+              scores[i][j][e] = Finished(p, scores[i][j][e], slope, distance + 16 * j).score;
+            }
           }
         }
       }
@@ -132,8 +133,9 @@ struct Forward {
           });
         }
       }
-      UNROLL for (int i = 0; i < RowTiles; ++i)
-          RunningSoftmax::scale_rows(out[i], softmax[i].absorb(scores[i], factor));
+      UNROLL for (int i = 0; i < RowTiles; ++i) {
+        RunningSoftmax::scale_rows(out[i], softmax[i].absorb(scores[i], factor));
+      }
       UNROLL for (int depth = 0; depth < KeyTiles; ++depth) {
         tile::Left<T> weights[RowTiles];
         UNROLL for (int i = 0; i < RowTiles; ++i) weights[i] = tile::rounded<T>(scores[i][depth]);

@@ -93,8 +93,9 @@ class RunningSoftmax {
       peak_[slot] = peak;
     }
     UNROLL for (int j = 0; j < N; ++j) {
-      UNROLL for (int i = 0; i < Sum::kSize; ++i) out[j][i] =
-          out[j][i] * own[Sum::slot(i)] + other_out[j][i] * theirs[Sum::slot(i)];
+      UNROLL for (int i = 0; i < Sum::kSize; ++i) {
+        out[j][i] = out[j][i] * own[Sum::slot(i)] + other_out[j][i] * theirs[Sum::slot(i)];
+      }
     }
   }
 

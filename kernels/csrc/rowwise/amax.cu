@@ -17,8 +17,9 @@ __global__ void __launch_bounds__(kThreads) amax_kernel(const T* x, int64_t coun
   uint32_t peak = threadIdx.x < count % N ? magnitude(to_float(x[packs * N + threadIdx.x])) : 0;
   for (int64_t first = int64_t{blockIdx.x} * kThreads * kLoadsInFlight + threadIdx.x; first < packs; first += stride) {
     Pack<T, N> loaded[kLoadsInFlight];
-    UNROLL for (int i = 0; i < kLoadsInFlight; ++i) loaded[i] =
-        bit_cast<Pack<T, N>>(load_once(x + lesser(first + i * kThreads, packs - 1) * N));
+    UNROLL for (int i = 0; i < kLoadsInFlight; ++i) {
+      loaded[i] = bit_cast<Pack<T, N>>(load_once(x + lesser(first + i * kThreads, packs - 1) * N));
+    }
     UNROLL for (int j = 0; j < kLoadsInFlight; ++j) {
       const auto values = widen(loaded[j]);
       UNROLL for (int i = 0; i < N; ++i) peak = greater(peak, magnitude(values[i]));

@@ -107,15 +107,17 @@ struct Square {
   // sum += this · otherᵀ, or with this square transposed.
   template <bool Transposed = false>
   DEVICE void times(Sum& sum, const Right& other) const {
-    UNROLL for (int i = 0; i < 2; ++i)
-        multiply(sum, Transposed ? Left(parts[i].transposed()) : Left(parts[i].at()), other);
+    UNROLL for (int i = 0; i < 2; ++i) {
+      multiply(sum, Transposed ? Left(parts[i].transposed()) : Left(parts[i].at()), other);
+    }
   }
 
   // The transpose of that.
   template <bool Transposed = false>
   DEVICE void after(Sum& sum, const Left& other) const {
-    UNROLL for (int i = 0; i < 2; ++i)
-        multiply(sum, other, Transposed ? Right(parts[i].transposed()) : Right(parts[i].at()));
+    UNROLL for (int i = 0; i < 2; ++i) {
+      multiply(sum, other, Transposed ? Right(parts[i].transposed()) : Right(parts[i].at()));
+    }
   }
 };
 

@@ -184,8 +184,9 @@ __global__ void __launch_bounds__(kWaves* wave_size, kRoomy ? 4 : 1)
     __syncthreads();
     c.put(inputs, decay);
     store(c.dy[own_step()] + own_channel(), dy);
-    UNROLL for (int j = 0; j < kWaves; ++j)
-        store(c.s[16 * wave() + own_step()] + 16 * j + own_channel() % 16, state[j]);
+    UNROLL for (int j = 0; j < kWaves; ++j) {
+      store(c.s[16 * wave() + own_step()] + 16 * j + own_channel() % 16, state[j]);
+    }
     __syncthreads();
     c.make_squares(chunk);
     __syncthreads();

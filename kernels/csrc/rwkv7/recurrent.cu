@@ -54,8 +54,9 @@ template <bool Column, class T>
 DEVICE Vector read_state(const Problem<T>& p, const float* state) {
   Vector part{};
   if (!state) return part;
-  UNROLL for (int i = 0; i < kHead; ++i) part[i] =
-      state[Column ? p.state_at(i, threadIdx.x) : p.state_at(threadIdx.x, i)];
+  UNROLL for (int i = 0; i < kHead; ++i) {
+    part[i] = state[Column ? p.state_at(i, threadIdx.x) : p.state_at(threadIdx.x, i)];
+  }
   return part;
 }
 

@@ -91,12 +91,12 @@ struct Sums {
   Pack<T, 4> scales_{};
 };
 
-// Threads are (lane, strip, slice). `Product` lays out x, which a slice's strips share, and multiplies by it.
+// Threads are (lane, strip, slice). `Product` fetches x, which a slice's strips share, and multiplies by it.
 template <class T, class Product, int GroupSteps>
 __global__ void __launch_bounds__(32 * Product::kMostWarps) gemm_kernel(const Problem<T> p) {
   constexpr int Octets = Product::kOctets;
   const unsigned lane = threadIdx.x;
-  const int strips = Product::kStrips ? Product::kStrips : blockDim.y, slices = blockDim.z;
+  const int strips = blockDim.y, slices = blockDim.z;
   // Through a shuffle, the compiler knows that a warp agrees on these, and keeps them out of its registers.
   const int strip = hipext::shuffle(threadIdx.y, 0), slice = hipext::shuffle(threadIdx.z, 0);
   const int own_left = (blockIdx.x * strips + strip) * 32, left = lesser(own_left, p.width - 32);
@@ -104,49 +104,6 @@ __global__ void __launch_bounds__(32 * Product::kMostWarps) gemm_kernel(const Pr
   using Inputs = typename Product::Inputs;
   Inputs* const inputs = &shared<Inputs>() + 2 * slice;
   Round* const rounds = reinterpret_cast<Round*>(&shared<Inputs>() + 2 * slices) + 2 * (slice * strips + strip);
-
-  // A warp takes two tokens at a time. It fetches them a round ahead, and puts them in order just before their use.
-  constexpr int kBatch = ceil_div(Octets, 2);
-  const int token_step = 2 * strips, input_step = token_step * Product::kTokenBytes;
-  const T* x_from = p.x + int64_t{top + 2 * strip + lane / 16} * p.depth + (kRound * slice + lane % 16 * 8);
-  const auto for_each_batch = [&](auto body) {
-    if constexpr (Product::kStrips) {
-      UNROLL for (int first = 0; first < 4 * Octets / Product::kStrips; first += kBatch)
-          body(first, [](int) { return true; });
-    } else {
-      NO_UNROLL for (int first = 0, left = tokens - 2 * strip; left > 0; first += kBatch, left -= kBatch * token_step) {
-        body(first, [&](int i) { return i == 0 || i * token_step < left; });
-      }
-    }
-  };
-  const auto fetch_inputs = [&](int k, Inputs& inputs) {
-    char* const to = Product::fetched_at(inputs, 2 * strip);
-    if (k < p.depth) {
-      for_each_batch([&](int first, auto exists) {
-        UNROLL for (int i = 0; i < kBatch; ++i) {
-          const int token = (first + i) * token_step;
-          if (exists(i))
-            start_copy(to + (first + i) * input_step, x_from + unsigned(token * p.depth),
-                       token + 2 * strip + lane / 16 < tokens);
-        }
-      });
-    }
-    end_batch();
-    x_from += stride;
-  };
-  const auto arrange_inputs = [&](Inputs& inputs) {
-    char *const from = Product::fetched_at(inputs, 2 * strip), *const to = Product::arranged_at(inputs, 2 * strip);
-    for_each_batch([&](int first, auto exists) {
-      Words x[kBatch];
-      UNROLL for (int i = 0; i < kBatch; ++i) {
-        if (exists(i)) x[i] = *reinterpret_cast<const Words*>(from + (first + i) * input_step);
-      }
-      UNROLL for (int i = 0; i < kBatch; ++i) {
-        if (exists(i)) Product::arrange(to + (first + i) * input_step, paired(x[i]));
-      }
-    });
-    Product::publish();
-  };
 
   // Eight lanes fetch a row of words. The exclusive or keeps four rows of one column in different banks.
   const uint32_t* words_from = p.qweight + int64_t{kRound / 8 * slice + lane / 8} * p.width + (left + lane % 8 * 4);
@@ -168,37 +125,40 @@ __global__ void __launch_bounds__(32 * Product::kMostWarps) gemm_kernel(const Pr
   };
 
   int k = kRound * slice;
+  Product product(p, inputs, strip, slice);
+  const auto fetch_inputs = [&](int k, int buffer) {
+    if (k < p.depth) product.fetch(buffer);
+    end_batch();
+  };
   fetch_weights(k, rounds[0]);
-  fetch_inputs(k, inputs[0]);
-  constexpr bool kTwoAhead = Product::kTwoRoundsAhead;
-  if (kTwoAhead) fetch_weights(k + stride, rounds[1]);
+  fetch_inputs(k, 0);
+  fetch_weights(k + stride, rounds[1]);
   Sums<T, Octets> sums;
   constexpr int kUnrolled = Product::kArranges ? 2 : 1;
 #pragma unroll kUnrolled
   for (int buffer = 0; k < p.depth; k += stride, buffer ^= 1) {
-    await_batches<kTwoAhead>();
-    if constexpr (Product::kArranges) arrange_inputs(inputs[buffer]);
+    await_batches<1>();
+    product.before_barrier(buffer);
     if (strips == 1) {
       __syncwarp();
     } else {
       asm volatile("bar.sync %0, %1;" ::"r"(1 + slice), "r"(32 * strips) : "memory");
     }
-    if (!kTwoAhead) fetch_weights(k + stride, rounds[buffer ^ 1]);
-    fetch_inputs(k + stride, inputs[buffer ^ 1]);
+    fetch_inputs(k + stride, buffer ^ 1);
+    product.after_barrier(buffer);
     UNROLL for (int step = 0; step < kSteps; ++step) {
       if (step % GroupSteps == 0) sums.enter(rounds[buffer].groups[step / GroupSteps], lane / 4, p.zero_offset);
       const Words words = rounds[buffer].words[step][lane % 4 * 8 + (lane / 4 ^ lane % 4 * 2)];
       Words weights[2][2];
       UNROLL for (int j = 0; j < 4; ++j) {
-        UNROLL for (int i = 0; i < 4; ++i) weights[j / 2][i / 2][i % 2 * 2 + j % 2] =
-            centred<T, Product::kArranges>(words[j], i, sums.zeros[j]);
+        UNROLL for (int i = 0; i < 4; ++i) {
+          weights[j / 2][i / 2][i % 2 * 2 + j % 2] = centred<T, Product::kArranges>(words[j], i, sums.zeros[j]);
+        }
       }
-      Product::multiply(sums.values, weights, inputs[buffer], step, (step + 1) % GroupSteps == 0);
+      product.multiply(sums.values, weights, buffer, step, (step + 1) % GroupSteps == 0);
     }
-    if (kTwoAhead) {
-      __syncwarp();
-      fetch_weights(k + 2 * stride, rounds[buffer]);
-    }
+    __syncwarp();
+    fetch_weights(k + 2 * stride, rounds[buffer]);
   }
 
   __syncthreads();
@@ -248,8 +208,8 @@ void with_octets(int height, Body body) {
   body(std::integral_constant<int, Fewest>());
 }
 
-// For Hopper only. `strips` is 4 or 8.
+// For Hopper only. `strips` is 4 or 8. `work` has room for x, with its height rounded up to 64.
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, int32_t device, int strips);
+void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int strips);
 
 }  // namespace kernels::gptq

@@ -9,26 +9,39 @@ namespace {
 using namespace gptq;
 
 template <class T, int Octets>
-struct WarpProduct {
-  static constexpr int kOctets = Octets, kTokenBytes = sizeof(T[kRound]);
+class WarpProduct {
+ public:
+  static constexpr int kOctets = Octets;
   static constexpr int kMostWarps = Octets == 1 ? 32 : Octets == 2 ? 28 : 16;  // That the registers allow.
-  static constexpr int kStrips = 0;                                            // Any number.
-  static constexpr bool kArranges = Octets <= 2, kTwoRoundsAhead = true;
+  static constexpr bool kArranges = Octets <= 2;
   using Inputs = Words[8 * Octets][4 * kSteps];
 
-  // Odd tokens swap their steps in pairs, to lie in other banks.
-  static DEVICE char* fetched_at(Inputs& inputs, int token) {
-    return reinterpret_cast<char*>(inputs[token] + (threadIdx.x ^ threadIdx.x / 16 * 4));
+  // A warp takes two tokens at a time. Odd tokens swap their steps in pairs, to lie in other banks.
+  DEVICE WarpProduct(const Problem<T>& p, Inputs* inputs, int strip, int slice)
+      : inputs_(inputs),
+        own_(inputs[0][2 * strip] + (threadIdx.x ^ threadIdx.x / 16 * 4)),
+        from_(p.x + int64_t{blockIdx.y * 8 * Octets + 2 * strip + threadIdx.x / 16} * p.depth +
+              (kRound * slice + threadIdx.x % 16 * 8)),
+        depth_(p.depth),
+        tokens_(lesser<int>(p.height - blockIdx.y * 8 * Octets, 8 * Octets) - 2 * strip) {}
+
+  DEVICE void fetch(int buffer) {
+    for_own_pieces(buffer, [&](int token, Words* piece) {
+      start_copy(piece, from_ + unsigned(token * depth_), token + threadIdx.x / 16 < tokens_);
+    });
+    from_ += kRound * blockDim.z;
   }
 
-  static DEVICE char* arranged_at(Inputs& inputs, int token) { return fetched_at(inputs, token); }
-  static DEVICE void arrange(char* to, const Words& x) { *reinterpret_cast<Words*>(to) = x; }
-  static DEVICE void publish() {}
+  DEVICE void before_barrier(int buffer) {
+    if constexpr (kArranges) for_own_pieces(buffer, [](int, Words* piece) { *piece = paired(*piece); });
+  }
+
+  DEVICE void after_barrier(int) {}
 
   template <class Sums>
-  static DEVICE void multiply(Sums& sums, const Words (&weights)[2][2], const Inputs& inputs, int step, bool) {
+  DEVICE void multiply(Sums& sums, const Words (&weights)[2][2], int buffer, int step, bool) const {
     UNROLL for (int octet = 0; octet < Octets; ++octet) {
-      const Words x = inputs[8 * octet + threadIdx.x / 4][step / 2 * 8 + (step % 2 * 4 ^ threadIdx.x % 8)];
+      const Words x = inputs_[buffer][8 * octet + threadIdx.x / 4][step / 2 * 8 + (step % 2 * 4 ^ threadIdx.x % 8)];
       UNROLL for (int half = 0; half < 2; ++half) {
         UNROLL for (int pair = 0; pair < 2; ++pair) {
           tile::forms::mma<T>(&sums[pair][octet / 2][octet % 2 * 4], weights[pair][half], x[2 * half], x[2 * half + 1]);
@@ -36,12 +49,24 @@ struct WarpProduct {
       }
     }
   }
+
+ private:
+  template <class Body>
+  DEVICE void for_own_pieces(int buffer, Body body) const {
+    NO_UNROLL for (int token = 0; token < tokens_; token += 2 * blockDim.y)
+        body(token, own_ + (8 * Octets * buffer + token) * 4 * kSteps);
+  }
+
+  Inputs* const inputs_;
+  Words* const own_;
+  const T* from_;
+  const int depth_, tokens_;
 };
 
 }  // namespace
 
 void gptq_tensor_core(In x, In qweight, In qzeros, In scales, In bias, int64_t group_size, int64_t zero_offset,
-                      bool hopper, Out y) {
+                      Out work, Out y) {
   const int height = x.size[0], width = y.size[1], group_log2 = scales.size[0] == 1 ? 31 : __builtin_ctz(group_size);
   if (!height) return;
   const int multiprocessors = hipext::device_limits(x.device).multiprocessors;
@@ -54,7 +79,7 @@ void gptq_tensor_core(In x, In qweight, In qzeros, In scales, In bias, int64_t g
                        y.as<T>(),       height,         width,        int(x.size[1]),         group_log2,
                        int(zero_offset)};
 #if defined(HIPEXT_BUILT_HOPPER_GPTQ_CU)
-    if (hopper) return launch_with_warp_groups(p, x.device, 4 * ceil_div(strips, 4));
+    if (work.data) return launch_with_warp_groups(p, work.as<T>(), x.device, 4 * ceil_div(strips, 4));
 #endif
     with_octets<1>(height,
                    [&](auto octets) { launch_gemm<WarpProduct<T, decltype(octets)::value>>(p, x.device, strips); });

@@ -1,63 +1,92 @@
 // The product on wgmma, which reads x from shared memory by itself. Four strips make a group of warps.
+//
+// The warps are short of instructions, not of memory. So a first kernel lays x out exactly as shared memory wants it,
+// and a round of it is then one bulk copy.
 #include "hopper.cuh"
 #include "tensor_core/gemm.cuh"
 
 namespace kernels::gptq {
 namespace {
 
-template <class T, int Octets, int Strips>
-struct GroupProduct {
-  static constexpr int kOctets = Octets, kTokenBytes = sizeof(T[64]), kStrips = Strips, kMostWarps = 16;
-  // `publish` waits for every copy in flight, so weights can only be fetched after it.
-  static constexpr bool kArranges = true, kTwoRoundsAhead = false;
+// A block takes one round of its tokens. A lane's weights lie in a row, where wgmma expects two of every eight, so the
+// pairs of each step are transposed.
+template <class T, int Tokens>
+__global__ void arrange_kernel(const Problem<T> p, uint32_t* work) {
+  const unsigned token = threadIdx.x / 16, piece = threadIdx.x % 16, row = blockIdx.y * Tokens + token;
+  const Words x =
+      row < p.height ? paired(load<8>(p.x + int64_t{row} * p.depth + blockIdx.x * kRound + 8 * piece).words) : Words{};
+  uint32_t* const line =
+      work + (((int64_t{blockIdx.y} * gridDim.x + blockIdx.x) * 2 + piece / 8) * Tokens + token) * 32;
+  UNROLL for (int i = 0; i < 4; ++i) line[((piece & 4 | i) ^ token % 8) * 4 + piece % 4] = x[i];
+}
+
+template <class T, int Octets>
+class GroupProduct {
+ public:
+  static constexpr int kOctets = Octets, kMostWarps = 16;
+  static constexpr bool kArranges = true;
   using Inputs = hopper::Swizzled<T, 8 * Octets, kRound>;
 
-  static DEVICE char* piece_at(Inputs& inputs, unsigned token, unsigned piece) {
-    return reinterpret_cast<char*>(&inputs.slabs[piece / 8][token][8 * ((piece ^ token) % 8)]);
+  DEVICE GroupProduct(const Problem<T>& p, Inputs* inputs, int strip, int slice)
+      : inputs_(inputs),
+        from_(p.x + (int64_t{blockIdx.y} * p.depth + kRound * slice) * 8 * Octets),
+        leads_(strip == 0 && threadIdx.x == 0) {
+    __shared__ hopper::Barrier arrived[kMostWarps / 4][2];
+    arrived_ = arrived[slice];
+    if (!leads_) return;
+    arrived_[0].init(1);
+    arrived_[1].init(1);
+    hopper::publish();
   }
 
-  static DEVICE char* fetched_at(Inputs& inputs, int token) {
-    return piece_at(inputs, token + threadIdx.x / 16, threadIdx.x % 16);
+  DEVICE void fetch(int buffer) {
+    if (leads_) {
+      arrived_[buffer].arrive_expecting(sizeof(Inputs));
+      hopper::start_bulk_copy(inputs_ + buffer, from_, sizeof(Inputs), arrived_[buffer]);
+    }
+    from_ += blockDim.z * (kRound * 8 * Octets);
   }
 
-  // A lane's weights lie in a row, where wgmma expects two of every eight. So four lanes transpose their pairs of x.
-  static DEVICE char* arranged_at(Inputs& inputs, int token) {
-    return piece_at(inputs, token + threadIdx.x / 4 % 2, threadIdx.x % 4 * 4 + threadIdx.x / 8);
-  }
-
-  static DEVICE void arrange(char* to, const Words& x) {
-    __syncwarp();
-    hopper::store_matrices(hopper::shared_address(to), x);
-  }
-
-  static DEVICE void publish() { hopper::publish(); }
+  DEVICE void before_barrier(int) {}
+  DEVICE void after_barrier(int buffer) { arrived_[buffer].wait(round_++ / 2); }
 
   template <class Sums>
-  static DEVICE void multiply(Sums& sums, const Words (&weights)[2][2], const Inputs& inputs, int step, bool finish) {
+  DEVICE void multiply(Sums& sums, const Words (&weights)[2][2], int buffer, int step, bool finish) const {
     hopper::begin_products();
     UNROLL for (int half = 0; half < 2; ++half) {
       UNROLL for (int pair = 0; pair < 2; ++pair) {
         hopper::start_product<true, T>(sums[pair], tile::Left<T>{weights[pair][half]},
-                                       inputs.rows_from(0, 2 * step + half));
+                                       inputs_[buffer].rows_from(0, 2 * step + half));
       }
     }
     hopper::end_products();
     finish ? hopper::settle<0>(sums[0], sums[1]) : hopper::settle<1>();
   }
+
+ private:
+  Inputs* const inputs_;
+  const T* from_;
+  const bool leads_;
+  hopper::Barrier* arrived_;
+  unsigned round_ = 0;
 };
 
 }  // namespace
 
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, int32_t device, int strips) {
+void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int strips) {
   with_octets<4>(p.height, [&](auto octets) {
-    constexpr int kOctets = decltype(octets)::value;
-    (strips == 4 ? launch_gemm<GroupProduct<T, kOctets, 4>, T> : launch_gemm<GroupProduct<T, kOctets, 8>, T>)(p, device,
-                                                                                                              strips);
+    constexpr int kOctets = decltype(octets)::value, kTokens = 8 * kOctets;
+    hipext::launch("gptq_gemm", arrange_kernel<T, kTokens>, device,
+                   {{blocks(p.depth / kRound), blocks(ceil_div(p.height, kTokens))}, 16 * kTokens}, p,
+                   reinterpret_cast<uint32_t*>(work));
+    Problem<T> arranged = p;
+    arranged.x = work;
+    launch_gemm<GroupProduct<T, kOctets>>(arranged, device, strips);
   });
 }
 
-template void launch_with_warp_groups(const Problem<float16>&, int32_t, int);
-template void launch_with_warp_groups(const Problem<bfloat16>&, int32_t, int);
+template void launch_with_warp_groups(const Problem<float16>&, float16*, int32_t, int);
+template void launch_with_warp_groups(const Problem<bfloat16>&, bfloat16*, int32_t, int);
 
 }  // namespace kernels::gptq

@@ -212,12 +212,12 @@ def _forward_reference(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 
 def _over_groups(gradient: Tensor, like: Tensor) -> Tensor:
-    return gradient.unflatten(2, (like.shape[2], -1))
+    return torch.unflatten(gradient, 2, (like.shape[2], gradient.shape[2] // like.shape[2]))
 
 
 def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     call, (_, lse, grad) = _Call(*arguments[:-3]), arguments[-3:]
-    grad_q, grad_k, grad_v = map(torch.zeros_like, call[:3])  # type: ignore[arg-type]
+    grad_q, grad_k, grad_v = map(torch.zeros_like, call[:3])
     for queries, keys, slopes in call.pieces():
         q, k, v, grad_out = _wide(call.q[:, queries]), call.k[:, keys], call.v[:, keys], _wide(grad[:, queries])
         scores, derivative = _scores(q, k, call.scale, (call.before, call.after), call.softcap, slopes)

@@ -24,6 +24,10 @@ def _always(*_: object) -> bool:
     return True
 
 
+def _refuse_second_derivative(*_: object) -> None:
+    raise NotImplementedError("hipext_kernels has no second derivatives")
+
+
 @dataclass(frozen=True)
 class _Path:
     name: str
@@ -49,6 +53,8 @@ class Operator:
         self.call: Any = getattr(torch.ops.hipext_kernels, name).default
         torch.library.register_fake(self.call, outputs, lib=_library)
         _operators[name] = self
+        if name.endswith("_backward"):  # Left alone, torch would take the second derivative for zero.
+            torch.library.register_autograd(self.call, _refuse_second_derivative, lib=_library)
 
     def path(
         self,

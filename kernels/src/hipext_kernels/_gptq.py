@@ -14,7 +14,8 @@ from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank,
 from .reference import _ZERO_OFFSETS, _group_size
 
 # Beyond so many rows of x, it pays to dequantize once and make a plain product.
-_MOST_TENSOR_CORE_ROWS = 256
+_MOST_HOPPER_ROWS = 256
+_MOST_TENSOR_CORE_ROWS = 128
 _MOST_PORTABLE_ROWS = 16
 
 
@@ -100,13 +101,14 @@ def _has_few_rows(gpu: Gpu, x: Tensor, *_: object) -> bool:
 def _fills_warp_groups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
     """Four warps take 128 columns together, so a narrow matrix would leave most of the GPU idle."""
     tasks = -(-_height(x) // 64) * qweight.shape[1] // 128
-    return _height(x) > 16 and _has_few_rows(gpu, x) and 2 * tasks > gpu.multiprocessors
+    return 16 < _height(x) <= _MOST_HOPPER_ROWS and 2 * tasks > gpu.multiprocessors
 
 
 def _on_tensor_cores(hopper: bool, y: Tensor, x: Tensor, *arguments: Any) -> None:
     qweight, qzeros, scales, _, bias, form = arguments
     tensors = map(dense, (as_rows(x), qweight, qzeros, scales, bias))
-    launchers.gptq_tensor_core(*tensors, *_layout(qweight, scales, None, form), hopper, as_rows(y))
+    work = x.new_empty(-(-_height(x) // 64) * 64, x.shape[-1]) if hopper else None
+    launchers.gptq_tensor_core(*tensors, *_layout(qweight, scales, None, form), work, as_rows(y))
 
 
 _GEMM.path("hopper", lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_warp_groups)(

@@ -77,7 +77,7 @@ class GPTQLinear(nn.Module):
         return self.qweight if self._order is None else _reorder(self.qweight, self._order.argsort())
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         destination[prefix + "qweight"] = self._stored_qweight()
 
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -10,7 +11,7 @@ from . import _hipext  # type: ignore[attr-defined]
 for _extension in _hipext.built:
     _hipext.load(_extension)
 
-launchers = torch.ops._hipext_kernels
+launchers: Any = torch.ops._hipext_kernels
 
 _WITHOUT_MATRIX_CORES = ("gfx906", "gfx1012", "gfx1030")
 

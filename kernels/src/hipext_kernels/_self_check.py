@@ -66,8 +66,8 @@ def checks(dtype: torch.dtype, device: torch.device) -> Iterator[Check]:
     random = partial(torch.randn, dtype=dtype, device=device)
 
     def of(operator: str, *inputs: Tensor, **options: Any) -> Check:
-        pair = (partial(getattr(module, operator), **options) for module in (kernels, reference))
-        return Check(operator, partial(errors, *pair, *inputs))
+        ours, exact = (partial(getattr(module, operator), **options) for module in (kernels, reference))
+        return Check(operator, partial(errors, ours, exact, *inputs))
 
     yield of("softmax", random(5, 1003))
     yield of("layer_norm", random(5, 1003), random(1003), random(1003))

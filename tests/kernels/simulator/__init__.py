@@ -45,7 +45,7 @@ def _object(source, flags, folder):
     return path
 
 
-def build(target, library, sources=SOURCES):
+def build(target, library, sources):
     (folder := rig.CACHE / "simulator").mkdir(parents=True, exist_ok=True)
     shared = [f"-I{path}" for path in (HERE, sources, HEADERS, TORCH / "include")] + [
         "-DKERNELS_SIMULATED",
@@ -74,9 +74,11 @@ def install(target, library):
 
 def pytest_addoption(parser):
     parser.addoption("--simulate", metavar="TARGET", required=True)
+    parser.addoption("--sources", type=Path, default=SOURCES, help="another copy of kernels/csrc")
 
 
 def pytest_configure(config):
     scratch = tempfile.TemporaryDirectory()
     config.add_cleanup(scratch.cleanup)
-    install(target := config.getoption("simulate"), build(target, Path(scratch.name, "simulator.so")))
+    target = config.getoption("simulate")
+    install(target, build(target, Path(scratch.name, "simulator.so"), config.getoption("sources")))

@@ -110,8 +110,9 @@ struct Block {
           d_k, [&](int depth) { return own_d_score[depth]; },
           [&](int depth) { return q[stage].columns_from(0, depth); });
       settle<1>(d_v, d_q);
-      UNROLL for (int j = 0; j < 4; ++j)
-          add_to_q_sums<Head>(d.q_sums, work_row + step * kQueries, 4 * column_slab + j, d_q[j]);
+      UNROLL for (int j = 0; j < 4; ++j) {
+        add_to_q_sums<Head>(d.q_sums, work_row + step * kQueries, 4 * column_slab + j, d_q[j]);
+      }
       settle<0>(d_k);
       query_ring.release(turn);
     }

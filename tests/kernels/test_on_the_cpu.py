@@ -1,0 +1,54 @@
+"""The kernel suite's own tests, on its references and on the simulator."""
+
+import os
+import re
+import sys
+
+import pytest
+
+from tests.support import REPOSITORY, run
+
+
+@pytest.fixture
+def suite(project, cpu):
+    site = project.copy_of(REPOSITORY / "kernels").build().install()
+
+    def call(*words, target=None, fails=False):
+        """Returns the number of tests that passed, and the output."""
+        if target:
+            words += ("-p", "tests.kernels.simulator", f"--simulate={target}", f"--sources={project.root / 'csrc'}")
+        output = run(
+            *(sys.executable, "-m", "pytest", "-q", "--tb=short", "tests", *words),
+            cwd=project.root,
+            fails=fails,
+            PYTHONPATH=os.pathsep.join(map(str, (site, REPOSITORY))),
+            OMP_NUM_THREADS=1,
+        ).stdout
+        passed = re.search(r"(\d+) passed", output)
+        return int(passed[1]) if passed else 0, output
+
+    return call
+
+
+def test_the_references(suite):
+    assert suite()[0] > 200
+
+
+@pytest.mark.parametrize("target", ["gfx906", "gfx908", "gfx942", "gfx1030", "gfx1100", "gfx1201"])
+def test_the_portable_kernels(suite, target):
+    assert suite("-k", "portable or chunked", target=target)[0] > 200
+
+
+def test_a_32_lane_assumption_fails_at_64_lanes_only(suite, project):
+    project.edit(
+        "csrc/rowwise/amax.cu",
+        "peak = hipext::wave_reduce(peak, [](uint32_t a, uint32_t b) { return greater(a, b); });",
+        "for (int step = 16; step; step /= 2) peak = greater(peak, hipext::shuffle_xor(peak, step));",
+    )
+    assert suite("-k", "amax and portable", target="gfx1100")[0] > 10
+    assert "== 3" in suite("-k", "amax and portable", target="gfx942", fails=True)[1]
+
+
+def test_a_missing_barrier_fails(suite, project):
+    project.edit("csrc/rowwise/amax.cu", "__syncthreads();", "")
+    assert "== 3" in suite("-k", "amax and portable", target="gfx1100", fails=True)[1]
