@@ -13,7 +13,7 @@ for _extension in _hipext.built:
 
 launchers: Any = torch.ops._hipext_kernels
 
-_WITHOUT_MATRIX_CORES = ("gfx906", "gfx1012", "gfx1030")
+_WITHOUT_MATRIX_CORES = ("gfx900", "gfx906", "gfx10")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Gpu:
 
     @property
     def has_matrix_cores(self) -> bool:
-        return self.target not in _WITHOUT_MATRIX_CORES
+        return not self.target.startswith(_WITHOUT_MATRIX_CORES)
 
 
 @cache
