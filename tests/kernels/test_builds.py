@@ -23,7 +23,7 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
         wheel = project.build("--torch", torches[vendor], "--archs", "all" if ALL else archs, **toolkits)
         assert "-cp310-abi3-" in wheel.path.name
         assert "Performance Loss" not in wheel.log, "ptxas serialised wgmma"
-        report = hipext("inspect", "--load", "--json", "--torch", torches[vendor], wheel.path).stdout
+        report = hipext("inspect", "--load", "--json", "--torch", torches[vendor], wheel.path, **toolkits).stdout
         (tmp_path / f"{vendor}.json").write_text(report)
         [found] = json.loads(report)["wheels"]
         assert found["load_problems"] == []
