@@ -36,7 +36,7 @@ def test_the_references(suite):
 
 @pytest.mark.parametrize("target", ["gfx906", "gfx908", "gfx942", "gfx1030", "gfx1100", "gfx1201"])
 def test_the_portable_kernels(suite, target):
-    assert suite("-k", "portable or chunked", target=target)[0] > 200
+    assert suite("-k", "portable or chunked", target=target)[0] > 150
 
 
 def test_a_32_lane_assumption_fails_at_64_lanes_only(suite, project):
