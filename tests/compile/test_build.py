@@ -69,13 +69,12 @@ def test_the_compiler_cache_hits_from_another_folder_and_another_toolkit_path(pr
 
 def test_another_copy_of_a_torch_release_is_not_asked_again(project, cpu, tmp_path):
     project.configure(extension(sources=["k.cpp"], more='backends = ["cpu"]'), {"k.cpp": ""}).build()
-    copy = tmp_path / "site/torch"
-    copy.mkdir(parents=True)
-    for name in ("include", "lib", "utils", "version.py"):
-        (copy / name).symlink_to(rocm_torch.TORCH / name)
-    (copy / "__init__.py").write_text("raise SystemExit('torch was asked')")
-    project.build("--torch", copy)
-    assert copy / "include" in [link.readlink() for link in project.root.glob("build/**/*") if link.is_symlink()]
+    copy = Project(tmp_path / "site/torch").write(
+        {"__init__.py": "raise SystemExit('torch was asked')", "include/only_in_the_copy.h": ""}
+    )
+    for name in ("lib", "utils", "version.py"):
+        (copy.root / name).symlink_to(rocm_torch.TORCH / name)
+    assert project.write({"k.cpp": "#include <only_in_the_copy.h>\n"}).build("--torch", copy.root).compiled == {"k.cpp"}
 
 
 def test_sccache_is_given_a_compiler_path_that_outlasts_the_build(project, gpu, tmp_path):
