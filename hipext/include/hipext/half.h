@@ -45,7 +45,7 @@ template <class T>
 __device__ inline uint32_t pack_pair(float first, float second) {
   static_assert(sizeof(T) == 2);
   uint32_t word;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#if !defined(__HIP__) && defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, float16>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
   } else {

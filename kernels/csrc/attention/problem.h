@@ -52,7 +52,7 @@ constexpr int kRowPadding = 128;
 struct Backward {
   Heads out, q, k, v;  // The gradients. Those of k and v have q's heads.
   int64_t padded_rows;
-  float *lse, *delta;  // (heads, padded rows). `lse` is a power of two here, and `delta` is Σ out · its gradient.
+  float *lse, *delta;  // (heads, padded rows). `lse` is to base 2 here, and `delta` is Σ out · its gradient.
   // (copies, heads, padded rows, padded head size), in whole tiles. With `deterministic`, no two blocks share a copy.
   float* q_sums;
   int copies;

@@ -66,7 +66,7 @@ struct Inputs {
         b(own.read(p.b)) {}
 };
 
-// As powers of two.
+// Logarithms to base 2.
 struct Decay {
   Channels of_step, so_far;
 
