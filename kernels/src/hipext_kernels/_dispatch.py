@@ -45,7 +45,7 @@ class Operator:
 
     def __init__(self, outputs: Function, reference: Function, mutates: tuple[str, ...] = ()) -> None:
         name = outputs.__name__.lstrip("_")
-        self._name, self._outputs, self._reference = name, outputs, reference
+        self._outputs, self._reference = outputs, reference
         self._paths: list[_Path] = []
         self.last_path: str | None = None
         _library.define(name + torch.library.infer_schema(outputs, mutates_args=mutates))

@@ -7,17 +7,13 @@ from torch import Tensor
 
 from ._attention import FORWARD, LARGEST_BACKWARD_HEAD
 from ._kvcache import WITH_CACHE, capacity
-from ._tensors import check_rank
+from ._tensors import check_rank, needs_gradient
 
 
 def _refuse(**arguments: bool) -> None:
     for name, given in arguments.items():
         if given:
             raise NotImplementedError(f"{name} is not supported")
-
-
-def _needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def _settings(
@@ -28,9 +24,9 @@ def _settings(
 
 
 def _check_gradients(q: Tensor, k: Tensor, v: Tensor, alibi_slopes: Tensor | None) -> None:
-    if _needs_gradient(alibi_slopes):
+    if needs_gradient(alibi_slopes):
         raise NotImplementedError("alibi_slopes get no gradient, so they must not require one")
-    if q.shape[-1] > LARGEST_BACKWARD_HEAD and _needs_gradient(q, k, v):
+    if q.shape[-1] > LARGEST_BACKWARD_HEAD and needs_gradient(q, k, v):
         raise NotImplementedError(
             f"a head size above {LARGEST_BACKWARD_HEAD} has no backward pass: use torch.no_grad()"
         )

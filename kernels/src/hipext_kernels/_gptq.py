@@ -10,7 +10,7 @@ from . import reference
 from ._dispatch import Operator
 from ._gpu import Gpu, launchers
 from ._linear import _LINEAR
-from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank, dense
+from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank, dense, needs_gradient
 from .reference import _ZERO_OFFSETS, _group_size
 
 # Beyond so many rows of x, it pays to dequantize once and make a plain product.
@@ -162,7 +162,7 @@ def _(ctx: Any, grad: Tensor) -> Any:
 
 
 def _frozen(scales: Tensor) -> Tensor:
-    if scales.requires_grad and torch.is_grad_enabled():
+    if needs_gradient(scales):
         raise ValueError("scales get no gradient, so they must not require one")
     return scales
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from . import reference
 from ._dispatch import Operator
 from ._gpu import launchers
-from ._tensors import FLOATS, as_rows, autocast, check, check_dtype, check_rank, dense
+from ._tensors import FLOATS, as_rows, autocast, check, check_dtype, check_rank, dense, needs_gradient
 from .reference import _ACTIVATIONS
 
 _ACTIVATION_NUMBERS = {name: number for number, name in enumerate(_ACTIVATIONS)}
@@ -79,7 +79,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
     """`activation(x @ weight.T + bias)`, with `relu`, `gelu`, `gelu_tanh`, `silu` or none."""
     tensors = autocast(x), autocast(weight), autocast(bias)
     _check_activation(activation)
-    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
+    if needs_gradient(*tensors):
         # Unfused, autograd keeps the product and need not compute it again.
         return _ACTIVATIONS[activation](_LINEAR.call(*tensors, None))
     y: Tensor = _LINEAR.call(*tensors, activation)

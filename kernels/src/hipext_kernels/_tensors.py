@@ -36,6 +36,10 @@ def check(
         raise ValueError(f"{name} must have the shape {tuple(shape)}, not {tuple(tensor.shape)}")
 
 
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
 def dense(tensor: MaybeTensor) -> MaybeTensor:
     """Contiguous, and starting on 16 bytes."""
     if tensor is None or (tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
