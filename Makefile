@@ -43,7 +43,7 @@ format: .venv/.ready
 
 docs: .venv/.ready
 	sed -i '/^<!-- Generated/q' docs/reference.md
-	$(BIN)/python -c 'from hipext.config.schema import reference_tables as t; print("\n" + t(), end="")' >>docs/reference.md
+	$(BIN)/python -c 'from hipext._config.schema import reference_tables as t; print("\n" + t(), end="")' >>docs/reference.md
 	$(BIN)/python -m benchmarks.plot
 
 bench: .venv/.ready

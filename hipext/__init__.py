@@ -3,22 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hipext.errors import HipextError
+from hipext._errors import HipextError
 
 if TYPE_CHECKING:
-    from hipext.jit import load, load_inline
-    from hipext.setup.build_ext import BuildExtension
-    from hipext.setup.extension import CUDAExtension
+    from hipext._jit import load, load_inline
+    from hipext._setup.build_ext import BuildExtension
+    from hipext._setup.extension import CUDAExtension
 
 __version__ = "0.1.0"
 __all__ = ["BuildExtension", "CUDAExtension", "HipextError", "load", "load_inline"]
 
 # Imported on first use: `load` should not pay for setuptools, nor a build for the JIT.
 _HOMES = {
-    "BuildExtension": "hipext.setup.build_ext",
-    "CUDAExtension": "hipext.setup.extension",
-    "load": "hipext.jit",
-    "load_inline": "hipext.jit",
+    "BuildExtension": "hipext._setup.build_ext",
+    "CUDAExtension": "hipext._setup.extension",
+    "load": "hipext._jit",
+    "load_inline": "hipext._jit",
 }
 
 

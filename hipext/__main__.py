@@ -1,3 +1,3 @@
-from hipext.cli import main
+from hipext._cli import main
 
 main()

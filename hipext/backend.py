@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from hipext import console
-from hipext.config.kinds import keys_of
-from hipext.config.settings import ConfigSettings, Settings, setting_name
-from hipext.errors import did_you_mean
-from hipext.setup import artifacts
-from hipext.setup.hooks import read_setup
-from hipext.setup.job import Job
+from hipext import _console as console
+from hipext._config.kinds import keys_of
+from hipext._config.settings import ConfigSettings, Settings, setting_name
+from hipext._errors import did_you_mean
+from hipext._setup import artifacts
+from hipext._setup.hooks import read_setup
+from hipext._setup.job import Job
 
 __all__ = [
     "build_editable",

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import pytest
 from filelock import FileLock
 
-from hipext.archs.parse import parse_either
-from hipext.cli import main
-from hipext.host.facts import Host
+from hipext._archs.parse import parse_either
+from hipext._cli import main
+from hipext._host.facts import Host
 from tests import rig
 from tests.rig import cuda as cuda_rig
 from tests.rig import rocm as rocm_rig

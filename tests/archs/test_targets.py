@@ -2,11 +2,11 @@ import itertools
 
 import pytest
 
-from hipext.archs.cuda import NVIDIA
-from hipext.archs.parse import parse_allowlist, parse_either, parse_request
-from hipext.archs.rocm import AMD, GENERIC_MEMBERS
-from hipext.errors import HipextError
-from hipext.wheels import guard
+from hipext._archs.cuda import NVIDIA
+from hipext._archs.parse import parse_allowlist, parse_either, parse_request
+from hipext._archs.rocm import AMD, GENERIC_MEMBERS
+from hipext._errors import HipextError
+from hipext._wheels import guard
 
 
 def names(targets):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hipext.cli import templates
+from hipext._cli import templates
 from tests.rig import rocm_torch
 from tests.support import Project, executable, extension, hipext, run, stub_torch, torch_path
 

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hipext.compile.explain import explain
-from hipext.compile.jobs import fit_jobs
+from hipext._compile.explain import explain
+from hipext._compile.jobs import fit_jobs
 from tests.support import KERNEL, executable, extension
 
 GB = 2**30

@@ -2,10 +2,10 @@ import pytest
 from validate_pyproject.api import Validator
 from validate_pyproject.errors import ValidationError
 
-from hipext.config.pyproject import read_pyproject, tomllib
-from hipext.config.schema import reference_tables
-from hipext.config.settings import RELEASE_DEFAULTS, read_settings
-from hipext.errors import HipextError
+from hipext._config.pyproject import read_pyproject, tomllib
+from hipext._config.schema import reference_tables
+from hipext._config.settings import RELEASE_DEFAULTS, read_settings
+from hipext._errors import HipextError
 from tests.support import REPOSITORY, extension, stub_torch
 
 

@@ -5,10 +5,10 @@ import venv
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from hipext.errors import HipextError
-from hipext.host import cache, torch_search
-from hipext.host.gpus import amd_gpus, nvidia_gpus
-from hipext.host.resources import usable_cores, usable_memory
+from hipext._errors import HipextError
+from hipext._host import cache, torch_search
+from hipext._host.gpus import amd_gpus, nvidia_gpus
+from hipext._host.resources import usable_cores, usable_memory
 from tests.support import Project, run, stub_torch
 
 GB = 2**30

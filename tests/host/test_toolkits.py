@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from hipext.host.cuda_toolkit import find_cuda
-from hipext.host.rocm_toolkit import find_rocm
-from hipext.host.toolkit import ToolkitError
-from hipext.host.torch_install import Torch
+from hipext._host.cuda_toolkit import find_cuda
+from hipext._host.rocm_toolkit import find_rocm
+from hipext._host.toolkit import ToolkitError
+from hipext._host.torch_install import Torch
 from tests.rig import cuda as cuda_rig
 from tests.rig import rocm as rocm_rig
 from tests.support import executable, extension, need

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from hipext.plan.options import read_options
-from hipext.plan.translate import for_clang
+from hipext._plan.options import read_options
+from hipext._plan.translate import for_clang
 from tests.rig import cuda, rocm
 from tests.support import extension, need, run
 

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from hipext import BuildExtension, CUDAExtension, HipextError
-from hipext.setup.extension import read_extension
+from hipext._setup.extension import read_extension
 from tests.rig import rocm as rocm_rig
 from tests.rig import rocm_torch
 from tests.support import KERNEL, hipext, need, python, run, stub_torch

@@ -4,10 +4,10 @@ import zipfile
 
 import pytest
 
-from hipext.errors import HipextError
-from hipext.wheels.binary import read_binary
-from hipext.wheels.device_code import cuda_targets, rocm_targets
-from hipext.wheels.manifest import read_manifest
+from hipext._errors import HipextError
+from hipext._wheels.binary import read_binary
+from hipext._wheels.device_code import cuda_targets, rocm_targets
+from hipext._wheels.manifest import read_manifest
 from tests.rig import cuda, rocm, rocm_torch
 from tests.support import KERNEL, hipext, need, run, stub_torch
 from tests.test_example import bundled_targets, fatbin_targets

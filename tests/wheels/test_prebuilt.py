@@ -9,10 +9,10 @@ import zipfile
 import pytest
 import trustme
 
-from hipext.errors import HipextError
-from hipext.setup.job import Job
-from hipext.wheels import fit
-from hipext.wheels.prebuilt import fetch, lookup
+from hipext._errors import HipextError
+from hipext._setup.job import Job
+from hipext._wheels import fit
+from hipext._wheels.prebuilt import fetch, lookup
 from tests.conftest import TORCHES
 from tests.support import Project, Wheel, extension, stub_torch
 from tests.wheels.servers import closed_port, serving

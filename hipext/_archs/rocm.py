@@ -1,0 +1,163 @@
+"""AMD's processors, their target features and the generic targets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from hipext._archs.target import Entry, Range, Release, Target, Vendor, sort_targets
+from hipext._errors import HipextError
+
+# Processors, their family, their capabilities, and the target features that they take.
+_ROWS = [
+    ("gfx900 gfx902 gfx904 gfx909 gfx90c", "gcn5", "wave64", "xnack"),
+    ("gfx906", "gcn5", "wave64", "sramecc xnack"),
+    ("gfx908", "cdna1", "wave64 mfma", "sramecc xnack"),
+    ("gfx90a", "cdna2", "wave64 mfma bf16", "sramecc xnack"),
+    ("gfx940 gfx941 gfx942", "cdna3", "wave64 mfma bf16 fp8", "sramecc xnack"),
+    ("gfx950", "cdna4", "wave64 mfma bf16 fp8", "sramecc xnack"),
+    ("gfx1010 gfx1011 gfx1012 gfx1013", "rdna1", "wave32", "xnack"),
+    ("gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036", "rdna2", "wave32", ""),
+    ("gfx1100 gfx1101 gfx1102 gfx1103", "rdna3", "wave32 wmma bf16", ""),
+    ("gfx1150 gfx1151 gfx1152 gfx1153", "rdna3.5", "wave32 wmma bf16", ""),
+    ("gfx1200 gfx1201", "rdna4", "wave32 wmma bf16 fp8", ""),
+]
+_TABLE = {
+    processor: (family, frozenset(capabilities.split()), frozenset(features.split()))
+    for processors, family, capabilities, features in _ROWS
+    for processor in processors.split()
+}
+_WITHDRAWN = ("gfx940", "gfx941")
+GENERIC_MEMBERS = {
+    "gfx9-generic": tuple(name for name, row in _TABLE.items() if row[0] == "gcn5"),
+    "gfx9-4-generic": ("gfx942", "gfx950"),
+    **{
+        generic: tuple(name for name in _TABLE if name.startswith(prefix))
+        for generic, prefix in [
+            ("gfx10-1-generic", "gfx101"),
+            ("gfx10-3-generic", "gfx103"),
+            ("gfx11-generic", "gfx11"),
+            ("gfx12-generic", "gfx120"),
+        ]
+    },
+}
+_PROCESSOR = re.compile(r"gfx([6-9]|[1-9]\d)(\d[0-9a-f])", re.ASCII)
+_GENERIC = re.compile(r"gfx(\d{1,2})(?:-(\d))?-generic", re.ASCII)
+_FEATURE = re.compile(r"(sramecc|xnack)([+-])")
+
+
+@dataclass(frozen=True)
+class RocmTarget(Target):
+    processor: str
+    features: tuple[tuple[str, str], ...] = ()
+    """Sorted pairs such as `("xnack", "-")`. Code that leaves a feature out runs with it on or off."""
+
+    def __str__(self) -> str:
+        return self.processor + "".join(f":{name}{state}" for name, state in self.features)
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        return GENERIC_MEMBERS.get(self.processor, (self.processor,))
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        if self.members[0] not in _TABLE:
+            return frozenset(["wave32" if self.order[0] >= 10 else "wave64"])
+        shared = frozenset.intersection(*(_TABLE[member][1] for member in self.members))
+        if self.processor == "gfx9-4-generic":  # Its members encode 8-bit floats differently.
+            shared -= {"fp8"}
+        return shared | {"matrix-cores"} if shared & {"mfma", "wmma"} else shared
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        if found := _PROCESSOR.fullmatch(self.members[0]):
+            return int(found[1]), int(found[2], 16), str(self)
+        generic = _GENERIC.fullmatch(self.processor)
+        assert generic
+        return int(generic[1]), int(generic[2] or 0) * 16, str(self)
+
+    @property
+    def compiler_name(self) -> str:
+        return self.processor
+
+    def runs_on(self, gpu: Target, toolkit: Release = (0, 0)) -> bool:
+        assert isinstance(gpu, RocmTarget)
+        modes = dict(gpu.features)
+        return set(gpu.members) <= set(self.members) and all(
+            modes.get(name, state) == state for name, state in self.features
+        )
+
+
+def _only_rocm(entries: Iterable[Entry]) -> list[RocmTarget]:
+    return [entry for entry in entries if isinstance(entry, RocmTarget)]
+
+
+class Amd(Vendor):
+    backend = "rocm"
+    title = "ROCm"
+    variables = ("PYTORCH_ROCM_ARCH", "GPU_ARCHS", "HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS")
+    families = ("cdna", "rdna", *dict.fromkeys(row[1] for row in _ROWS))
+    known = tuple(RocmTarget(name) for name in _TABLE if name not in _WITHDRAWN)
+    usual = tuple(
+        RocmTarget(f"gfx{name}")
+        for name in ["908", "90a", "942", "950", "1030", "1100", "1101", "1102", "1150", "1151", "1200", "1201"]
+    )
+
+    def parse_target(self, word: str) -> Target | None:
+        processor, *words = word.split(":")
+        features = [_FEATURE.fullmatch(feature) for feature in words]
+        if not (_PROCESSOR.fullmatch(processor) or _GENERIC.fullmatch(processor)):
+            return None
+        modes = {feature[1]: feature[2] for feature in features if feature}
+        if len(modes) != len(words):
+            raise HipextError(f"'{word}' has malformed features. Write them like gfx942:sramecc+:xnack-.")
+        target = RocmTarget(processor, tuple(sorted(modes.items())))
+        if target.members[0] in _TABLE and (lacking := set(modes) - _TABLE[target.members[0]][2]):
+            raise HipextError(f"{processor} has no {min(lacking)} feature. Remove it from '{word}'.")
+        return target
+
+    def parse_family(self, word: str) -> Range | None:
+        if word not in self.families:
+            return None
+        processors = {name for name, row in _TABLE.items() if row[0].startswith(word)}
+        return Range(word, lambda target: isinstance(target, RocmTarget) and set(target.members) <= processors)
+
+    def expand_family(self, family: Range) -> Sequence[Target]:
+        return list(filter(family.admits, self.known))
+
+    def match(self, wanted: Target, allowlist: Sequence[Entry], toolkit: Release) -> Sequence[Target]:
+        assert isinstance(wanted, RocmTarget)
+        servers = [listed for listed in _only_rocm(allowlist) if listed.runs_on(wanted)]
+        best = [listed for listed in servers if listed.processor == wanted.processor]
+        if not best and any(isinstance(entry, Range) and entry.admits(wanted) for entry in allowlist):
+            return [wanted]
+        if best or servers:
+            return [_with_features(listed, wanted) for listed in best or servers]
+        if wanted.processor in GENERIC_MEMBERS:
+            members = (replace(wanted, processor=member) for member in wanted.members)
+            return [built for member in members for built in self.match(member, allowlist, toolkit)]
+        return []
+
+    def settle(self, targets: Iterable[Target]) -> tuple[Target, ...]:
+        # clang wants all entries of one processor to name the same features, so spell out the missing ones.
+        given = _only_rocm(targets)
+        settled = []
+        for target in given:
+            names = sorted({name for peer in given if peer.processor == target.processor for name, _ in peer.features})
+            for states in product(*(dict(target.features).get(name, "+-") for name in names)):
+                settled.append(replace(target, features=tuple(zip(names, states, strict=True))))
+        return sort_targets(settled)
+
+    def shipped_in(self, target: Target, toolkit: Release) -> bool:
+        return True
+
+
+def _with_features(listed: RocmTarget, wanted: RocmTarget) -> RocmTarget:
+    takes = _TABLE[listed.members[0]][2] if listed.members[0] in _TABLE else {"sramecc", "xnack"}
+    kept = {feature for feature in wanted.features if feature[0] in takes}
+    return replace(listed, features=tuple(sorted({*listed.features, *kept})))
+
+
+AMD = Amd()

@@ -1,0 +1,153 @@
+"""`hipext doctor`."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from hipext import __version__
+from hipext import _console as console
+from hipext._archs.parse import VENDORS
+from hipext._archs.target import join
+from hipext._cli.common import Report, add_settings, given_settings
+from hipext._compile.build import COMPILER_VARIABLES, building, require_linux
+from hipext._config.model import BACKENDS, Extension, Project
+from hipext._config.settings import Settings, read_settings
+from hipext._errors import HipextError
+from hipext._host.compilers import find_compiler, find_launcher, python_headers
+from hipext._host.facts import PROBES, Host
+from hipext._host.process import probe
+from hipext._host.resources import usable_cores, usable_memory
+from hipext._host.torch_install import release_of
+from hipext._host.torch_search import find_torch
+from hipext._host.tree import Tree
+from hipext._plan.planner import make_plan
+from hipext._wheels.prebuilt.fetch import redact
+
+_SHOWN = (
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "ROCM_HOME",
+    "ROCM_PATH",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "MAX_JOBS",
+    "NVCC_THREADS",
+    "LDFLAGS",
+)
+
+
+class _Advice(HipextError):
+    """Builds work, and could work better."""
+
+
+class _Checks:
+    """Each returns what it found, or raises what is wrong and the cure."""
+
+    def __init__(self, settings: Settings, scratch: Path) -> None:
+        self._settings, self._tree = settings, Tree(scratch, scratch / "build")
+
+    @cached_property
+    def _host(self) -> Host:
+        torch = find_torch(self._settings.torch, os.environ, "your-package", SpecifierSet())
+        return Host(torch, torch.backend, os.environ, self._tree)
+
+    def system(self) -> str:
+        require_linux()
+        python_headers()
+        return f"hipext {__version__}, Python {platform.python_version()} ({sys.executable}), {platform.platform()}"
+
+    def torch(self) -> str:
+        torch = self._host.torch
+        abi = "" if torch.cxx11_abi else ", old C++ ABI"
+        return f"{torch.version} for {torch.backend}{abi}, in {torch.folder} ({torch.origin})"
+
+    def toolkit(self) -> str:
+        toolkit = self._host.toolkit_search
+        if isinstance(toolkit, HipextError):
+            raise toolkit
+        if not toolkit:
+            return "none is needed for a CPU torch"
+        found = f"{toolkit.version} in {toolkit.root} ({toolkit.origin}): {toolkit.identity}"
+        if toolkit.notices:
+            raise _Advice("\n".join([found, *toolkit.notices]))
+        return found
+
+    def compiler(self) -> str:
+        return find_compiler("CXX", os.environ).identity
+
+    def gpus(self) -> str:
+        visible = {backend: gpus for backend, probes in PROBES.items() if (gpus := probes.gpus(os.environ))}
+        found, host = join(gpu for gpus in visible.values() for gpu in gpus), self._host
+        if not visible:
+            return "none is visible, so builds take the project's allowlist"
+        if host.backend not in visible:
+            raise _Advice(f"{found}. This torch is for {host.backend}: install one for {join(visible)} to use them.")
+        release = release_of(host.toolkit_version)
+        if (
+            not any(target.runs_on(gpu, release) for target in host.torch_targets for gpu in host.gpus)
+            and host.torch_targets
+        ):
+            raise _Advice(
+                f"{found}. torch itself has code for {join(host.torch_targets)} only: install one that serves them."
+            )
+        return found
+
+    def cache(self) -> str:
+        if launcher := find_launcher(self._settings.launcher, os.environ):
+            return (probe([launcher[0], "--version"]).stdout.splitlines() or [launcher[0]])[0]
+        raise _Advice("none. Install ccache, and a reinstall takes seconds.")
+
+    def memory(self) -> str:
+        found = f"{(gigabytes := usable_memory() / 2**30):.1f} GB free, {usable_cores()} cores"
+        if gigabytes < 3:
+            raise _Advice(f"{found}. One file with torch/extension.h takes 3 GB: free some, or raise the limit.")
+        return found
+
+    def trial(self) -> str:
+        host, root = self._host, self._tree.root
+        (root / "host.cpp").write_text("#include <c10/macros/Macros.h>\n", encoding="utf-8")
+        (root / "device.cu").write_text(
+            "#include <c10/macros/Macros.h>\n__global__ void trial() {}\n", encoding="utf-8"
+        )
+        project = Project(extensions=(Extension(name="trial", sources=("host.cpp", "device.cu"), backends=BACKENDS),))
+        targets = host.vendor and (host.gpus or host.vendor.usual[1:2])
+        settings = replace(self._settings, archs=join(targets) if targets else None, launcher="none")
+        with console.quiet(), building(project, settings, host, make_plan(project, settings, host), verbose=False):
+            return f"a small extension compiles and links for {join(targets or ['the CPU'])}"
+
+    def variables(self) -> str:
+        names = {*_SHOWN, *COMPILER_VARIABLES, *(name for vendor in VENDORS.values() for name in vendor.variables)}
+        shown = (
+            name
+            for name in sorted(os.environ)
+            if name in names or name.startswith("HIPEXT_") or name.endswith("VISIBLE_DEVICES")
+        )
+        return "\n".join(f"{name}={' '.join(map(redact, os.environ[name].split()))}" for name in shown) or "none is set"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, ["torch", "launcher"])
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    rows: list[dict[str, str]] = []
+    with tempfile.TemporaryDirectory(prefix="hipext-doctor-") as scratch:
+        checks = _Checks(read_settings(given_settings(arguments), os.environ), Path(scratch).resolve())
+        steps: list[Callable[[], str]] = [checks.system, checks.torch, checks.toolkit, checks.compiler, checks.gpus]
+        for step in [*steps, checks.cache, checks.memory, checks.trial, checks.variables]:
+            try:
+                status, detail = "ok", step()
+            except HipextError as problem:
+                status, detail = "advice" if isinstance(problem, _Advice) else "problem", str(problem)
+            if earlier := next((row["name"] for row in rows if row["detail"] == detail), None):
+                status, detail = "skipped", f"see {earlier}"
+            rows.append({"name": step.__name__, "status": status, "detail": detail})
+    lines = [f"{row['name']:<10} {row['status']:<8} " + row["detail"].replace("\n", "\n" + " " * 20) for row in rows]
+    return Report({"checks": rows}, lines, failed=any(row["status"] == "problem" for row in rows))

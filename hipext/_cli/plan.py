@@ -1,0 +1,83 @@
+"""`hipext plan`."""
+
+import argparse
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from hipext._archs.target import join
+from hipext._cli.common import Report, add_folder, add_settings, open_project, with_setup_py
+from hipext._errors import HipextError
+from hipext._plan.model import ExtensionPlan
+
+_LISTED_SOURCES = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder(parser)
+    add_settings(parser)
+
+
+def _data(extension: ExtensionPlan) -> dict[str, Any]:
+    device, host = extension.device_options, extension.host_options
+    return {
+        "name": extension.name,
+        "archs": list(map(str, extension.targets)),
+        "untested": list(map(str, extension.untested)),
+        "sources": [unit.source for unit in extension.units],
+        "flags": list(device.flags),
+        "cxx_flags": list(host.flags),
+        "link_flags": list(extension.link_flags),
+        "libraries": list(extension.libraries),
+        "defines": list(host.defines),
+        "macros": list(dict.fromkeys([*extension.macros, *(unit.macro for unit in extension.units if unit.macro)])),
+        "generate": list(map(list, extension.generate)),
+        "files": {
+            unit.source: {
+                "archs": list(map(str, unit.targets)),
+                "flags": list(unit.options.flags),
+                "defines": list(unit.options.defines),
+            }
+            for unit in extension.units
+            if unit.macro
+        },
+        "dropped": list(extension.dropped),
+    }
+
+
+def _lines(data: dict[str, Any]) -> Iterator[str]:
+    yield f"\n{data['name']}"
+    sources, more = data["sources"][:_LISTED_SOURCES], len(data["sources"]) - _LISTED_SOURCES
+    rows = [("targets", ", ".join(data["archs"])), ("sources", join(sources) + f" and {more} more" * (more > 0))]
+    rows += [
+        (key.replace("_", "-"), shlex.join(data[key]))
+        for key in ("flags", "cxx_flags", "defines", "link_flags", "libraries")
+    ]
+    rows += [("generate", shlex.join(command)) for command in data["generate"]]
+    special = list(data["files"].items())[:_LISTED_SOURCES]
+    rows += [("override", f"{name}: {' '.join(own['archs'] + own['flags'])}") for name, own in special]
+    yield from (f"  {title:<10} {value}" for title, value in rows if value)
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    job = with_setup_py(open_project(arguments))
+    plan, host = job.plan, job.host
+    notices, toolkit = list(plan.notices), host.toolkit if plan.needs_toolkit else None
+    if plan.needs_toolkit and isinstance(host.toolkit_search, HipextError):
+        notices.append(f"a build would stop: {host.toolkit_search}")
+    extensions = list(map(_data, plan.extensions))
+    data = {
+        "backend": plan.backend,
+        "label": job.label,
+        "torch": {"version": host.torch.version, "path": str(host.torch.folder), "origin": host.torch.origin},
+        "toolkit": toolkit and {"version": toolkit.version, "path": str(toolkit.root), "origin": toolkit.origin},
+        "request": plan.request,
+        "notices": notices,
+        "extensions": extensions,
+        "skipped": list(map(asdict, plan.skipped)),
+    }
+    lines = [f"{job.name} for {plan.backend}, labelled {job.label}", *(f"  {line}" for line in job.describe_host())]
+    lines += [line for extension in extensions for line in _lines(extension)]
+    lines += [f"\n{skipped.name}\n  skipped    {skipped.reason}" for skipped in plan.skipped]
+    return Report(data, lines + [""] * bool(notices) + [f"notice: {notice}" for notice in notices])

@@ -1,0 +1,86 @@
+"""From a compiler's output to its first real error and the likely cause."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hipext._compile.inputs import LEAN_HEADERS, Inputs
+from hipext._host.facts import Host
+from hipext._host.tree import is_inside
+from hipext._portability.check import check_files
+
+_ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
+_SHOWN_LINES, _SHOWN_WIDTH, _SHOWN_FINDINGS = 6, 300, 8
+_CAUSES = {
+    r"Killed|signal 9|code=137|[Oo]ut of memory|Cannot allocate memory|std::bad_alloc": (
+        "The compiler was killed, most likely for lack of memory. Lower the jobs setting or MAX_JOBS; "
+        "a maintainer can raise memory-per-job."
+    ),
+    r"No space left|Disk quota": "The disk is full. Free some space, or move the build with build-dir and TMPDIR.",
+    r"relocation truncated to fit|relocation .* out of range|failed to convert GOTPCREL": (
+        "The library passes 2 GB, the most that x86-64 can link. Build fewer targets, drop +PTX, "
+        "or split the extension in two."
+    ),
+    r"unsupported (GNU|clang) version": (
+        "The host compiler is too new for this nvcc. Install a version that the message allows and name it, "
+        "as in CXX=g++-13."
+    ),
+    r"'(cmath|cstdlib|type_traits|limits)' file not found|Could not find standard C\+\+ header": (
+        "ROCm's clang finds no C++ library headers. Install the g++ of the gcc version that it uses "
+        "(Debian and Ubuntu: libstdc++-N-dev), or set CXX to a complete g++."
+    ),
+    r"cannot find ROCm device library": "Install rocm-device-libs, or set HIP_DEVICE_LIB_PATH to its bitcode folder.",
+    r"cannot find -l|unable to find library": "A library is missing. Install it, or add its folder to library-dirs.",
+    r"unknown argument|unsupported option|[Uu]nknown option|unrecognized command.line option": (
+        "This compiler does not take that flag. A vendor's own flags belong in cuda.flags or rocm.flags."
+    ),
+    r"(no operator|invalid operands|(no suitable|more than one|no matching) conver).*(half|bfloat)": (
+        "torch's flags turn off the operators and conversions of half types. Set half-operators = true."
+    ),
+    r"(cu[a-z]+|hip[a-z]+|roc[a-z]+|thrust|nv|crt)[\w/]*\.(h|hpp|cuh)'?:? (No such file|file not found)": (
+        "That header is part of the vendor's libraries. Install its development package, "
+        "or add its folder to system-include-dirs."
+    ),
+    r"fatal error: .*(No such file or directory|file not found)": (
+        "A header is missing. Add its folder to include-dirs; for a submodule, run `git submodule update --init`."
+    ),
+}
+
+
+def first_error(output: Sequence[str]) -> list[str]:
+    start = next(
+        (index for index, line in enumerate(output) if _ERROR.search(line)), max(0, len(output) - _SHOWN_LINES)
+    )
+    shown = list(output[start : start + _SHOWN_LINES])
+    end = next((index for index, line in enumerate(shown) if index and _ERROR.search(line)), len(shown))
+    chain = [line for line in output[:start] if line.startswith("In file included from")][:1]
+    return [line[:_SHOWN_WIDTH] for line in chain + shown[:end] if line.strip()]
+
+
+def _advice(inputs: Inputs, host: Host) -> Iterator[str]:
+    if inputs.unit.options.lean_headers and inputs.closure.external.intersection(LEAN_HEADERS):
+        yield (
+            "lean-headers is on for this file. If it needs more of torch, include that header (such as "
+            "<ATen/ops/cat.h>), or turn the stand-in off for it:\n"
+            f"  [[tool.hipext.overrides]]\n  files = [{json.dumps(inputs.unit.source)}]\n  lean-headers = false"
+        )
+    if host.backend == "rocm":
+        own = [path for path in inputs.closure.files if not is_inside(path, inputs.system_include_dirs)]
+        report = check_files(sorted(map(Path, own)), host.tree.root)
+        if blockers := [finding for finding in report if finding.rule.kind == "compile"]:
+            listed = "".join(f"  {finding}\n" for finding in blockers[:_SHOWN_FINDINGS])
+            yield (
+                f"This file has code that ROCm cannot compile (`hipext check` lists it all):\n{listed}"
+                f'If {inputs.extension.name} is for NVIDIA GPUs only, set backends = ["cuda"] on it.'
+            )
+
+
+def explain(headline: str, output: Sequence[str], host: Host, inputs: Inputs | None = None, status: str = "") -> str:
+    error = first_error(output)
+    text = "\n".join([status, *error])
+    advice = list(_advice(inputs, host)) if inputs else []
+    causes = [cause for pattern, cause in _CAUSES.items() if re.search(pattern, text, re.DOTALL)][:1]
+    return "\n".join(
+        [headline, *(f"  {line}" for line in error), *(f"Likely cause: {cause}" for cause in causes), *advice]
+    )

@@ -1,0 +1,56 @@
+"""Running a project's source generators."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from hipext import _console as console
+from hipext._config.model import Strings
+from hipext._errors import HipextError
+from hipext._host.facts import Host
+from hipext._host.files import digest_of
+from hipext._host.tree import Tree
+from hipext._plan.model import Plan
+
+
+def _run(command: Strings, out: Path, host: Host) -> None:
+    values = {"{python}": sys.executable, "{out}": str(out)}
+    words = [re.sub(r"\{python\}|\{out\}", lambda found: values[found[0]], word) for word in command]
+    console.say(f"generating: {shlex.join(command)}")
+    environ = {**host.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    try:
+        status = subprocess.run(words, cwd=host.tree.root, env=environ, stdout=2, stdin=subprocess.DEVNULL).returncode
+    except OSError as error:
+        raise HipextError(f"the generate command `{shlex.join(command)}` cannot start: {error}") from None
+    if status:
+        raise HipextError(f"the generate command `{shlex.join(command)}` failed with status {status}; see above.")
+
+
+def _regenerate(commands: tuple[Strings, ...], out: Path, host: Host) -> None:
+    """What a script reads is unknown, so it always runs. Files that come out the same keep their times."""
+    previous = out.with_suffix(".previous")
+    shutil.rmtree(previous, ignore_errors=True)
+    if out.exists():
+        out.rename(previous)
+    out.mkdir(parents=True)
+    for command in commands:
+        _run(command, out, host)
+    for path in out.rglob("*"):
+        old = previous / path.relative_to(out)
+        if old.is_file() and path.is_file() and old.read_bytes() == path.read_bytes():
+            os.replace(old, path)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def run_generators(plan: Plan, folder: Path, host: Host) -> dict[str, Tree]:
+    """Extensions with the same commands share one run and one output folder."""
+    trees: dict[tuple[Strings, ...], Tree] = {}
+    for commands in dict.fromkeys(extension.generate for extension in plan.extensions if extension.generate):
+        out = folder / "generated" / digest_of(commands)[:12]
+        _regenerate(commands, out, host)
+        trees[commands] = Tree(out, out.with_suffix(".previous"))
+    return {extension.name: trees[extension.generate] for extension in plan.extensions if extension.generate}

@@ -1,0 +1,77 @@
+"""Faults that would otherwise show late: a broken toolchain, a missing library, a missing header."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from hipext._compile.explain import explain
+from hipext._compile.graph import Graph, Step
+from hipext._compile.inputs import Inputs
+from hipext._errors import HipextError
+from hipext._host.cache import remembered
+from hipext._host.process import probe
+
+_TRIALS = {
+    "c": "#include <math.h>\n",
+    "c++": "#include <cstdlib>\n",
+    "device": "#include <cstdlib>\n__global__ void trial(float* x) { *x = expf(*x); }\n",
+}
+
+
+def _run(graph: Graph, command: Sequence[str], headline: str, inputs: Inputs | None = None) -> bool:
+    host, workspace = graph.toolchain.host, graph.toolchain.workspace
+    result = probe(command, environ=host.environ, cwd=workspace.folder)
+    if result.returncode:
+        raise HipextError(explain(headline, workspace.restore_names(result.stderr).splitlines(), host, inputs))
+    return True
+
+
+def _try_compilers(graph: Graph, pending: Sequence[Inputs]) -> None:
+    """A few lines, with the project's flags, since those can choose the host compiler."""
+    for one in {(one.unit.language, one.unit.options.flags): one for one in pending}.values():
+        unit = replace(one.unit, targets=one.unit.targets[:1])
+        command = graph.commands.compile(replace(one, unit=unit, forced_includes=()))
+        suffix = {"c": "c", "c++": "cpp", "device": "cu"}[unit.language]
+        source = graph.toolchain.workspace.write(f"support/trial.{suffix}", _TRIALS[unit.language])
+        command += ["-c", source, "-o", "support/trial.o"]
+        toolkit = graph.toolchain.host.toolkit
+        compiler = toolkit.compiler if toolkit and unit.language == "device" else command[0]
+        headline = f"{compiler} cannot compile a few lines with the flags of {one.extension.name}:"
+        key = [graph.identity, unit.language, unit.options.flags, command[0]]
+        remembered("trials", key, lambda: _run(graph, command, headline))  # noqa: B023
+
+
+def _try_links(graph: Graph, pending: Sequence[Step]) -> None:
+    for name, output in graph.products.items():
+        step = graph.steps[output]
+        if step in pending and "--hip-link" not in step.arguments:
+            _run(graph, [*step.arguments, "-shared", "-o", "support/trial.so"], f"{name} cannot be linked:")
+
+
+def _try_headers(graph: Graph, compiles: Sequence[Step], jobs: int) -> None:
+    """Preprocess one file for each set of outside headers, so that the last file does not fail after an hour."""
+
+    def preprocess(step: Step) -> None:
+        assert step.inputs
+        unit, outside = step.inputs.unit, sorted(step.inputs.closure.external)
+        only = graph.toolchain.preprocess_only() if unit.language == "device" else ["-E"]
+        command = [*step.arguments, *only, *step.reads, "-o", os.devnull]
+        headline = f"{unit.source} cannot be compiled:"
+        remembered(
+            "headers", [graph.identity, unit.source, outside], lambda: _run(graph, command, headline, step.inputs)
+        )
+
+    kinds = {(step.inputs.unit.language, step.inputs.closure.external): step for step in compiles[jobs:] if step.inputs}
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(preprocess, kinds.values()))
+
+
+def preflight(graph: Graph, pending: Sequence[Step], jobs: int) -> None:
+    compiles = [step for step in pending if step.inputs]
+    if compiles:
+        _try_compilers(graph, [step.inputs for step in compiles if step.inputs])
+        _try_links(graph, pending)
+    # With few rounds of compiles, the real build reaches every file soon enough.
+    if len(compiles) > 3 * jobs:
+        _try_headers(graph, compiles, jobs)

@@ -1,0 +1,72 @@
+"""The one interface behind which nvcc and ROCm's clang differ. This base is the CPU's toolchain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipext._compile.inputs import Inputs
+from hipext._compile.workspace import Workspace
+from hipext._config.model import Strings
+from hipext._host.compilers import Compiler
+from hipext._host.facts import Host
+from hipext._plan.model import ExtensionPlan, Unit
+
+INCLUDE = Path(__file__).parent.parent / "include"
+
+
+@dataclass
+class Toolchain:
+    host: Host
+    workspace: Workspace
+    cxx: Compiler
+    debug: bool
+    launcher: Strings
+
+    hipifies = False
+
+    def device_command(self, unit: Unit) -> list[str]:
+        """The compiler, with its targets and hipext's defaults."""
+        raise NotImplementedError
+
+    def for_host_pass(self, flags: Sequence[str]) -> list[str]:
+        """Flags of the host compiler's, as the device compiler takes them."""
+        return list(flags)
+
+    def device_defines(self, defines: Strings) -> list[str]:
+        return [f"-D{define}" for define in defines]
+
+    def can_spell(self, name: str) -> bool:
+        """Whether the device compiler can be given this path."""
+        return True
+
+    def preprocess_only(self) -> list[str]:
+        """The quickest way to have the device compiler open a file's headers."""
+        return ["-E"]
+
+    def cxx_command(self, inputs: Inputs) -> list[str]:
+        return list(self.cxx.command)
+
+    def device_link_command(self, extension: ExtensionPlan, library_dirs: Sequence[Path]) -> list[str] | None:
+        """For relocatable device code: makes one more object. The output and a list of objects follow it."""
+        return None
+
+    def link_command(self, extension: ExtensionPlan) -> list[str]:
+        return list(self.cxx.command)
+
+    def extra_libraries(self, extension: ExtensionPlan) -> list[str]:
+        return []
+
+    def thread_variables(self, threads: int) -> Mapping[str, str]:
+        """Lets one compile use several cores. Not a flag, so that a change of it rebuilds nothing."""
+        return {}
+
+    def program(self) -> str:
+        assert self.host.toolkit
+        compiler = self.host.toolkit.compiler
+        if any("sccache" in word for word in self.launcher):
+            return str(compiler)  # Its server keeps the first path that it saw, and the link will be gone.
+        return f"{self.workspace.short(compiler.parent.parent)}/{compiler.parent.name}/{compiler.name}"
+
+
+def uses_rdc(extension: ExtensionPlan) -> bool:
+    return any(unit.options.rdc for unit in extension.device_units)

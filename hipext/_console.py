@@ -1,0 +1,42 @@
+"""What hipext tells the user. It all goes to stderr, so that stdout can hold JSON."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from hipext._errors import HipextError
+
+_quiet = ContextVar("quiet", default=False)
+
+
+def say(message: str) -> None:
+    if not _quiet.get():
+        print(f"hipext: {message}", file=sys.stderr, flush=True)
+
+
+def notice(message: str) -> None:
+    print(f"hipext: notice: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def quiet(enabled: bool = True) -> Iterator[None]:
+    """Keep only notices and errors."""
+    token = _quiet.set(enabled)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End the process on an expected failure, with its message and no traceback."""
+    try:
+        yield
+    except (HipextError, OSError) as error:
+        sys.stdout.flush()
+        print(f"hipext: error: {error}", file=sys.stderr, flush=True)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

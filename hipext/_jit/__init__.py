@@ -1,0 +1,140 @@
+"""`hipext.load` and `hipext.load_inline`: torch's arguments, on hipext's plan and graph."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from hipext._errors import HipextError
+from hipext._host.files import digest_of, write_if_changed
+from hipext._jit.store import Call, find_built, folder_for
+
+StrPath = str | os.PathLike[str]
+
+_modules: dict[Path, ModuleType] = {}
+
+
+def _import(name: str, path: Path) -> ModuleType:
+    if path not in _modules:
+        # pybind11 hands back the module that it already made under a name, so a changed one needs another.
+        taken = any(known.name == path.name for known in _modules)
+        spec = importlib.util.spec_from_file_location(f"v{len(_modules)}.{name}" if taken else name, path)
+        assert spec and spec.loader
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        _modules[path] = module
+    return _modules[path]
+
+
+def _strings(value: StrPath | Iterable[StrPath] | None) -> tuple[str, ...]:
+    if isinstance(value, str | os.PathLike):
+        return (os.fspath(value),)
+    return tuple(os.fspath(item) for item in value or ())
+
+
+def load(
+    name: str,
+    sources: StrPath | Sequence[StrPath],
+    extra_cflags: Sequence[str] | None = None,
+    extra_cuda_cflags: Sequence[str] | None = None,
+    extra_sycl_cflags: Sequence[str] | None = None,
+    extra_ldflags: Sequence[str] | None = None,
+    extra_include_paths: Sequence[StrPath] | None = None,
+    build_directory: StrPath | None = None,
+    verbose: bool = False,
+    with_cuda: bool | None = None,
+    with_sycl: bool | None = None,
+    is_python_module: bool = True,
+    is_standalone: bool = False,
+    keep_intermediates: bool = True,
+) -> ModuleType | str:
+    """Build an extension for the running torch if need be, and load it.
+
+    Returns the module; or the file's path, where `is_python_module` is false. The arguments are those of
+    `torch.utils.cpp_extension.load`. The GPU's headers and libraries are always at hand, whatever `with_cuda` says.
+    """
+    import torch
+
+    if with_sycl:
+        raise HipextError("hipext builds for CUDA, ROCm and the CPU, not for SYCL.")
+    if is_python_module and is_standalone:
+        raise HipextError("is_python_module and is_standalone exclude each other. Pass is_python_module=False.")
+    call = Call(
+        name=name,
+        sources=tuple(map(os.path.abspath, _strings(sources))),
+        cxx_flags=_strings(extra_cflags),
+        flags=_strings(extra_cuda_cflags),
+        link_flags=_strings(extra_ldflags),
+        include_dirs=tuple(os.path.abspath(folder.strip()) for folder in _strings(extra_include_paths)),
+        product="module" if is_python_module else "program" if is_standalone else "library",
+        folder=folder_for(name, build_directory),
+    )
+    if not (path := find_built(call)):
+        from hipext._jit.build import build
+
+        path = build(call, verbose=verbose)
+    if is_python_module:
+        return _import(name, path)
+    if not is_standalone:
+        torch.ops.load_library(str(path))
+    return str(path)
+
+
+def _bindings(functions: str | Sequence[str] | Mapping[str, str], *, translate_errors: bool) -> list[str]:
+    documented = functions if isinstance(functions, Mapping) else {name: name for name in _strings(functions)}
+    target = "torch::wrap_pybind_function({})" if translate_errors else "{}"
+    lines = [
+        f"  m.def({json.dumps(name)}, {target.format(name)}, {json.dumps(text, ensure_ascii=False)});"
+        for name, text in documented.items()
+    ]
+    return ["PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {", *lines, "}"]
+
+
+def load_inline(
+    name: str,
+    cpp_sources: str | Sequence[str],
+    cuda_sources: str | Sequence[str] | None = None,
+    sycl_sources: str | Sequence[str] | None = None,
+    functions: str | Sequence[str] | Mapping[str, str] | None = None,
+    extra_cflags: Sequence[str] | None = None,
+    extra_cuda_cflags: Sequence[str] | None = None,
+    extra_sycl_cflags: Sequence[str] | None = None,
+    extra_ldflags: Sequence[str] | None = None,
+    extra_include_paths: Sequence[StrPath] | None = None,
+    build_directory: StrPath | None = None,
+    verbose: bool = False,
+    with_cuda: bool | None = None,
+    with_sycl: bool | None = None,
+    is_python_module: bool = True,
+    with_pytorch_error_handling: bool = True,
+    keep_intermediates: bool = True,
+    use_pch: bool = False,
+    no_implicit_headers: bool = False,
+) -> ModuleType | str:
+    """`load`, from strings. The arguments are those of `torch.utils.cpp_extension.load_inline`."""
+
+    def save(file_name: str, headers: list[str], texts: Iterable[str]) -> Path:
+        includes = [] if no_implicit_headers else [f"#include <{header}>" for header in headers]
+        content = "\n".join([*includes, "#line 1", *texts, ""])
+        path = folder_for(name, build_directory) / "inline" / digest_of(content)[:16] / file_name
+        write_if_changed(path, content.encode())
+        return path
+
+    bindings = [] if functions is None else _bindings(functions, translate_errors=with_pytorch_error_handling)
+    sources = [save("main.cpp", ["torch/extension.h"], [*_strings(cpp_sources), *bindings])]
+    if cuda_sources:
+        sources.append(save("cuda.cu", ["torch/types.h", "cuda.h", "cuda_runtime.h"], _strings(cuda_sources)))
+    return load(
+        name,
+        sources,
+        extra_cflags=extra_cflags,
+        extra_cuda_cflags=extra_cuda_cflags,
+        extra_ldflags=extra_ldflags,
+        extra_include_paths=extra_include_paths,
+        build_directory=build_directory,
+        verbose=verbose,
+        with_sycl=with_sycl or bool(sycl_sources),
+        is_python_module=is_python_module,
+    )

@@ -1,0 +1,179 @@
+"""Planning one extension."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from hipext._archs.target import Target, join, sort_targets
+from hipext._config.model import Block, Extension, Override, Project, Strings, VendorBlock
+from hipext._errors import HipextError
+from hipext._host.facts import Host
+from hipext._host.torch_install import dotted
+from hipext._plan.flags import OptionReader, written_targets
+from hipext._plan.layers import active_overrides, base_blocks, blocks_of, for_targets
+from hipext._plan.macros import extension_macros, file_macro
+from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Unit
+from hipext._plan.sources import Files, choose_sources
+from hipext._plan.targets import Limits, Selection, Selector
+from hipext._plan.translate import library_for_rocm
+
+
+class UnbuildableError(HipextError):
+    """This machine or request leaves the extension nothing to build. An `optional` one is skipped."""
+
+
+def unmet_version(blocks: Iterable[Block], host: Host) -> str:
+    for block in blocks:
+        if isinstance(block, VendorBlock) and block.version is not None and host.toolkit_version not in block.version:
+            assert host.vendor
+            where = host.toolkit.root if host.toolkit else "the version of torch's own build"
+            return (
+                f"{block.where}.version asks for {host.vendor.title} {block.version}, "
+                f"and this build has {host.toolkit_version} ({where})."
+            )
+    return ""
+
+
+class ExtensionPlanner:
+    def __init__(
+        self,
+        project: Project,
+        extension: Extension,
+        host: Host,
+        files: Files,
+        reader: OptionReader,
+        selector: Selector | None,
+    ) -> None:
+        self._project, self._extension, self._host = project, extension, host
+        self._files, self._reader, self._selector = files, reader, selector
+        self._base = base_blocks(project, extension, host.backend)
+        self._overrides = active_overrides(project, extension, host)
+        self.notices: list[str] = []
+
+    def _blocks(self, overrides: Iterable[Override]) -> list[Block]:
+        return self._base + blocks_of(overrides, self._host.backend)
+
+    def plan(self) -> ExtensionPlan:
+        extension, backend = self._extension, self._host.backend
+        general = [override for override in self._overrides if not override.files]
+        settled = self._blocks(override for override in general if not override.condition.arch)
+        self._check_versions(settled)
+        selection = self._select(settled)
+        overrides = for_targets(self._overrides, selection.built)
+        everything = self._blocks(overrides)
+        shared = self._blocks(override for override in overrides if not override.files)
+        self._check_versions(shared)
+        units, dropped = self._units(choose_sources(everything, self._files, backend), overrides, selection)
+        built = sort_targets(target for unit in units for target in unit.targets)
+        targets = built if built or dropped else selection.built
+        return ExtensionPlan(
+            name=extension.name,
+            units=units,
+            dropped=dropped,
+            targets=targets,
+            serves=tuple(selection.served),
+            untested=tuple(selection.untested),
+            macros=extension_macros(extension, backend, targets),
+            device_options=self._reader.read(shared, "device", self._files) if built else Options(),
+            host_options=self._reader.read(shared, "c++", self._files),
+            link_flags=tuple(flag for block in everything for flag in block.link_flags),
+            libraries=tuple(
+                library_for_rocm(name) if backend == "rocm" and not isinstance(block, VendorBlock) else name
+                for block in everything
+                for name in block.libraries
+            ),
+            library_dirs=tuple(
+                name
+                for block in everything
+                for name in self._files.folders(block.library_dirs, f"{block.where}.library-dirs")
+            ),
+            generate=self._commands(everything, selection.built),
+            stable_abi=extension.stable_abi,
+            abi3=extension.abi3,
+        )
+
+    def _check_versions(self, blocks: Iterable[Block]) -> None:
+        extension, torch = self._extension, self._host.torch
+        if problem := unmet_version(blocks, self._host):
+            raise UnbuildableError(problem)
+        if extension.stable_abi and extension.stable_abi > torch.release:
+            raise UnbuildableError(
+                f"its stable-abi needs torch {dotted(extension.stable_abi)} or later, not {torch.version}."
+            )
+        if extension.abi3 and extension.abi3 > sys.version_info[:2]:
+            raise UnbuildableError(f"its abi3 needs Python {dotted(extension.abi3)} or later to build.")
+
+    def _select(self, blocks: Sequence[Block]) -> Selection:
+        if not self._selector or not self._has_targets():
+            return Selection()
+        # Flags speak for their own extension, so they outrank the project's list and yield to its own.
+        inherited = list(self._project.only_for(self._host.backend))
+        own = [block for block in blocks if not any(block is other for other in inherited)]
+        from_flags = written_targets(blocks, self._host.backend)
+        if from_flags and Limits.of(own).allowlist:
+            self.notices.append(f"archs is set, so the targets in its flags ({join(from_flags)}) are ignored")
+        allowlist = Limits.of(own, from_flags).allowlist or Limits.of(inherited).allowlist
+        selection = self._selector.select(Limits(allowlist, Limits.of(blocks).needs))
+        if selection.refusal:
+            raise UnbuildableError(selection.refusal)
+        self.notices += selection.notices
+        return selection
+
+    def _has_targets(self) -> bool:
+        """Host code has none, unless it sets limits itself: it may call a library that only some GPUs can use."""
+        own = Limits.of(self._extension.only_for(self._host.backend))
+        if own.allowlist or own.needs or any(override.condition.arch for override in self._overrides):
+            return True
+        sources = choose_sources(self._blocks(self._overrides), Files(self._files.tree), self._host.backend)
+        return "device" in sources.values()
+
+    def _units(
+        self, sources: dict[str, Language], overrides: list[Override], selection: Selection
+    ) -> tuple[tuple[Unit, ...], Strings]:
+        members = [set(self._files.matching(entry.files, f"{entry.where}.files")) for entry in overrides]
+
+        @cache
+        def settings_for(applies: tuple[bool, ...], language: Language) -> tuple[tuple[Target, ...], Options] | None:
+            chosen = [entry for entry, hit in zip(overrides, applies, strict=True) if hit or not entry.files]
+            targets = self._narrow(selection, [entry for entry in chosen if entry.files])
+            if targets is None:
+                return None
+            return targets if language == "device" else (), self._reader.read(
+                self._blocks(chosen), language, self._files
+            )
+
+        units, dropped = [], []
+        for source, language in sources.items():
+            applies = tuple(source in names for names in members)
+            if found := settings_for(applies, language):
+                units.append(Unit(source, language, *found, file_macro(source) if any(applies) else ""))
+            else:
+                dropped.append(source)
+        if not sources:
+            raise HipextError(
+                f"{self._extension.where}: {self._extension.name} has no source for the {self._host.backend} backend. "
+                f"Add sources, or take {self._host.backend} out of its backends."
+            )
+        if not units:
+            raise UnbuildableError(f"none of its files is for {join(selection.built)}.")
+        if dropped:
+            self.notices.append(f"no requested target is for {join(dropped[:5])}{', ...' * (len(dropped) > 5)}")
+        return tuple(units), tuple(dropped)
+
+    def _narrow(self, selection: Selection, entries: list[Override]) -> tuple[Target, ...] | None:
+        """`None` drops the file."""
+        blocks = blocks_of(entries, self._host.backend)
+        if unmet_version(blocks, self._host):
+            return None
+        if not (self._selector and selection.built):
+            return ()
+        limits = Limits.of(blocks, written_targets(blocks, self._host.backend))
+        return self._selector.narrow(selection, limits) or None
+
+    def _commands(self, blocks: Sequence[Block], targets: Sequence[Target]) -> tuple[Strings, ...]:
+        commands = [command for block in blocks for command in block.generate]
+        for block in blocks:
+            if not commands and any(name.startswith(OUT) for name in block.sources + block.include_dirs):
+                raise HipextError(f"{block.where} names {OUT}, and nothing is generated. Add a `generate` command.")
+        archs = ",".join(map(str, targets))
+        return tuple(tuple(word.replace("{archs}", archs) for word in command) for command in commands)

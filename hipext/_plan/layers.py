@@ -1,0 +1,55 @@
+"""Which blocks apply to an extension, and in which order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from hipext._archs.parse import describes
+from hipext._archs.target import Target
+from hipext._config.model import Block, Condition, Extension, Override, Project, Section
+from hipext._config.settings import read_switch
+from hipext._host.facts import Host
+
+
+def blocks_of(sections: Iterable[Section], backend: str) -> list[Block]:
+    return [block for section in sections for block in (section, *section.only_for(backend))]
+
+
+def base_blocks(project: Project, extension: Extension, backend: str) -> list[Block]:
+    return [project, extension, *project.only_for(backend), *extension.only_for(backend)]
+
+
+def may_hold(condition: Condition, backend: str) -> bool:
+    names_other = any(getattr(condition, other) is not None for other in ("cuda", "rocm") if other != backend)
+    return backend in (condition.backend or [backend]) and not names_other
+
+
+def holds_anywhere(condition: Condition, backend: str, environ: Mapping[str, str]) -> bool:
+    """The part of a condition that does not depend on torch's version, the toolkit or the targets."""
+    return may_hold(condition, backend) and all(
+        environ.get(name, "").strip() == wanted
+        if isinstance(wanted, str)
+        else read_switch(environ.get(name, ""), name) == wanted
+        for name, wanted in condition.env
+    )
+
+
+def active_overrides(project: Project, extension: Extension, host: Host) -> list[Override]:
+    """`if.arch` is left for `for_targets`, since the targets are not known yet."""
+
+    def holds(condition: Condition) -> bool:
+        toolkit = getattr(condition, host.backend, None)
+        return (
+            holds_anywhere(condition, host.backend, host.environ)
+            and (condition.torch is None or host.torch.base_version in condition.torch)
+            and (toolkit is None or host.toolkit_version in toolkit)
+        )
+
+    return [override for override in project.overrides + extension.overrides if holds(override.condition)]
+
+
+def for_targets(overrides: Iterable[Override], targets: Sequence[Target]) -> list[Override]:
+    return [
+        override
+        for override in overrides
+        if not override.condition.arch
+        or any(describes(entry, target) for entry in override.condition.arch for target in targets)
+    ]

@@ -1,0 +1,87 @@
+"""The plan: what is built, for which targets and with which flags, and what is skipped and why."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hipext._archs.target import Release, Target
+from hipext._config.model import Strings
+
+OUT = "{out}"
+"""Starts the name of a generated file or folder."""
+
+Language = Literal["device", "c++", "c"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The project's own part of a compile command."""
+
+    defines: Strings = ()
+    flags: Strings = ()
+    include_dirs: Strings = ()
+    system_include_dirs: Strings = ()
+    forced_includes: Strings = ()
+    openmp: bool = False
+    half_operators: bool = False
+    hipify: bool = True
+    lean_headers: bool = False
+    rdc: bool = False
+    threads: int | None = None
+    """nvcc's `--threads`, where the project asks for it."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    source: str
+    language: Language
+    targets: tuple[Target, ...]
+    options: Options
+    macro: str = ""
+    """Tells other sources that this file, which could have been dropped, was built."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtensionPlan:
+    name: str
+    units: tuple[Unit, ...]
+    dropped: Strings
+    """Files that `overrides.files` left with no target."""
+    targets: tuple[Target, ...]
+    """Everything that any of its files is built for."""
+    serves: tuple[Target, ...]
+    """The requested targets that it will run on."""
+    untested: tuple[Target, ...]
+    macros: Strings
+    device_options: Options
+    host_options: Options
+    link_flags: Strings
+    libraries: Strings
+    library_dirs: Strings
+    generate: tuple[Strings, ...]
+    stable_abi: Release | None
+    abi3: Release | None
+
+    @property
+    def device_units(self) -> list[Unit]:
+        return [unit for unit in self.units if unit.language == "device"]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    backend: str
+    request: str
+    """Which targets were asked for, and by what. Empty when no extension has targets."""
+    extensions: tuple[ExtensionPlan, ...]
+    skipped: tuple[Skipped, ...]
+    notices: Strings
+    memory_per_job: int | None
+
+    @property
+    def needs_toolkit(self) -> bool:
+        return any(extension.device_units for extension in self.extensions)

@@ -1,0 +1,69 @@
+"""Which files an extension compiles, and with which compiler."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from hipext._config.model import Block
+from hipext._errors import HipextError
+from hipext._host.tree import HEADER_SUFFIXES, Tree
+from hipext._plan.model import OUT, Language
+
+LANGUAGES: dict[str, Language] = {
+    **dict.fromkeys([".cpp", ".cc", ".cxx", ".c++", ".C"], "c++"),
+    **dict.fromkeys([".cu", ".hip"], "device"),
+    ".c": "c",
+}
+
+
+@dataclass(frozen=True)
+class Files:
+    """The tree as one extension sees it. Until its generators have run, an `{out}` pattern stands for itself."""
+
+    tree: Tree
+    generated: Tree | None = None
+
+    def matching(self, patterns: Iterable[str], where: str) -> list[str]:
+        names: list[str] = []
+        for pattern in patterns:
+            if not pattern.startswith(f"{OUT}/"):
+                names += self.tree.files(pattern, where)
+            elif self.generated:
+                found = self.generated.files(pattern.removeprefix(f"{OUT}/"), f"{where}, in the generated files")
+                names += [f"{OUT}/{name}" for name in found]
+            else:
+                names.append(pattern)
+        return names
+
+    def folders(self, names: Iterable[str], where: str) -> list[str]:
+        return [name if name.startswith(OUT) else self.tree.folder(name, where) for name in names]
+
+    def name_of(self, path: str) -> str:
+        return path if path.startswith(OUT) else self.tree.name_of(path)
+
+
+def choose_sources(blocks: Sequence[Block], files: Files, backend: str) -> dict[str, Language]:
+    for block in blocks:
+        files.matching(block.require_files, f"{block.where}.require-files")
+    excluded = {name for block in blocks for name in files.matching(block.exclude, f"{block.where}.exclude")}
+    for_device = dict.fromkeys(
+        name for block in blocks for name in files.matching(block.device_sources, f"{block.where}.device-sources")
+    )
+    sources: dict[str, Language] = {}
+    for block in blocks:
+        for name in files.matching(block.sources, f"{block.where}.sources"):
+            if name not in excluded and name not in for_device and not name.endswith(HEADER_SUFFIXES):
+                sources[name] = _language(name, backend, f"{block.where}.sources")
+    sources |= {name: "device" for name in for_device if name not in excluded}
+    return {name: language for name, language in sources.items() if language != "device" or backend != "cpu"}
+
+
+def _language(name: str, backend: str, where: str) -> Language:
+    suffix = os.path.splitext(name)[1]
+    if suffix == ".hip" and backend == "cuda":
+        raise HipextError(f"{where}: {name} is HIP, which nvcc cannot compile. Move it to rocm.sources.")
+    if suffix in LANGUAGES:
+        return LANGUAGES[suffix]
+    if name.startswith(OUT) and name.endswith("*"):
+        return "device"  # Not generated yet, and may hold kernels.
+    raise HipextError(f"{where}: {name} is not a source ({', '.join(LANGUAGES)}). Narrow the glob, or exclude it.")

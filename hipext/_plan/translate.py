@@ -1,0 +1,84 @@
+"""nvcc's options for ROCm's clang. Only exact equivalents: a flag that changes numbers is never guessed at."""
+
+import re
+
+from hipext._config.model import Strings
+from hipext._plan.options import Option
+
+_SAME_MEANING = {
+    "debug": "-g",
+    "disable-warnings": "-w",
+    "generate-line-info": "-gline-tables-only",
+    "verbose": "-v",
+    "save-temps": "-save-temps",
+    "Wreorder": "-Wreorder",
+    "Wno-deprecated-declarations": "-Wno-deprecated-declarations",
+    "optimize": "-O{}",
+    "std": "-std={}",
+    "ftemplate-depth": "-ftemplate-depth={}",
+    "ftemplate-backtrace-limit": "-ftemplate-backtrace-limit={}",
+}
+_SAME_FOR_VALUE = {
+    ("ftz", "true"): "-fgpu-flush-denormals-to-zero",
+    ("ftz", "false"): "-fno-gpu-flush-denormals-to-zero",
+    ("fmad", "false"): "-ffp-contract=off",
+    ("default-stream", "per-thread"): "-fgpu-default-stream=per-thread",
+    ("default-stream", "legacy"): "-fgpu-default-stream=legacy",
+    ("default-stream", "null"): "-fgpu-default-stream=legacy",
+    ("Werror", "all-warnings"): "-Werror",
+    ("Werror", "reorder"): "-Werror=reorder",
+    ("Werror", "deprecated-declarations"): "-Werror=deprecated-declarations",
+}
+# `-Xcompiler` holds gcc's flags. These mean the same to clang, for both passes or for the host's alone.
+_FOR_BOTH_PASSES = re.compile(
+    r"-[DU].+|-W(?![alp]$).+|-w|-g\d?|-pthread|-f(PIC|pic|visibility.+|(no-)?strict-aliasing|diagnostics-color.*)"
+)
+_FOR_THE_HOST = re.compile(r"-O\d|-m(arch=|tune=|avx|sse|f16c|fma).*|-f(no-)?omit-frame-pointer")
+# The HIP libraries that hipify's renamed calls live in. The runtime, which torch names, holds the driver API.
+_LIBRARIES = {
+    "cublas": "hipblas",
+    "cublasLt": "hipblaslt",
+    "cufft": "hipfft",
+    "curand": "hiprand",
+    "cusolver": "hipsolver",
+    "cusparse": "hipsparse",
+    "nccl": "rccl",
+    "nvrtc": "hiprtc",
+    **dict.fromkeys(["cuda", "cudart", "cudadevrt"], "amdhip64"),
+}
+
+
+def _macros(letter: str, value: str) -> Strings:
+    macros = [value] if "=" in value else value.split(",")
+    return tuple(f"-{letter}{re.sub('^__CUDA_NO_', '__HIP_NO_', macro)}" for macro in macros)
+
+
+def for_clang(option: Option) -> tuple[Strings, Strings]:
+    """The flags to pass, and the parts of the option that are dropped."""
+    name, value = option.name, option.value
+    if not name or (name == "Werror" and option.tokens[0].startswith("-Werror=") and not _is_nvcc_warning(value)):
+        return option.tokens, ()
+    if name in ("define-macro", "undefine-macro"):
+        return _macros(name[0].upper(), value), ()
+    if name == "compiler-options":
+        kept: list[str] = []
+        dropped = []
+        for flag in re.findall(r"[^\s,]+", value.strip("'\"")):
+            if _FOR_BOTH_PASSES.fullmatch(flag):
+                kept.append(flag)
+            elif _FOR_THE_HOST.fullmatch(flag):
+                kept += ["-Xarch_host", flag]
+            else:
+                dropped.append(f"-Xcompiler {flag}")
+        return tuple(kept), tuple(dropped)
+    if same := _SAME_MEANING.get(name) or _SAME_FOR_VALUE.get((name, value)):
+        return (same.format(value),), ()
+    return (), (" ".join(option.tokens),)
+
+
+def _is_nvcc_warning(kinds: str) -> bool:
+    return bool(re.match(r"all-warnings|cross-execution|default-stream|missing-launch|ext-lambda", kinds))
+
+
+def library_for_rocm(name: str) -> str:
+    return _LIBRARIES.get(name, name)

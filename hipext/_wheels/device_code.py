@@ -1,0 +1,93 @@
+"""The targets that are really in a binary: CUDA's fatbins and HIP's offload bundles."""
+
+import re
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hipext._archs.cuda import NVIDIA, CudaTarget
+from hipext._archs.rocm import AMD
+from hipext._archs.target import Target, sort_targets
+from hipext._errors import HipextError
+
+_FATBIN = struct.pack("<I", 0xBA55ED50)
+_PTX, _MACHINE_CODE = 1, 2
+_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
+_BUNDLE_START = re.compile(_BUNDLE + rb"|CCOB[\x01-\x03]\x00[\x00\x01]\x00")
+# By format version: magic, version, method, the total size (not in 1), the unpacked size, a hash.
+_COMPRESSED_HEADERS = {1: "<4sHHIQ", 2: "<4sHHIIQ", 3: "<4sHHQQQ"}
+_LARGEST_BUNDLE_TABLE = 2**16
+
+
+def _fatbin_entries(section: bytes) -> Iterator[tuple[int, CudaTarget]]:
+    position = 0
+    while (position := section.find(_FATBIN, position)) >= 0:
+        _, _, header_size, size = struct.unpack_from("<IHHQ", section, position)
+        position += max(header_size, 16)
+        end = position + size
+        while position < end:
+            kind, _, header_size, size, number, flags = struct.unpack_from("<HHIQ12xI8xQ", section, position)
+            suffix = "a" if flags & 1 << 20 else "f" if flags & 1 << 21 else ""
+            yield kind, CudaTarget(divmod(number, 10), suffix)
+            position += max(header_size, 48) + size
+
+
+def cuda_targets(section: bytes) -> tuple[Target, ...]:
+    try:
+        entries = set(_fatbin_entries(section))
+    except (struct.error, OverflowError):
+        raise HipextError("its CUDA device code is cut short or damaged") from None
+    return NVIDIA.settle(replace(target, ptx=kind == _PTX) for kind, target in entries if kind in (_PTX, _MACHINE_CODE))
+
+
+def _bundle_table(data: bytes, start: int) -> tuple[list[str], int]:
+    """The entries' names, and the bundle's size."""
+    (count,), position = struct.unpack_from("<Q", data, start + len(_BUNDLE)), start + len(_BUNDLE) + 8
+    names, end = [], position - start
+    for _ in range(count):
+        offset, size, length = struct.unpack_from("<QQQ", data, position)
+        position += 24 + length
+        names.append(data[position - length : position].decode())
+        end = max(end, offset + size)
+    return names, end
+
+
+def _unpack_start(method: int, data: memoryview) -> bytes:
+    """The table comes first, so the code objects behind it stay packed."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        return (zstd.ZstdDecompressor() if method else zlib.decompressobj()).decompress(data, _LARGEST_BUNDLE_TABLE)
+    except (zstd.ZstdError, zlib.error) as error:
+        raise ValueError(error) from None
+
+
+def _bundle_names(section: bytes) -> Iterator[str]:
+    position = 0
+    while found := _BUNDLE_START.search(section, position):
+        start = found.start()
+        if found[0] == _BUNDLE:
+            names, size = _bundle_table(section, start)
+        else:
+            layout = _COMPRESSED_HEADERS[section[start + 4]]
+            _, version, method, total, *_ = struct.unpack_from(layout, section, start)
+            header = struct.calcsize(layout)
+            size = max(total, header) if version > 1 else header
+            packed = memoryview(section)[start + header : start + size if version > 1 else None]
+            names, _ = _bundle_table(_unpack_start(method, packed), 0)
+        yield from names
+        position = start + size
+
+
+def rocm_targets(section: bytes) -> tuple[Target, ...]:
+    try:
+        names = set(_bundle_names(section))
+    except (struct.error, OverflowError, ValueError):
+        raise HipextError("its HIP device code is cut short or damaged") from None
+    return sort_targets(
+        filter(None, (AMD.parse_target(name[name.index("-gfx") + 1 :]) for name in names if "-gfx" in name))
+    )

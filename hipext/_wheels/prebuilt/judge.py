@@ -1,0 +1,110 @@
+"""A wheel is taken on its contents, never on its name."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipext._archs.parse import parse_request
+from hipext._archs.target import join
+from hipext._errors import HipextError
+from hipext._host.facts import Host
+from hipext._host.files import hash_file
+from hipext._host.torch_install import release_of
+from hipext._plan.model import ExtensionPlan, Plan
+from hipext._wheels.archive import extract, manifest_of, open_wheel
+from hipext._wheels.binary import Binary, read_binary
+from hipext._wheels.fit import load_problems
+from hipext._wheels.guard_file import torch_mismatch
+from hipext._wheels.manifest import ExtensionRecord, Manifest
+from hipext._wheels.verify import missing_targets
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the source build would make."""
+
+    plan: Plan
+    host: Host
+    label: str
+    inputs: str
+    files: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Prebuilt:
+    manifest: Manifest
+    binaries: dict[str, Path]
+
+
+def check_hashes(path: Path, hashes: Mapping[str, str]) -> None:
+    for algorithm, expected in hashes.items():
+        known = algorithm.lower() in hashlib.algorithms_guaranteed and not algorithm.lower().startswith("shake")
+        if known and hash_file(path, algorithm.lower()) != expected.lower():
+            raise HipextError(f"its {algorithm} hash is not the published one")
+
+
+def _manifest_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
+    if manifest.backend != wanted.plan.backend:
+        yield f"it is for {manifest.backend}, not {wanted.plan.backend}"
+    if problem := torch_mismatch(manifest, wanted.host.torch):
+        yield problem
+    if manifest.label != wanted.label:
+        yield f"it was built as {manifest.label}, not {wanted.label}"
+    if manifest.debug:
+        yield "it is a debug build"
+    if manifest.inputs != wanted.inputs:
+        yield "it was built from other sources, defines or flags (CXXFLAGS counts too)"
+    files = {record.name: record.file for record in manifest.extensions}
+    for extension in wanted.plan.extensions:
+        if extension.name not in files:
+            yield f"it lacks {extension.name}"
+    for name, file in files.items():
+        if file != wanted.files.get(name):
+            yield f"it holds {name} as {file}, which this build would not"
+
+
+def _code_problems(
+    record: ExtensionRecord, binary: Binary, plan: ExtensionPlan, manifest: Manifest, host: Host
+) -> Iterator[str]:
+    if not host.vendor:
+        return
+    claimed = parse_request(host.vendor, " ".join(record.archs))
+    found = binary.targets.get(host.backend, ())
+    if plan.device_units and (missing := missing_targets(claimed, found)):
+        yield f"{record.name} has no code for {join(missing)}, though its manifest says so"
+    toolkit = release_of(manifest.toolkit.version if manifest.toolkit else host.toolkit_version)
+    reachable = [gpu for gpu in plan.serves if any(target.runs_on(gpu, toolkit) for target in plan.targets)]
+    if unserved := [gpu for gpu in reachable if not any(target.runs_on(gpu, toolkit) for target in claimed)]:
+        yield f"{record.name} has no code for {join(unserved)}, only for {join(claimed)}"
+    if lacking := sorted(set(record.dropped) - set(plan.dropped)):
+        yield f"{record.name} was built without {join(lacking)}"
+
+
+def _refuse(problems: Iterator[str]) -> None:
+    if problem := next(problems, None):
+        raise HipextError(problem)
+
+
+def accept(path: Path, wanted: Wanted, folder: Path) -> Prebuilt:
+    """Unpacks the extensions into the folder, or raises the first reason against the wheel."""
+    with open_wheel(path, check_record=True) as archive:
+        manifest = manifest_of(archive)
+        if not manifest:
+            raise HipextError("it has no hipext.json, so what it was built from is unknown")
+        _refuse(_manifest_problems(manifest, wanted))
+        members = [name for name in archive.namelist() if not name.endswith("/")]
+        unpacked = {name: extract(archive, name, folder) for name in members}
+    plans = {extension.name: extension for extension in wanted.plan.extensions}
+    for record in manifest.extensions:
+        if record.file not in unpacked:
+            raise HipextError(f"it lacks {record.file}")
+        binary = read_binary(unpacked[record.file])
+        _refuse(load_problems(binary, wanted.host.torch))
+        if bundled := {path.name for path in unpacked.values()}.intersection(binary.libraries):
+            raise HipextError(
+                f"{record.name} needs {join(sorted(bundled))}, and only extensions are taken from a wheel"
+            )
+        if record.name in plans:
+            _refuse(_code_problems(record, binary, plans[record.name], manifest, wanted.host))
+    return Prebuilt(manifest, {record.name: unpacked[record.file] for record in manifest.extensions})

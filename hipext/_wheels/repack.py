@@ -1,0 +1,75 @@
+"""Giving setuptools' result its label, tags and manifest."""
+
+import re
+import shutil
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hipext._host.files import replacing
+from hipext._wheels.manifest import FILE_NAME, Manifest
+
+
+@dataclass(frozen=True)
+class WheelName:
+    name: str
+    version: str
+    build: str
+    tags: str
+
+    @classmethod
+    def of(cls, file_name: str) -> "WheelName":
+        name, version, *build, python, abi, platform = file_name.removesuffix(".whl").split("-")
+        return cls(name, version, "".join(build), f"{python}-{abi}-{platform}")
+
+    def __str__(self) -> str:
+        return "-".join(filter(None, [self.name, self.version, self.build, self.tags])) + ".whl"
+
+    def with_abi3(self, oldest: tuple[int, int]) -> "WheelName":
+        return replace(self, tags=f"cp{oldest[0]}{oldest[1]}-abi3-{self.tags.rpartition('-')[2]}")
+
+
+def _with_version(metadata: bytes, version: str) -> bytes:
+    return re.sub(rb"(?m)^Version: [^\r\n]*", f"Version: {version}".encode(), metadata, count=1)
+
+
+def relabel_metadata(dist_info: Path, out: Path, version: str) -> str:
+    metadata = dist_info / "METADATA"
+    metadata.write_bytes(_with_version(metadata.read_bytes(), version))
+    target = out / f"{dist_info.name.partition('-')[0]}-{version}.dist-info"
+    shutil.copytree(dist_info, target, dirs_exist_ok=True)
+    return target.name
+
+
+def _with_tags(description: bytes, name: WheelName) -> bytes:
+    lines = [line for line in description.decode().splitlines() if line and not line.startswith(("Tag:", "Build:"))]
+    lines += [f"Build: {name.build}"] * bool(name.build)
+    pythons, abis, platforms = (part.split(".") for part in name.tags.split("-"))
+    lines += [f"Tag: {python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms]
+    return "\n".join([*lines, "", ""]).encode()
+
+
+def repack(wheel: Path, out: Path, name: WheelName, manifest: Manifest) -> Path:
+    """The new wheel appears whole or not at all."""
+    from wheel.wheelfile import WheelFile
+
+    old = WheelName.of(wheel.name)
+    dist_info = f"{name.name}-{name.version}.dist-info"
+    old_folders = re.compile(rf"^{re.escape(old.name)}-[^/-]+(?=\.(dist-info|data)/)")
+    scratch = wheel.parent / "repacked" / str(name)
+    scratch.parent.mkdir()
+    with zipfile.ZipFile(wheel) as source, WheelFile(scratch, "w") as target:
+        for member in source.infolist():
+            path, data = old_folders.sub(f"{name.name}-{name.version}", member.filename), source.read(member)
+            entry = zipfile.ZipInfo(path, member.date_time)
+            entry.external_attr, entry.compress_type = member.external_attr, zipfile.ZIP_DEFLATED
+            if path == f"{dist_info}/METADATA":
+                data = _with_version(data, name.version)
+            elif path == f"{dist_info}/WHEEL":
+                data = _with_tags(data, name)
+            if path != f"{dist_info}/RECORD":
+                target.writestr(entry, data)
+        target.writestr(f"{dist_info}/{FILE_NAME}", manifest.to_json())
+    with replacing(out / str(name)) as temporary:
+        shutil.move(scratch, temporary)
+    return out / str(name)
