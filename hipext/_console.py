@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from hipext._errors import HipextError
+from hipext._errors import FULL_DISK, HipextError, is_full_disk
 
 _quiet = ContextVar("quiet", default=False)
 
@@ -17,6 +17,11 @@ def say(message: str) -> None:
 
 def notice(message: str) -> None:
     print(f"hipext: notice: {message}", file=sys.stderr, flush=True)
+
+
+def error(failure: Exception) -> None:
+    sys.stdout.flush()
+    print(f"hipext: error: {failure}" + f"\n{FULL_DISK}" * is_full_disk(failure), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -34,9 +39,8 @@ def short_errors() -> Iterator[None]:
     """End the process on an expected failure, with its message and no traceback."""
     try:
         yield
-    except (HipextError, OSError) as error:
-        sys.stdout.flush()
-        print(f"hipext: error: {error}", file=sys.stderr, flush=True)
+    except (HipextError, OSError) as failure:
+        error(failure)
         raise SystemExit(1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

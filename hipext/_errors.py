@@ -1,11 +1,21 @@
 """The one family of expected failures."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+FULL_DISK = "The disk is full. Free some space, or move the build with build-dir and TMPDIR."
 
 
 class HipextError(RuntimeError):
     """A failure that the user can mend. Its text names the cause and the cure."""
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """Also where another error was raised over it."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return True
+    return error is not None and is_full_disk(error.__context__)
 
 
 @contextmanager
@@ -17,9 +27,18 @@ def naming(place: str) -> Iterator[None]:
         raise HipextError(f"{place}: {error}") from None
 
 
+def quoted(value: object) -> str:
+    """As `repr`, and short whatever the value."""
+    from reprlib import Repr
+
+    short = Repr()
+    short.maxstring = short.maxother = 200
+    return short.repr(value)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no choice is close."""
     from difflib import get_close_matches
 
-    close = get_close_matches(word, list(choices), n=1)
+    close = get_close_matches(word[:200], list(choices), n=1)
     return f" Did you mean '{close[0]}'?" if close else ""

@@ -9,8 +9,10 @@ from hipext._errors import did_you_mean
 from hipext._setup import artifacts
 from hipext._setup.hooks import read_setup
 from hipext._setup.job import Job
+from hipext._setup.sdist import OutsideSourceError
 
 __all__ = [
+    "UnsupportedOperation",
     "build_editable",
     "build_sdist",
     "build_wheel",
@@ -20,6 +22,10 @@ __all__ = [
     "prepare_metadata_for_build_editable",
     "prepare_metadata_for_build_wheel",
 ]
+
+
+class UnsupportedOperation(SystemExit):
+    """PEP 517's way to say that only a wheel can be built. A front end that does not catch it shows no traceback."""
 
 
 def _start(config_settings: ConfigSettings | None, *, editable: bool = False) -> tuple[Job, ConfigSettings]:
@@ -64,7 +70,11 @@ prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
 @console.short_errors()
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings | None = None) -> str:
     job, others = _start(config_settings)
-    return artifacts.write_sdist(job, Path(sdist_directory).absolute(), others)
+    try:
+        return artifacts.write_sdist(job, Path(sdist_directory).absolute(), others)
+    except OutsideSourceError as error:
+        console.error(error)
+        raise UnsupportedOperation(1) from None
 
 
 @console.short_errors()

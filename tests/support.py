@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 import zipfile
 from pathlib import Path
 
@@ -42,6 +43,13 @@ def run(*command, fails=False, cwd=None, **variables):
     )
     assert bool(result.returncode) == fails, result.stdout + result.stderr
     return result
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def hipext(*words, **options):

@@ -83,7 +83,6 @@ def _only_cuda(entries: Iterable[Entry]) -> list[CudaTarget]:
 class Nvidia(Vendor):
     backend = "cuda"
     title = "CUDA"
-    variables = ("TORCH_CUDA_ARCH_LIST",)
     families = tuple(dict.fromkeys(family for family, _, _ in _TABLE.values()))
     known = tuple(CudaTarget(number) for number in _TABLE)
     usual = tuple(CudaTarget(number) for number in [(7, 5), (8, 0), (8, 6), (9, 0), (10, 0), (12, 0)])

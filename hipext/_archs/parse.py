@@ -12,7 +12,7 @@ VENDORS: dict[str, Vendor] = {vendor.backend: vendor for vendor in (NVIDIA, AMD)
 
 def split_words(text: str) -> list[str]:
     # Quotes survive `ENV X='"8.0 9.0"'` and env files; nothing in a target name needs them.
-    tidy = re.sub(r">=\s+", ">=", re.sub(r"\s*\+\s*ptx", "+ptx", text.lower()))
+    tidy = re.sub(r" ?\+ ?ptx", "+ptx", " ".join(text.lower().split())).replace(">= ", ">=")
     return [word for word in re.split(r"""[\s,;"']+""", tidy) if word]
 
 

@@ -97,7 +97,6 @@ def _only_rocm(entries: Iterable[Entry]) -> list[RocmTarget]:
 class Amd(Vendor):
     backend = "rocm"
     title = "ROCm"
-    variables = ("PYTORCH_ROCM_ARCH", "GPU_ARCHS", "HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS")
     families = ("cdna", "rdna", *dict.fromkeys(row[1] for row in _ROWS))
     known = tuple(RocmTarget(name) for name in _TABLE if name not in _WITHDRAWN)
     usual = tuple(

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from hipext._variables import TARGET_VARIABLES
+
 CAPABILITIES = ("wave32", "wave64", "mfma", "wmma", "matrix-cores", "bf16", "fp8")
 
 Release = tuple[int, int]
@@ -53,12 +55,14 @@ class Vendor(ABC):
 
     backend: str
     title: str
-    variables: tuple[str, ...]
-    """The environment variables that request targets, in order of precedence."""
     families: tuple[str, ...]
     known: tuple[Target, ...]
     usual: tuple[Target, ...]
     """What a release of torch is built for, for when torch itself cannot be asked."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return TARGET_VARIABLES[self.backend]
 
     @abstractmethod
     def parse_target(self, word: str) -> Target | None: ...

@@ -22,4 +22,4 @@ def run(arguments: argparse.Namespace) -> Report:
     job = open_project(arguments, RELEASE_DEFAULTS)
     wheel = write_wheel(job, (arguments.out or job.root / "dist").absolute(), {"quiet": "1"})
     assert job.manifest
-    return Report({"wheel": str(wheel), "notices": list(job.plan.notices), **asdict(job.manifest)}, [str(wheel)])
+    return Report({"wheel": str(wheel), "notices": job.notices, **asdict(job.manifest)}, [str(wheel)])

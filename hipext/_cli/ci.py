@@ -5,8 +5,8 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from hipext import _console as console
 from hipext._archs.parse import split_words
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _versions(arguments: argparse.Namespace, name: str, bounds: Sequence[SpecifierSet | None]) -> list[Release]:
     words = split_words(" ".join(getattr(arguments, name) or [_DEFAULTS[name]]))
-    if not words or not all(re.fullmatch(r"\d+\.\d+", word, re.ASCII) for word in words):
+    if not words or not all(re.fullmatch(r"\d{1,3}\.\d{1,3}", word, re.ASCII) for word in words):
         raise HipextError(f"--{name} takes versions such as {_DEFAULTS[name]}, not {' '.join(words)!r}.")
     kept = [word for word in words if all(bound is None or word in bound or f"{word}.99" in bound for bound in bounds)]
     if not kept:
@@ -44,7 +44,7 @@ def _matrix(job: Job, arguments: argparse.Namespace) -> Iterator[dict[str, str]]
     except InvalidSpecifier as error:
         raise HipextError(f"project.requires-python: {error}") from None
     for backend in BACKENDS:
-        if not (extensions := [extension for extension in job.project.extensions if backend in extension.backends]):
+        if not (extensions := job.project.for_backend(backend)):
             continue
         required = [section for section in extensions if not section.optional]
         torch_floors = [SpecifierSet(f">={dotted(e.stable_abi)}") for e in required if e.stable_abi]
@@ -66,15 +66,17 @@ def _matrix(job: Job, arguments: argparse.Namespace) -> Iterator[dict[str, str]]
 
 def _requirements(job: Job, url: str | None) -> list[str]:
     """The workflow builds without isolation, in an environment that it has given the right torch."""
-    try:
-        declared = list(map(Requirement, job.pyproject.build_requirements))
-    except InvalidRequirement as error:
-        raise HipextError(f"build-system.requires: {error}") from None
-    pinned = next((requirement.url for requirement in declared if requirement.name == "hipext"), None)
+    declared = [(canonicalize_name(one.name), one) for one in job.pyproject.build_requirements]
+    pinned = next((one.url for name, one in declared if name == "hipext"), None)
     hipext = hipext_requirement(url or pinned)
     if "file:" in hipext:
         console.notice(f"GitHub's runners cannot reach `{hipext}`. Run this again with --hipext-url.")
-    return [hipext, *(str(requirement) for requirement in declared if requirement.name not in ("hipext", "torch"))]
+    return [hipext, *(str(one) for name, one in declared if name not in ("hipext", "torch"))]
+
+
+def _yaml_string(text: str) -> str:
+    """JSON is YAML, except for its pairs of surrogates. YAML has Python's escapes for those."""
+    return json.dumps(text, ensure_ascii=False).encode("ascii", "backslashreplace").decode().replace("\x7f", r"\x7f")
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -86,8 +88,7 @@ def run(arguments: argparse.Namespace) -> Report:
     values = {"PROJECT": str(job.root.relative_to(repository)), "REQUIREMENTS": requirements}
     if any("${" in value for value in values.values()):
         raise HipextError("the project's path or a build requirement holds `${`, which the workflow would evaluate.")
-    # JSON is YAML, so a value cannot end its string.
-    filled = {f'"@{name}@"': json.dumps(value) for name, value in values.items()}
+    filled = {f'"@{name}@"': _yaml_string(value) for name, value in values.items()}
     filled['- "@MATRIX@"'] = f"\n{' ' * 10}".join(f"- {json.dumps(entry)}" for entry in matrix)
     text = re.sub(
         "|".join(filled), lambda found: filled[found[0]], (TEMPLATES / "wheels.yml").read_text(encoding="utf-8")

@@ -14,10 +14,9 @@ from packaging.specifiers import SpecifierSet
 
 from hipext import __version__
 from hipext import _console as console
-from hipext._archs.parse import VENDORS
 from hipext._archs.target import join
 from hipext._cli.common import Report, add_settings, given_settings
-from hipext._compile.build import COMPILER_VARIABLES, building, require_linux
+from hipext._compile.build import building, require_linux
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import Settings, read_settings
 from hipext._errors import HipextError
@@ -29,18 +28,10 @@ from hipext._host.torch_install import release_of
 from hipext._host.torch_search import find_torch
 from hipext._host.tree import Tree
 from hipext._plan.planner import make_plan
+from hipext._variables import BINARY_VARIABLES
 from hipext._wheels.prebuilt.fetch import redact
 
-_SHOWN = (
-    "CUDA_HOME",
-    "CUDA_PATH",
-    "ROCM_HOME",
-    "ROCM_PATH",
-    "HSA_OVERRIDE_GFX_VERSION",
-    "MAX_JOBS",
-    "NVCC_THREADS",
-    "LDFLAGS",
-)
+_SHOWN = (*BINARY_VARIABLES, "HSA_OVERRIDE_GFX_VERSION", "MAX_JOBS", "NVCC_THREADS")
 
 
 class _Advice(HipextError):
@@ -123,11 +114,10 @@ class _Checks:
             return f"a small extension compiles and links for {join(targets or ['the CPU'])}"
 
     def variables(self) -> str:
-        names = {*_SHOWN, *COMPILER_VARIABLES, *(name for vendor in VENDORS.values() for name in vendor.variables)}
         shown = (
             name
             for name in sorted(os.environ)
-            if name in names or name.startswith("HIPEXT_") or name.endswith("VISIBLE_DEVICES")
+            if name in _SHOWN or name.startswith("HIPEXT_") or name.endswith("VISIBLE_DEVICES")
         )
         return "\n".join(f"{name}={' '.join(map(redact, os.environ[name].split()))}" for name in shown) or "none is set"
 

@@ -63,7 +63,7 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
 def run(arguments: argparse.Namespace) -> Report:
     job = with_setup_py(open_project(arguments))
     plan, host = job.plan, job.host
-    notices, toolkit = list(plan.notices), host.toolkit if plan.needs_toolkit else None
+    notices, toolkit = job.notices, host.toolkit if plan.needs_toolkit else None
     if plan.needs_toolkit and isinstance(host.toolkit_search, HipextError):
         notices.append(f"a build would stop: {host.toolkit_search}")
     extensions = list(map(_data, plan.extensions))

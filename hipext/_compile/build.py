@@ -2,19 +2,20 @@
 
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from hipext import __version__
 from hipext import _console as console
 from hipext._compile.commands import Commands
-from hipext._compile.explain import explain
+from hipext._compile.explain import explain, slowest
 from hipext._compile.generate import run_generators
-from hipext._compile.graph import Graph, Product, Step
+from hipext._compile.graph import Graph, Product
 from hipext._compile.hip_clang import HipClang
-from hipext._compile.inputs import LEAN_HEADERS, read_inputs
+from hipext._compile.inputs import read_inputs
 from hipext._compile.jobs import fit_jobs
 from hipext._compile.layout import Layout
 from hipext._compile.nvcc import Nvcc
@@ -28,16 +29,14 @@ from hipext._config.settings import Settings
 from hipext._errors import HipextError
 from hipext._host.compilers import Compiler, find_compiler, find_launcher, python_headers
 from hipext._host.facts import Host
-from hipext._host.files import digest_of
+from hipext._host.files import digest_of, stamp_of, write_if_changed
 from hipext._host.includes import Scanner
 from hipext._host.resources import usable_cores, usable_memory
-from hipext._plan.inputs import FLAG_VARIABLES
 from hipext._plan.model import Plan
 from hipext._plan.planner import make_plan
+from hipext._variables import COMPILER_VARIABLES
 
 _TOOLCHAINS: dict[str, type[Toolchain]] = {"cuda": Nvcc, "rocm": HipClang, "cpu": Toolchain}
-_SLOW_SECONDS = 20
-COMPILER_VARIABLES = (*FLAG_VARIABLES, "CC", "CXX", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,8 @@ class Built:
     plan: Plan
     """With the generated sources in it."""
     binaries: dict[str, Path]
+    new: frozenset[str]
+    """The extensions that this build linked. An earlier build has checked the others."""
     read: frozenset[str]
     """The project's files that went in, and the paths at which a new file would change the result."""
 
@@ -64,7 +65,8 @@ def _identity(host: Host, cxx: Compiler) -> str:
 
 def _graph(
     project: Project, settings: Settings, toolchain: Toolchain, plan: Plan, identity: str, product: Product
-) -> tuple[Graph, Built]:
+) -> tuple[Graph, Plan, frozenset[str]]:
+    """Also gives the plan with its generated sources, and the paths that the result depends on."""
     host, workspace = toolchain.host, toolchain.workspace
     if generated := run_generators(plan, workspace.folder, host):
         plan = make_plan(project, settings, host, generated)
@@ -83,22 +85,12 @@ def _graph(
     graph.write()
     read = {path for one in inputs for path in one.closure.files} | scanner.absent
     read.update(path for step in graph.steps.values() if step.objects for path in step.reads)
-    binaries = {name: workspace.folder / output for name, output in graph.products.items()}
-    return graph, Built(plan, binaries, frozenset(read))
+    return graph, plan, frozenset(read)
 
 
-def _name_slowest(graph: Graph, compiled: Sequence[Step]) -> None:
-    seconds = step_seconds(graph)
-    for step in sorted(compiled, key=lambda step: -seconds.get(step.output, 0))[:3]:
-        if step.inputs and seconds.get(step.output, 0) >= _SLOW_SECONDS:
-            unit, header = step.inputs.unit, step.inputs.heavy_header
-            cure = "; try lean-headers" if unit.language == "device" and header in LEAN_HEADERS else ""
-            causes = [f"{len(unit.targets)} targets"] * (len(unit.targets) > 1) + [f"includes {header}{cure}"] * bool(
-                header
-            )
-            console.say(
-                f"slow: {step.title} took {seconds[step.output]:.0f} s" + f" ({', '.join(causes)})" * bool(causes)
-            )
+def _is_as_left(binary: Path) -> bool:
+    mark = binary.with_suffix(".stamp")
+    return mark.is_file() and mark.read_bytes() == str(stamp_of(binary)).encode()
 
 
 def _run(graph: Graph, plan: Plan, settings: Settings, *, verbose: bool) -> None:
@@ -111,21 +103,16 @@ def _run(graph: Graph, plan: Plan, settings: Settings, *, verbose: bool) -> None
     if jobs.notice:
         console.notice(jobs.notice)
     preflight(graph, pending, jobs.count)
-    cache = "".join(f", through {program}" for program in graph.toolchain.launcher[:1])
+    cache = f", through {graph.toolchain.launcher[0]}" if graph.toolchain.launcher else ""
     total = sum(bool(step.inputs) for step in graph.steps.values())
     console.say(f"compiling {len(inputs)} of {total} files, {jobs.count} at a time{cache}")
     variables = graph.toolchain.thread_variables(jobs.threads)
     if failure := run_ninja(graph, pending, jobs.count, variables, verbose=verbose):
-        step = failure.step
-        message = explain(
-            f"{step.title if step else 'the build'} failed:",
-            failure.output,
-            host,
-            step.inputs if step else None,
-            failure.status,
-        )
+        title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
+        message = explain(f"{title} failed:", failure.output, host, failed, failure.status)
         raise HipextError(f"{message}\nThe full log is {workspace.folder / 'build.log'}")
-    _name_slowest(graph, pending)
+    for line in slowest(pending, step_seconds(graph)):
+        console.say(line)
 
 
 @contextmanager
@@ -142,6 +129,12 @@ def building(
     folder = host.tree.build_base / f"{host.backend}-{digest_of(identity, targets, settings.debug)[:12]}"
     with open_workspace(folder, host.tree.root) as workspace:
         toolchain = _TOOLCHAINS[host.backend](host, workspace, cxx, settings.debug, launcher)
-        graph, built = _graph(project, settings, toolchain, plan, identity, product)
+        graph, plan, read = _graph(project, settings, toolchain, plan, identity, product)
+        binaries = {name: folder / output for name, output in graph.products.items()}
+        for binary in filterfalse(_is_as_left, binaries.values()):
+            binary.unlink(missing_ok=True)  # ninja would trust a damaged one, for its newer time.
         _run(graph, plan, settings, verbose=verbose)
-        yield built
+        new = {name: binary for name, binary in binaries.items() if not _is_as_left(binary)}
+        yield Built(plan, binaries, frozenset(new), read)
+        for binary in new.values():
+            write_if_changed(binary.with_suffix(".stamp"), str(stamp_of(binary)))

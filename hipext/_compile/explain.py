@@ -1,23 +1,27 @@
-"""From a compiler's output to its first real error and the likely cause."""
+"""Why a compile failed, with its first real error, or why it was slow."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hipext._compile.inputs import LEAN_HEADERS, Inputs
+from hipext._compile.ninja_file import Step
+from hipext._errors import FULL_DISK
 from hipext._host.facts import Host
+from hipext._host.files import is_utf_16
 from hipext._host.tree import is_inside
 from hipext._portability.check import check_files
 
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
 _SHOWN_LINES, _SHOWN_WIDTH, _SHOWN_FINDINGS = 6, 300, 8
+_SLOW_SECONDS = 20
 _CAUSES = {
     r"Killed|signal 9|code=137|[Oo]ut of memory|Cannot allocate memory|std::bad_alloc": (
         "The compiler was killed, most likely for lack of memory. Lower the jobs setting or MAX_JOBS; "
         "a maintainer can raise memory-per-job."
     ),
-    r"No space left|Disk quota": "The disk is full. Free some space, or move the build with build-dir and TMPDIR.",
+    r"No space left|Disk quota": FULL_DISK,
     r"relocation truncated to fit|relocation .* out of range|failed to convert GOTPCREL": (
         "The library passes 2 GB, the most that x86-64 can link. Build fewer targets, drop +PTX, "
         "or split the extension in two."
@@ -59,6 +63,9 @@ def first_error(output: Sequence[str]) -> list[str]:
 
 
 def _advice(inputs: Inputs, host: Host) -> Iterator[str]:
+    if wide := sorted(filter(is_utf_16, inputs.closure.files)):
+        yield f"{host.tree.name_of(wide[0])} is saved as UTF-16. Save it as UTF-8."
+        return
     if inputs.unit.options.lean_headers and inputs.closure.external.intersection(LEAN_HEADERS):
         yield (
             "lean-headers is on for this file. If it needs more of torch, include that header (such as "
@@ -84,3 +91,15 @@ def explain(headline: str, output: Sequence[str], host: Host, inputs: Inputs | N
     return "\n".join(
         [headline, *(f"  {line}" for line in error), *(f"Likely cause: {cause}" for cause in causes), *advice]
     )
+
+
+def slowest(steps: Sequence[Step], seconds: Mapping[str, float]) -> Iterator[str]:
+    for step in sorted(steps, key=lambda step: -seconds.get(step.output, 0))[:3]:
+        if step.inputs and seconds.get(step.output, 0) >= _SLOW_SECONDS:
+            unit, header = step.inputs.unit, step.inputs.heavy_header
+            causes = [f"{len(unit.targets)} targets"] if len(unit.targets) > 1 else []
+            if header:
+                can_be_lean = unit.language == "device" and header in LEAN_HEADERS
+                causes.append(f"includes {header}" + "; try lean-headers" * can_be_lean)
+            why = f" ({', '.join(causes)})" if causes else ""
+            yield f"slow: {step.title} took {seconds[step.output]:.0f} s{why}"

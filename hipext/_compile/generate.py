@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from hipext._config.model import Strings
 from hipext._errors import HipextError
 from hipext._host.facts import Host
 from hipext._host.files import digest_of
+from hipext._host.process import supervised
 from hipext._host.tree import Tree
 from hipext._plan.model import Plan
 
@@ -22,10 +22,8 @@ def _run(command: Strings, out: Path, host: Host) -> None:
     words = [re.sub(r"\{python\}|\{out\}", lambda found: values[found[0]], word) for word in command]
     console.say(f"generating: {shlex.join(command)}")
     environ = {**host.environ, "PYTHONDONTWRITEBYTECODE": "1"}
-    try:
-        status = subprocess.run(words, cwd=host.tree.root, env=environ, stdout=2, stdin=subprocess.DEVNULL).returncode
-    except OSError as error:
-        raise HipextError(f"the generate command `{shlex.join(command)}` cannot start: {error}") from None
+    with supervised(words, cwd=host.tree.root, env=environ, stdout=2) as process:
+        status = process.wait()
     if status:
         raise HipextError(f"the generate command `{shlex.join(command)}` failed with status {status}; see above.")
 

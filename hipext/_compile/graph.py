@@ -1,36 +1,23 @@
 """One ninja graph for all the extensions."""
 
-import io
 import os
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Literal
 
 from hipext._compile import link
 from hipext._compile.commands import Commands
 from hipext._compile.inputs import Inputs
+from hipext._compile.ninja_file import Step, ninja_file
 from hipext._compile.toolchain import Toolchain
 from hipext._host.compilers import python_headers
 from hipext._host.files import digest_of
 from hipext._plan.model import ExtensionPlan
 
 Product = Literal["module", "library", "program"]
-
-
-@dataclass(frozen=True)
-class Step:
-    output: str
-    title: str
-    command: str
-    reads: Sequence[str]
-    objects: Sequence[str] = ()
-    """For a link. They go through a file, since a shell takes only so long a command."""
-    inputs: Inputs | None = None
-    arguments: Sequence[str] = ()
-    """The command without its launcher, its files and its outputs."""
 
 
 @dataclass
@@ -51,7 +38,19 @@ class Graph:
         # and each compiler cache puts one of these variables into its key.
         cc = self.commands.cc.identity if inputs and inputs.unit.language == "c" else ""
         digest = digest_of(self.identity, cc, inputs and inputs.digest)[:32]
-        words = [*self.toolchain.launcher, *arguments, "-MMD", "-MF", f"{output}.d", "-c", source, "-o", output]
+        seeded = self.toolchain.seed_flags(key) if inputs and inputs.unit.language == "device" else []
+        words = [
+            *self.toolchain.launcher,
+            *arguments,
+            *seeded,
+            "-MMD",
+            "-MF",
+            f"{output}.d",
+            "-c",
+            source,
+            "-o",
+            output,
+        ]
         command = f"CCACHE_COMPILERCHECK=string:{digest} SCCACHE_C_CUSTOM_CACHE_BUSTER={digest} {shlex.join(words)}"
         self.steps.setdefault(output, Step(output, title, command, [source], inputs=inputs, arguments=arguments))
         return output
@@ -92,19 +91,8 @@ class Graph:
             self._link(output, f"link of {extension.name}", command, objects, reads)
 
     def write(self) -> None:
-        from ninja.ninja_syntax import Writer, escape
-
-        text = io.StringIO()
-        writer: Any = Writer(cast(Any, text), width=10**9)  # Its type stubs are wrong.
-        writer.rule("compile", "$run", description="$out", depfile="$out.d", deps="gcc")
-        writer.rule("link", "$run", description="$out", rspfile="$out.objects", rspfile_content="$in")
-        for step in self.steps.values():
-            # ninja has no way to write `|` in a path. A compile's source is also in its depfile.
-            reads = [path.replace("$", "$$") for path in step.reads if "|" not in path]
-            rule = "link" if step.objects else "compile"
-            writer.build(step.output, rule, list(step.objects), implicit=reads, variables={"run": escape(step.command)})
         workspace = self.toolchain.workspace
-        workspace.write("build.ninja", text.getvalue())
+        workspace.write("build.ninja", ninja_file(self.steps.values()))
         for path in workspace.folder.glob("objects/*.o"):
             if f"objects/{path.name}" not in self.steps:
                 os.unlink(path)

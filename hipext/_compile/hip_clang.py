@@ -48,6 +48,9 @@ class HipClang(Toolchain):
             *("-include", f"{self.workspace.short(INCLUDE)}/hipext/rocm_compat.h"),
         ]
 
+    def seed_flags(self, seed: str) -> list[str]:
+        return [f"-cuid={seed}"]  # By default a hash of the file's real path.
+
     def preprocess_only(self) -> list[str]:
         return ["-E", "--offload-host-only"]
 

@@ -18,7 +18,13 @@ _GPU_RUNTIMES = ("cudart", "amdhip64")
 MODULE_INIT = """\
 #include <Python.h>
 
-static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "{name}", nullptr, 0}};
+// It has no state, so importing it need not turn a free-threaded Python's lock back on.
+static PyModuleDef_Slot options[] = {{
+#ifdef Py_GIL_DISABLED
+    {{Py_mod_gil, Py_MOD_GIL_NOT_USED}},
+#endif
+    {{0, nullptr}}}};
+static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "{name}", nullptr, 0, nullptr, options}};
 
 extern "C" __attribute__((weak, visibility("default"))) PyObject* PyInit_{name}() {{
   return PyModuleDef_Init(&definition);

@@ -8,6 +8,7 @@ from hipext._archs.cuda import CudaTarget
 from hipext._archs.target import Target
 from hipext._compile.toolchain import Toolchain, uses_rdc
 from hipext._config.model import Strings
+from hipext._config.settings import read_source_date
 from hipext._host.compilers import find_compiler
 from hipext._host.files import digest_of
 from hipext._plan.model import ExtensionPlan, Unit
@@ -57,6 +58,13 @@ class Nvcc(Toolchain):
             if not re.search(r"\s", flag) and self.can_spell(flag)
             for word in ("-Xcompiler", flag)
         ]
+
+    def seed_flags(self, seed: str) -> list[str]:
+        # Only on request, since this moves nvcc's large temporary files into the build folder.
+        if read_source_date(self.host.environ) is None:
+            return []
+        assert self.host.toolkit
+        return ["--objdir-as-tempdir", *[f"--frandom-seed=0x{seed[:8]}"] * (self.host.toolkit.release >= (12, 9))]
 
     def can_spell(self, name: str) -> bool:
         return not _MANGLED.search(name)

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from hipext._compile.explain import explain
-from hipext._compile.graph import Graph, Step
+from hipext._compile.graph import Graph
 from hipext._compile.inputs import Inputs
+from hipext._compile.ninja_file import Step
 from hipext._errors import HipextError
 from hipext._host.cache import remembered
 from hipext._host.process import probe

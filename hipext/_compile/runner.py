@@ -6,19 +6,19 @@ import select
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 
-from hipext._compile.graph import Graph, Step
+from hipext._compile.graph import Graph
+from hipext._compile.ninja_file import Step
 from hipext._compile.progress import Progress
 from hipext._errors import HipextError
 from hipext._host.compilers import find_ninja
-from hipext._host.process import last_line, probe
+from hipext._host.process import last_line, probe, supervised
 
+_UNSET = ("LD_RUN_PATH", "MAKEFLAGS", "CCACHE_DEPEND")
 _STATUS = "hipext-step "
 _STATUS_LINE = re.compile(r"^hipext-step (\S+)$", re.MULTILINE)
-# PR_SET_PDEATHSIG with SIGTERM: ninja stops its compilers however this process ends, `kill -9` included.
-_DIE_WITH_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 15); os.execv(sys.argv[1], sys.argv[1:])"
 
 
 @dataclass
@@ -37,34 +37,20 @@ def pending_steps(graph: Graph) -> list[Step]:
     return [step for step in graph.steps.values() if step.output in outputs]
 
 
-@contextmanager
-def _ninja(graph: Graph, jobs: int, variables: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+def _ninja(graph: Graph, jobs: int, variables: Mapping[str, str]) -> AbstractContextManager[subprocess.Popen[bytes]]:
     host, folder = graph.toolchain.host, graph.toolchain.workspace.folder
     sloppiness = [host.environ.get("CCACHE_SLOPPINESS"), "include_file_mtime", "include_file_ctime"]
     environ = {
-        "CCACHE_DEPEND": "1",  # Spares a miss the extra preprocessor run.
-        **{name: value for name, value in host.environ.items() if name not in ("LD_RUN_PATH", "MAKEFLAGS")},
+        **{name: value for name, value in host.environ.items() if name not in _UNSET},
         "CCACHE_SLOPPINESS": ",".join(filter(None, sloppiness)),  # Staged and unpacked files are always new.
+        "CCACHE_NODEPEND": "1",  # That mode trusts the depfile, which leaves out the system's headers.
         "NINJA_STATUS": _STATUS,
         "LC_ALL": "C",
         "PWD": str(folder),
         **variables,
     }
-    command = [sys.executable, "-ISc", _DIE_WITH_PARENT, find_ninja(host.environ), f"-j{jobs}"]
-    with subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        except BaseException:
-            process.terminate()
-            raise
+    command = [find_ninja(host.environ), f"-j{jobs}"]
+    return supervised(command, cwd=folder, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
 def _lines(process: subprocess.Popen[bytes], progress: Progress) -> Iterator[str]:
@@ -114,6 +100,6 @@ def run_ninja(
 
 def step_seconds(graph: Graph) -> dict[str, float]:
     """How long each output took when it was last made."""
-    lines = (graph.toolchain.workspace.folder / ".ninja_log").read_text(encoding="utf-8").splitlines()
-    rows = (line.split("\t") for line in lines if not line.startswith("#"))
-    return {row[3]: (int(row[1]) - int(row[0])) / 1000 for row in rows if len(row) > 3}
+    log = (graph.toolchain.workspace.folder / ".ninja_log").read_text(encoding="utf-8", errors="replace")
+    rows = re.findall(r"^(\d{1,12})\t(\d{1,12})\t\d+\t(\S+)\t", log, re.MULTILINE)
+    return {output: (int(end) - int(start)) / 1000 for start, end, output in rows}

@@ -14,6 +14,7 @@ from hipext._compile.inputs import Inputs
 from hipext._compile.layout import Layout
 from hipext._compile.workspace import Workspace
 from hipext._errors import HipextError
+from hipext._host.files import stamp_of
 from hipext._host.includes import Scanner
 from hipext._host.process import last_line, probe
 from hipext._host.torch_install import Torch
@@ -67,7 +68,11 @@ def stage(inputs: Sequence[Inputs], layout: Layout, workspace: Workspace, scanne
                 path.unlink()  # It could hide a header of the same name in a later folder.
     for folder_name in (*search, *vendored):
         (workspace.folder / layout.name_of(folder_name, staged=True)).mkdir(parents=True, exist_ok=True)
-    stale = [name for name in wanted if staged.get(name) != wanted[name] or not (workspace.folder / name).exists()]
+
+    def state_of(name: str) -> list[object]:
+        return [*wanted[name], stamp_of(workspace.folder / name)]
+
+    stale = [name for name in wanted if staged.get(name) != state_of(name)]
     if not stale:
         return
     index.unlink(missing_ok=True)
@@ -76,4 +81,4 @@ def stage(inputs: Sequence[Inputs], layout: Layout, workspace: Workspace, scanne
         workspace.write(name, _keep_own_includes(*lines, [os.path.dirname(paths[name]), *search], scanner))
     for name in set(stale) - set(translated):
         workspace.write(name, Path(paths[name]).read_bytes())
-    workspace.write(index.name, json.dumps(wanted))
+    workspace.write(index.name, json.dumps({name: state_of(name) for name in wanted}))

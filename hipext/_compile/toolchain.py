@@ -39,6 +39,10 @@ class Toolchain:
         """Whether the device compiler can be given this path."""
         return True
 
+    def seed_flags(self, seed: str) -> list[str]:
+        """Make a device compile repeatable. No two files may get one seed."""
+        return []
+
     def preprocess_only(self) -> list[str]:
         """The quickest way to have the device compiler open a file's headers."""
         return ["-E"]
@@ -63,8 +67,8 @@ class Toolchain:
     def program(self) -> str:
         assert self.host.toolkit
         compiler = self.host.toolkit.compiler
-        if any("sccache" in word for word in self.launcher):
-            return str(compiler)  # Its server keeps the first path that it saw, and the link will be gone.
+        if self.launcher and Path(self.launcher[0]).name != "ccache":
+            return str(compiler)  # A server, as sccache has, keeps the first path that it saw, and links do not last.
         return f"{self.workspace.short(compiler.parent.parent)}/{compiler.parent.name}/{compiler.name}"
 
 

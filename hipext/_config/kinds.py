@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from typing import Any, TypeVar
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from hipext._archs.parse import parse_allowlist, parse_either
 from hipext._archs.target import Entry, Release, Vendor
-from hipext._errors import HipextError, did_you_mean, naming
+from hipext._errors import HipextError, did_you_mean, naming, quoted
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ def keys_of(model: type[Any]) -> dict[str, Field[Any]]:
 
 
 def _wrong(where: str, expected: str, value: object, cure: str = "") -> HipextError:
-    return HipextError(f"{where} must be {expected}, not {value!r}.{cure}")
+    return HipextError(f"{where} must be {expected}, not {quoted(value)}.{cure}")
 
 
 def _read_text(value: object, where: str) -> str:
@@ -95,6 +96,16 @@ def _read_specifier(value: object, where: str) -> SpecifierSet:
 
 
 SPECIFIER = Kind("version specifier", TEXT.schema, _read_specifier)
+
+
+def _read_requirement(value: object, where: str) -> Requirement:
+    try:
+        return Requirement(_read_text(value, where))
+    except (InvalidRequirement, InvalidSpecifier, RecursionError):
+        raise _wrong(where, 'a requirement such as "torch>=2.10"', value) from None
+
+
+REQUIREMENTS = list_of(Kind("requirement", TEXT.schema, _read_requirement), "list of requirements")
 
 
 def release(oldest: Release) -> Kind:

@@ -169,3 +169,6 @@ class Project(Section):
                 if (extension.name, backend) in seen:
                     raise HipextError(f"{extension.where}.name: {extension.name} is declared twice for {backend}.")
                 seen.add((extension.name, backend))
+
+    def for_backend(self, backend: str) -> list[Extension]:
+        return [extension for extension in self.extensions if backend in extension.backends]

@@ -1,5 +1,6 @@
 """The settings of one build: `-C name=value`, a command-line option or `HIPEXT_NAME`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,14 @@ def read_count(value: str, where: str) -> int:
     if not (digits.isascii() and digits.isdigit() and len(digits) < 7):
         raise HipextError(f"{where} must be a whole number, not {value!r}.")
     return int(digits)
+
+
+def read_source_date(environ: Mapping[str, str]) -> int | None:
+    if not (seconds := environ.get("SOURCE_DATE_EPOCH", "").strip()):
+        return None
+    if not re.fullmatch(r"[0-9]{1,10}", seconds) or int(seconds) >= 2**32:
+        raise HipextError(f"SOURCE_DATE_EPOCH must be seconds since 1970, as `date +%s` prints, not {seconds!r}.")
+    return int(seconds)
 
 
 SWITCH = Kind("switch", {}, read_switch)
@@ -70,7 +79,7 @@ def read_settings(
         kind = item.metadata["kind"]
         value = named.get(name, "")
         if isinstance(value, list):
-            value = " ".join(value) if kind is _WORDS else value[-1]
+            value = " ".join(value if kind is _WORDS else value[-1:])
         if kind is SWITCH and name in named:
             value = value or "1"
         for text, where in [

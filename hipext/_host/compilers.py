@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipext._errors import HipextError
+from hipext._host.cache import is_writable
 from hipext._host.process import last_line, probe
 
 _CACHES = ("ccache", "sccache")
@@ -52,10 +53,18 @@ def gcc_folder(compiler: Compiler) -> Path | None:
     return folder if (folder / "crtbegin.o").is_file() else None
 
 
+def _can_store(cache: str, environ: Mapping[str, str]) -> bool:
+    """Under a read-only home, ccache fails each compile that it cannot store."""
+    if cache != "ccache":
+        return True
+    answer = probe([cache, "--get-config", "cache_dir"], environ=environ)
+    return not answer.returncode and is_writable(Path(answer.stdout.strip()).absolute())
+
+
 def find_launcher(setting: str | None, environ: Mapping[str, str]) -> tuple[str, ...]:
     path = environ.get("PATH", "")
     if setting is None:
-        return tuple(name for name in _CACHES if shutil.which(name, path=path))[:1]
+        return next(((name,) for name in _CACHES if shutil.which(name, path=path) and _can_store(name, environ)), ())
     if setting.lower() in ("none", "off", "0", "false"):
         return ()
     program, *arguments = [setting] if os.path.isfile(setting) else words_of("launcher", {"launcher": setting})

@@ -1,5 +1,6 @@
 """Digests, and writes that are whole or absent."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -20,6 +21,11 @@ def hash_file(path: str | Path, algorithm: str = "sha256") -> str:
     return digest.hexdigest()
 
 
+def is_utf_16(path: str | Path) -> bool:
+    """As PowerShell's `>` saves text. No compiler here reads it."""
+    return Path(path).read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
 def stamp_of(path: str | Path) -> list[int]:
     """Changes whenever the file does. Empty for a missing file."""
     try:
@@ -27,6 +33,11 @@ def stamp_of(path: str | Path) -> list[int]:
     except OSError:
         return []
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def plain_mode(mode: int) -> int:
+    """A file's permissions as an archive should record them, whatever the umask was."""
+    return 0o755 if mode & 0o100 else 0o644
 
 
 @contextmanager

@@ -13,7 +13,10 @@ from pathlib import Path
 
 from hipext._host.tree import Tree
 
-_INCLUDE = re.compile(rb'#[ \t]*include(?:_next)?[ \t]*(?:/\*.*?\*/[ \t]*)?(?:"([^"\n]+)"|<([^>\n]+)>|([A-Za-z_]))')
+_INCLUDE = re.compile(
+    rb"(?m)^(?:.*\*/)?[ \t\xef\xbb\xbf]*#[ \t]*include(?:_next)?[ \t]*(?:/\*.{0,200}?\*/[ \t]*)?"
+    rb'(?:"([^"\n\0]{1,4096})"|<([^>\n\0]{1,4096})>|([A-Za-z_]))'
+)
 _BUILD_MACRO = re.compile(rb"HIPEXT_BUILT_\w*|TORCH_EXTENSION_NAME")
 
 
@@ -54,16 +57,9 @@ class Scanner:
     @staticmethod
     def _scan(path: str) -> Scan:
         content = Path(path).read_bytes()
-        includes, computed = [], False
-        for found in _INCLUDE.finditer(content):
-            line_start = content.rfind(b"\n", 0, found.start()) + 1
-            before = content[line_start : found.start()].strip(b" \t\xef\xbb\xbf")
-            if before and not before.endswith(b"*/"):
-                continue
-            if found[3]:
-                computed = True
-            else:
-                includes.append((os.fsdecode(found[1] or found[2]), bool(found[1])))
+        found = _INCLUDE.findall(content.replace(b"\r", b"\n"))
+        includes = [(os.fsdecode(quoted or angled), bool(quoted)) for quoted, angled, macro in found if not macro]
+        computed = any(macro for _, _, macro in found)
         macros = frozenset(name.decode() for name in _BUILD_MACRO.findall(content))
         return Scan(hashlib.sha256(content).hexdigest(), tuple(includes), computed, macros)
 

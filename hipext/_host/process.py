@@ -1,12 +1,42 @@
-"""Running short probes."""
+"""Child processes that never outlive this one."""
 
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 _LONGEST_PROBE_SECONDS = 600
+# Its input is a pipe that only this process holds, which closes however this process ends, `kill -9` included.
+_SUPERVISOR = """\
+exec 3<&0 </dev/null
+trap : TERM
+{ read -r _ <&3; kill -TERM 0; } >/dev/null 2>&1 &
+"$@" 3<&-
+status=$?
+{ kill -KILL $!; wait; } 2>/dev/null
+exit $status
+"""
+
+
+@contextmanager
+def supervised(command: Sequence[str | Path], **options: Any) -> Iterator["subprocess.Popen[Any]"]:
+    """As `Popen`. An exception, or the end of this process, stops the command and all that it started."""
+    watched, held = os.pipe()
+    with (
+        open(watched, "rb") as stdin,
+        open(held, "wb") as lifeline,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _SUPERVISOR, "sh", *command], stdin=stdin, start_new_session=True, **options
+        ) as process,
+    ):
+        try:
+            yield process
+        except BaseException:
+            lifeline.close()
+            raise
 
 
 def probe(
@@ -14,18 +44,19 @@ def probe(
 ) -> subprocess.CompletedProcess[str]:
     """A program that is missing or hangs is reported as one that failed. Its messages are in English."""
     try:
-        return subprocess.run(
+        with supervised(
             command,
             env={**(os.environ if environ is None else environ), "LC_ALL": "C"},
             cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            timeout=_LONGEST_PROBE_SECONDS,
-        )
+        ) as process:
+            output = process.communicate(timeout=_LONGEST_PROBE_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 127, "", str(error))
+    return subprocess.CompletedProcess(command, process.returncode, *output)
 
 
 def script_command(script: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -10,10 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import VERSION_PATTERN
 
 from hipext._errors import HipextError
 from hipext._host.process import last_line, probe
-from hipext._host.torch_install import Torch, read_torch
+from hipext._host.torch_install import Torch, dotted, read_torch
 
 GUESS = "a guess: "
 _WHERE_IS_TORCH = """
@@ -109,7 +111,8 @@ def _search(setting: str | None, environ: Mapping[str, str], name: str) -> Torch
 def find_torch(setting: str | None, environ: Mapping[str, str], name: str, dependency: SpecifierSet) -> Torch:
     """`name` and `dependency` are the project's name and what its own dependencies ask of torch."""
     torch = _search(setting, environ, name)
-    if not any(dependency.contains(version, prereleases=True) for version in _spellings(torch)):
+    versions = [text for text in _spellings(torch) if re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE)]
+    if not any(dependency.contains(version, prereleases=True) for version in versions or [dotted(torch.release)]):
         raise TorchNotFoundError(
             f"{name} depends on torch{dependency}, and {torch.folder} holds {torch.version}, which the "
             f"installer is about to replace. Install a torch{dependency} for your GPU first, then run this again."

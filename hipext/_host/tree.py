@@ -36,9 +36,9 @@ class Tree:
             literal = os.path.isfile(self.path_of(pattern))
             names = [pattern] if literal else glob.glob(pattern, root_dir=self.root, recursive=True)
             paths = {self.name_of(name): self.path_of(name) for name in names}
-            ours = f"{self.build_base}/"
+            ours = [str(self.build_base)]
             self._found[pattern] = tuple(
-                sorted(name for name, path in paths.items() if os.path.isfile(path) and not path.startswith(ours))
+                sorted(name for name, path in paths.items() if os.path.isfile(path) and not is_inside(path, ours))
             )
         return self._found[pattern]
 
@@ -75,7 +75,7 @@ class Tree:
         if "{" in pattern and "," in pattern:
             return " Braces are not expanded: write one pattern for each."
         known, missing = Path(), list(Path(pattern).parts)
-        while missing and (self.root / known / missing[0]).is_dir():
+        while missing and os.path.isdir(self.root / known / missing[0]):
             known /= missing.pop(0)
         siblings = os.listdir(self.root / known)
         if not siblings and (self.root / ".gitmodules").exists():

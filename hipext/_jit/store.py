@@ -16,15 +16,8 @@ from typing import Literal
 
 from hipext import __version__
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, write_if_changed
-
-_TARGET_VARIABLES = re.compile(
-    r"HIPEXT_ARCHS|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH|GPU_ARCHS|HIP_ARCHITECTURES|(AMD)?GPU_TARGETS"
-)
-_OTHER_VARIABLES = re.compile(
-    r"HIPEXT_(BACKEND|DEBUG)|(CUDA|CUDNN|ROCM)_(HOME|PATH)|HIP_(CLANG|DEVICE_LIB)_PATH|NVCC_(CCBIN|\w+_FLAGS)"
-    r"|CC|CXX|(C|CXX|LD)FLAGS|CPATH|CPLUS_INCLUDE_PATH|LIBRARY_PATH|CONDA_PREFIX"
-)
+from hipext._host.files import digest_of, stamp_of, write_if_changed
+from hipext._variables import BINARY_VARIABLES, TARGET_VARIABLES
 
 
 def folder_for(name: str, build_directory: str | os.PathLike[str] | None) -> Path:
@@ -38,13 +31,9 @@ def folder_for(name: str, build_directory: str | os.PathLike[str] | None) -> Pat
     return cache_folder() / "jit" / name
 
 
-def stamp(path: str | Path) -> list[int]:
-    """Equal on machines that share the file, or that run the same image."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return []
-    return [status.st_size, status.st_mtime_ns]
+def _stamp(path: str | Path) -> list[int]:
+    """Without the inode's own time, so it is equal on machines that run the same image."""
+    return stamp_of(path)[:2]
 
 
 @dataclass(frozen=True)
@@ -67,8 +56,8 @@ class Call:
         """`None` where they do not matter: asking starts the GPU's runtime, after which a process cannot fork."""
         import torch
 
-        own = ("HIPEXT_ARCHS", "PYTORCH_ROCM_ARCH" if torch.version.hip else "TORCH_CUDA_ARCH_LIST")
-        request = " ".join(os.environ.get(name, "") for name in own).strip()
+        names = ("HIPEXT_ARCHS", *TARGET_VARIABLES["rocm" if torch.version.hip else "cuda"])
+        request = next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
         if not self.has_device_code or (request and "native" not in request.lower()):
             return None
         devices = range(torch.cuda.device_count()) if torch.cuda.is_available() else []
@@ -82,10 +71,14 @@ class Call:
         """Named for everything but the contents of files, which the record itself lists."""
         import torch
 
-        names = [name for name in os.environ if _TARGET_VARIABLES.fullmatch(name) or _OTHER_VARIABLES.fullmatch(name)]
-        variables = {name: os.environ[name] for name in names}
+        variables = [os.environ.get(name, "") for name in BINARY_VARIABLES]
         programs = [shutil.which(name) for name in ("c++", "hipcc" if torch.version.hip else "nvcc")]
-        identity = [torch.__file__, torch.version.__version__, torch.version.git_version, stamp(torch.version.__file__)]
+        identity = [
+            torch.__file__,
+            torch.version.__version__,
+            torch.version.git_version,
+            _stamp(torch.version.__file__),
+        ]
         key = digest_of(__version__, asdict(self), self.gpus, variables, programs, identity, sys.version, sys.abiflags)
         return self.folder / f"{key[:24]}.json"
 
@@ -93,7 +86,7 @@ class Call:
 def find_built(call: Call) -> Path | None:
     with suppress(OSError, ValueError, TypeError, AttributeError):
         binary, stamps = json.loads(call.record.read_bytes())
-        if binary in stamps and all(stamp(path) == known for path, known in stamps.items()):
+        if binary in stamps and all(_stamp(path) == known for path, known in stamps.items()):
             return Path(binary)
     return None
 
@@ -103,8 +96,8 @@ def publish(call: Call, built: Path, read: Iterable[str], started: int) -> Path:
     content = built.read_bytes()
     path = call.folder / hashlib.sha256(content).hexdigest()[:24] / (call.name + ".so" * (call.product != "program"))
     write_if_changed(path, content, mode=0o755)
-    stamps = {name: stamp(name) for name in read}
+    stamps = {name: _stamp(name) for name in read}
     # A file that changed during the build may not be in it.
     if not any(started < known[1] <= time.time_ns() for known in stamps.values() if known):
-        write_if_changed(call.record, json.dumps([str(path), {**stamps, str(path): stamp(path)}]))
+        write_if_changed(call.record, json.dumps([str(path), {**stamps, str(path): _stamp(path)}]))
     return path

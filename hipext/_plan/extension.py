@@ -1,10 +1,11 @@
 """Planning one extension."""
 
 import sys
+import sysconfig
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from hipext._archs.target import Target, join, sort_targets
+from hipext._archs.target import Release, Target, join, sort_targets
 from hipext._config.model import Block, Extension, Override, Project, Strings, VendorBlock
 from hipext._errors import HipextError
 from hipext._host.facts import Host
@@ -20,6 +21,11 @@ from hipext._plan.translate import library_for_rocm
 
 class UnbuildableError(HipextError):
     """This machine or request leaves the extension nothing to build. An `optional` one is skipped."""
+
+
+def abi3_of(extension: Extension) -> Release | None:
+    """A free-threaded Python has no limited API, so it gets a module of its own."""
+    return None if sysconfig.get_config_var("Py_GIL_DISABLED") else extension.abi3
 
 
 def unmet_version(blocks: Iterable[Block], host: Host) -> str:
@@ -73,7 +79,7 @@ class ExtensionPlanner:
             targets=targets,
             serves=tuple(selection.served),
             untested=tuple(selection.untested),
-            macros=extension_macros(extension, backend, targets),
+            macros=extension_macros(backend, targets, extension.stable_abi, abi3_of(extension)),
             device_options=self._reader.read(shared, "device", self._files) if built else Options(),
             host_options=self._reader.read(shared, "c++", self._files),
             link_flags=tuple(flag for block in everything for flag in block.link_flags),
@@ -89,7 +95,7 @@ class ExtensionPlanner:
             ),
             generate=self._commands(everything, selection.built),
             stable_abi=extension.stable_abi,
-            abi3=extension.abi3,
+            abi3=abi3_of(extension),
         )
 
     def _check_versions(self, blocks: Iterable[Block]) -> None:

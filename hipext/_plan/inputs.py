@@ -1,23 +1,23 @@
 """The project's native inputs: what an sdist must hold, and what a prebuilt wheel must have been made from."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
-from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from hipext._config.model import BACKENDS, Block, Extension, Override, Project, Table
+from hipext._config.model import Block, Extension, Override, Project, Table
 from hipext._host.files import digest_of, hash_file
 from hipext._host.includes import Scanner
-from hipext._host.tree import Tree
+from hipext._host.tree import Tree, is_inside
 from hipext._plan.flags import is_about_targets
 from hipext._plan.layers import base_blocks, blocks_of, holds_anywhere
 from hipext._plan.model import OUT
 from hipext._plan.options import read_options
 from hipext._plan.sources import Files
+from hipext._variables import FLAG_VARIABLES
 
-FLAG_VARIABLES = ("CXXFLAGS", "CFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 # Digested through the blocks that apply, or checked against the manifest instead.
 _NOT_CONTENT = ("where", "cuda", "rocm", "cpu", "overrides", "extensions", "prebuilt", "memory_per_job", "optional")
 _PATH_KEYS = ("sources", "exclude", "device_sources", "include_dirs", "system_include_dirs", "library_dirs", "files")
@@ -32,11 +32,11 @@ def _generator_files(blocks: Sequence[Block], tree: Tree) -> Iterator[str]:
     for word in (word for block in blocks for command in block.generate for word in command):
         module = word.replace(".", "/")
         for path in map(tree.path_of, [*paths_in(word), f"{module}.py", f"{module}/__main__.py"]):
-            if os.path.isfile(path) and Path(path).is_relative_to(tree.root):
+            if os.path.isfile(path) and is_inside(path, [tree.root]):
                 yield path
                 # A script's helpers and templates lie beside it. At the top, only helpers can be told apart.
                 folder = tree.name_of(os.path.dirname(path))
-                beside = tree.matches("*.py") if folder == "." else tree.matches(f"{folder}/**")
+                beside = tree.matches("*.py") if folder == "." else tree.matches(f"{glob.escape(folder)}/**")
                 made = (".pyc", ".so", "_hipext.py", "_version.py")
                 yield from (tree.path_of(name) for name in beside if not name.endswith(made))
 
@@ -62,7 +62,7 @@ def _block_files(blocks: Sequence[Block], tree: Tree, scanner: Scanner) -> set[s
     library_dirs = [tree.name_of(name) for block in blocks for name in block.library_dirs]
     for folder in (name for name in library_dirs if not os.path.isabs(name)):
         for library in (name for block in blocks for name in block.libraries):
-            files.update(map(tree.path_of, tree.matches(f"{folder}/lib{library}.*")))
+            files.update(map(tree.path_of, tree.matches(glob.escape(f"{folder}/lib{library}.") + "*")))
     for folder in search:
         files.update(tree.headers_in(folder, deep=True))
     for folder in {os.path.dirname(source) for source in sources}:
@@ -77,11 +77,9 @@ def sdist_files(project: Project, tree: Tree) -> list[str]:
     scanner, files = Scanner(tree), set[str]()
     for extension in project.extensions:
         overrides = project.overrides + extension.overrides
-        for backend in BACKENDS:
-            if backend in extension.backends:
-                files |= _block_files(
-                    base_blocks(project, extension, backend) + blocks_of(overrides, backend), tree, scanner
-                )
+        for backend in extension.backends:
+            blocks = base_blocks(project, extension, backend) + blocks_of(overrides, backend)
+            files |= _block_files(blocks, tree, scanner)
         for override in overrides:
             names = Files(tree).matching(override.files, f"{override.where}.files")
             files.update(tree.path_of(name) for name in names if not name.startswith(OUT))
@@ -126,13 +124,12 @@ def _file_digests(paths: Iterable[str], tree: Tree) -> dict[str, str]:
 def inputs_digest(project: Project, tree: Tree, backend: str, environ: Mapping[str, str]) -> str:
     """Needs no compiler. Conditions on versions and targets go in unresolved: the manifest states those."""
     scanner, files, tables = Scanner(tree), set[str](), []
-    for extension in project.extensions:
-        if backend in extension.backends:
-            overrides = _overrides(project, extension, backend, environ)
-            base = base_blocks(project, extension, backend)
-            files |= _block_files(base + blocks_of(overrides, backend), tree, scanner)
-            tables += [_content(block, tree, per_file=False) for block in base]
-            for override in overrides:
-                tables += [_content(b, tree, per_file=bool(override.files)) for b in blocks_of([override], backend)]
+    for extension in project.for_backend(backend):
+        overrides = _overrides(project, extension, backend, environ)
+        base = base_blocks(project, extension, backend)
+        files |= _block_files(base + blocks_of(overrides, backend), tree, scanner)
+        tables += [_content(block, tree, per_file=False) for block in base]
+        for override in overrides:
+            tables += [_content(b, tree, per_file=bool(override.files)) for b in blocks_of([override], backend)]
     variables = {name: environ[name].split() for name in FLAG_VARIABLES if environ.get(name, "").strip()}
     return digest_of(tables, _file_digests(files, tree), variables)

@@ -47,7 +47,7 @@ def make_plan(project: Project, settings: Settings, host: Host, generated: Mappi
     _check_bounds(project, host)
     reader = OptionReader(host.torch, host.backend)
     selector = Selector(settings, host, host.vendor) if host.vendor else None
-    ours = [extension for extension in project.extensions if host.backend in extension.backends]
+    ours = project.for_backend(host.backend)
     others = [extension for extension in project.extensions if all(extension.name != one.name for one in ours)]
     skipped = {
         one.name: f"it is for {join(one.backends)} only, and this build is for {host.backend}." for one in others

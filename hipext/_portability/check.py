@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hipext._config.model import Project
 from hipext._errors import HipextError
+from hipext._host.files import is_utf_16
 from hipext._host.includes import Scanner
 from hipext._host.tree import HEADER_SUFFIXES, Tree, is_inside
 from hipext._plan.layers import base_blocks, blocks_of, may_hold
@@ -31,6 +32,8 @@ class Finding:
 
 
 def _check(path: Path, rules: Sequence[Rule], base: Path) -> list[Finding]:
+    if is_utf_16(path):
+        raise HipextError(f"{path} is saved as UTF-16. Save it as UTF-8.")
     source = read_source(path.read_text(encoding="utf-8-sig", errors="replace"))
     name = str(path.relative_to(base) if path.is_relative_to(base) else path)
     findings: dict[tuple[int, str], Finding] = {}

@@ -31,22 +31,21 @@ def _includes(names: str, view: str = "text") -> Finder:
 
 def _inline_ptx(source: Source) -> Iterator[re.Match[str]]:
     for found in re.finditer(r"\b(?P<what>asm|__asm__|__asm)\b[\s\w\\]{0,40}\(", source.code):
-        template = re.compile(r"[^:;]*").match(source.code, found.end())
+        template = re.compile(r"[^:;(]*(?:\([^:;(]*){0,20}").match(source.code, found.end())
         assert template
         text = source.text[found.end() : template.end()]
         # PTX spells its instructions `add.f32`, and AMD's assembly does not. `asm("llvm.x")` names a symbol.
-        if re.search(r"[a-z]\w*\.[a-z]\w*|%%?(lane|warp|sm)id|\b(trap|exit);", text) and '"llvm.' not in text:
+        if re.search(r"[a-z]\w{0,80}\.[a-z]|%%?(lane|warp|sm)id|\b(trap|exit);", text) and '"llvm.' not in text:
             yield found
 
 
+_SET_TO = r"[ \t]*(?:=[ \t]*|[ \t])"  # In a declaration, or in a `#define`.
 _ALL_ONES = r"0[xX][fF]{8}[uU]?\b|~0[uU]?\b|(?:uint32_t|unsigned)\(-1\)|-1\b"
 
 
 def _narrow_masks(source: Source) -> Iterator[re.Match[str]]:
-    names = re.findall(
-        rf"\b([A-Za-z_]\w*)[ \t]*(?:=|[ \t])[ \t]*\(?(?:{_ALL_ONES})\)?[ \t]*(?:;|$)", source.code, re.MULTILINE
-    )
-    masks = "|".join([_ALL_ONES, *(rf"{name}\b" for name in names if name != "return")])
+    names = re.findall(rf"\b([A-Za-z_]\w*){_SET_TO}\(?(?:{_ALL_ONES})\)?[ \t]*(?:;|$)", source.code, re.MULTILINE)
+    masks = "|".join([_ALL_ONES, *(rf"{name}\b" for name in set(names) - {"return"})])
     return re.finditer(rf"\b__(?:\w+_sync|syncwarp)\s*\(\s*(?P<what>{masks})\s*[,)]", source.code)
 
 
@@ -122,8 +121,8 @@ RULES = (
         _in_code(
             rf"{_THREAD}\)?\s*(?:&\s*(?:31|0[xX]1[fF])|[%/]\s*32|>>\s*5)[uU]?\b"
             r"|&\s*0[xX]1[fF][uU]?\b(?=[^\n]{0,80}(?i:lane|warp))"
-            r"|\b\w*(?i:lane_?mask)\w*[ \t]*[= \t][ \t]*(?:31|0[xX]1[fF])\b"
-            r"|\b\w*(?i:warp_?size)\w*[ \t]*[= \t][ \t]*\(?32\b"
+            rf"|\b\w{{0,80}}(?i:lane_?mask)\w*{_SET_TO}(?:31|0[xX]1[fF])\b"
+            rf"|\b\w{{0,80}}(?i:warp_?size)\w*{_SET_TO}\(?32\b"
         ),
         "`{}` assumes 32 lanes, and gfx9 GPUs have 64",
         f'{_WAVE}, or set rocm.needs = ["wave32"].',

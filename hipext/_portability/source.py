@@ -3,6 +3,7 @@
 import ast
 import operator
 import re
+import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from typing import Any
 _LEXEME = re.compile(
     r"""(?P<comment>//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z))
       | \b\d[\w.']*
-      | (?P<string>R"(?P<tag>[^\s()\\]{0,16})\(.*?(?:\)(?P=tag)"|\Z) | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*')""",
+      | (?P<string>R"(?P<tag>[^\s()\\]{0,16})\(.*?(?:\)(?P=tag)"|\Z)
+        | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n]){0,12}')""",
     re.DOTALL | re.VERBOSE,
 )
 _DIRECTIVE = re.compile(
@@ -63,27 +65,33 @@ def _holds(directive: str, condition: str) -> bool | None:
     python = re.sub(r"!(?!=)", "~", re.sub(r"\bdefined\b|\\\n|(?<=\d)[uUlL]+\b", " ", condition))
     python = python.replace("&&", " and ").replace("||", " or ")
     try:
-        value = _value(ast.parse(f"{'~' * directive.endswith('ndef')}({python})", mode="eval").body)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About C that is doubtful as Python.
+            value = _value(ast.parse(f"{'~' * directive.endswith('ndef')}({python})", mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     return None if value is None else bool(value)
 
 
 def _dead_spans(code: str) -> Iterator[tuple[int, int]]:
-    # For each open conditional: whether this branch is dead, and whether one before it was surely taken.
+    # For each open conditional: whether this branch is dead, and whether every later one is.
     stack: list[tuple[bool, bool]] = []
     start = 0
     for found in _DIRECTIVE.finditer(code):
-        if any(dead for dead, _ in stack):
-            nested = found[1].startswith("if") or any(dead for dead, _ in stack[:-1]) or stack[-1][1]
-            yield start, found.end() if nested else found.start()
-        elif found[1].startswith("elif") and stack and stack[-1][1]:
+        opens = found[1].startswith("if")
+        dead, settled = stack[-1] if stack else (False, False)
+        if dead:
+            yield start, found.end() if opens or settled else found.start()
+        elif found[1].startswith("elif") and settled:
             yield found.span()
         start = found.end()
-        taken = stack.pop()[1] if stack and not found[1].startswith("if") else False
+        if opens:
+            settled = dead
+        elif stack:
+            stack.pop()
         if found[1] != "endif":
             holds = _holds(found[1], found[2])
-            stack.append((taken or holds is False, taken or holds is True))
+            stack.append((settled or holds is False, settled or holds is True))
 
 
 @dataclass(frozen=True)
@@ -114,8 +122,9 @@ def _without(text: str, spans: list[tuple[int, int]]) -> str:
 def read_source(raw: str) -> Source:
     lexemes = list(_LEXEME.finditer(raw))
     comments = [found.span() for found in lexemes if found["comment"]]
+    strings = [found for found in lexemes if len(found["string"] or "") > 1]
     everything = _without(raw, comments)
-    code = _without(everything, [(found.start() + 1, found.end() - 1) for found in lexemes if found["string"]])
+    code = _without(everything, [(found.start() + 1, found.end() - 1) for found in strings])
     dead = list(_dead_spans(code))
     line_starts = [0, *(found.end() for found in re.finditer("\n", raw))]
     silenced = set()

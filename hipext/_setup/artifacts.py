@@ -11,8 +11,10 @@ from setuptools import build_meta
 from hipext import _console as console
 from hipext._config.settings import ConfigSettings
 from hipext._errors import HipextError
+from hipext._host.cache import is_writable
 from hipext._host.files import replacing
 from hipext._host.toolkit import ToolkitError
+from hipext._setup.binaries import prebuilt_for
 from hipext._setup.hooks import read_setup, setuptools_for
 from hipext._setup.job import Job
 from hipext._wheels import labels
@@ -27,7 +29,7 @@ def wheel_requirements(job: Job, options: ConfigSettings) -> list[str]:
         if isinstance(search, ToolkitError) and search.wheels:
             read_setup(job, options)
             if job.plan.needs_toolkit:
-                with job.prebuilt(rehearsal=True) as prebuilt:
+                with prebuilt_for(job, rehearsal=True) as prebuilt:
                     return requirements + ([] if prebuilt else list(search.wheels))
     return requirements
 
@@ -66,6 +68,8 @@ def _final_name(job: Job, name: WheelName, out: Path, metadata: Path | None) -> 
 
 
 def write_wheel(job: Job, out: Path, options: ConfigSettings, metadata: Path | None = None) -> Path:
+    if not is_writable(out):
+        raise HipextError(f"the wheel cannot be written to {out}. Name another folder, as with --out.")
     with setuptools_for(job) as scratch:
         hook = build_meta.build_editable if job.editable else build_meta.build_wheel
         plain = scratch / "wheel" / hook(scratch / "wheel", dict(options))

@@ -1,7 +1,6 @@
 """`hipext.BuildExtension`: hipext builds the extensions that use torch, and setuptools all others."""
 
 import shutil
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,22 +8,19 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
 from setuptools import Distribution
 from setuptools.command.build_ext import build_ext
 
 from hipext import _console as console
-from hipext._archs.target import join
-from hipext._compile.build import building, require_linux
+from hipext._compile.build import require_linux
 from hipext._errors import HipextError
 from hipext._host.files import replacing, write_if_changed
-from hipext._host.torch_search import GUESS
-from hipext._plan.inputs import sdist_files
+from hipext._setup.binaries import binaries_for
 from hipext._setup.extension import Declared, is_ours, read_extension
 from hipext._setup.job import Job
+from hipext._setup.sdist import files_for_sdist
 from hipext._wheels import guard_file
-from hipext._wheels.manifest import Manifest, make_manifest
-from hipext._wheels.verify import verify
+from hipext._wheels.labels import file_name_of
 
 
 def join_distribution(job: Job, distribution: Distribution) -> None:
@@ -37,29 +33,6 @@ def join_distribution(job: Job, distribution: Distribution) -> None:
     job.name, job.version = distribution.get_name(), distribution.get_version()
     job.has_other_native_modules = any(not (is_ours(module) or module.py_limited_api) for module in modules)
     job.plain_suffix = getattr(distribution.cmdclass.get("build_ext"), "no_python_abi_suffix", False)
-
-
-def files_for_sdist(job: Job) -> list[str]:
-    names = sdist_files(job.project, job.tree)
-    if outside := [name for name in names if name.startswith("../")]:
-        raise HipextError(
-            f"an sdist cannot hold {outside[0]}, which lies outside the project. Move or link it inside, "
-            "or build only a wheel (`python -m build --wheel`)."
-        )
-    return names
-
-
-def _announce(job: Job) -> None:
-    for line in job.describe_host():
-        console.say(line)
-    for extension in job.plan.extensions:
-        console.say(f"{extension.name}: {join(extension.targets or ['host code'])}")
-    for skipped in job.plan.skipped:
-        console.say(f"{skipped.name} is skipped: {skipped.reason}")
-    for notice in job.plan.notices:
-        console.notice(notice)
-    if job.host.torch.origin.startswith(GUESS):  # Front ends show warnings, and hide the rest.
-        warnings.warn(f"hipext builds {job.name} for {job.describe_host()[0]}", stacklevel=1)
 
 
 class BuildExtension(build_ext):
@@ -90,9 +63,11 @@ class BuildExtension(build_ext):
         others = [
             source for module in self.extensions if not is_ours(module) for source in (*module.sources, *module.depends)
         ]
+        # In a wheel this list would only turn sources into package data, and hipext's own sdist adds them itself.
+        if "sdist" not in self.distribution.commands or hasattr(self.distribution, "_hipext_job"):
+            return others
         with console.short_errors():
-            # In a wheel build this list would only turn sources into package data.
-            return others + (files_for_sdist(self._job()) if "sdist" in self.distribution.commands else [])
+            return others + files_for_sdist(self._job())
 
     def run(self) -> None:
         # setuptools hides `inplace` from build_extensions, and would copy the binaries over loaded ones.
@@ -112,9 +87,8 @@ class BuildExtension(build_ext):
         require_linux()
         job.editable = job.editable or self._in_place
         packages = self._guarded_packages(job)
-        _announce(job)
         self._placed: dict[str, str] = {}
-        with _binaries(job) as (manifest, binaries):
+        with binaries_for(job) as (manifest, binaries):
             self._remove_stale(job)
             for record in manifest.extensions:
                 for path in self._places(record.file):
@@ -124,7 +98,7 @@ class BuildExtension(build_ext):
         job.manifest = manifest
         for package in packages:
             for path in self._places(f"{package.replace('.', '/')}/{guard_file.FILE_NAME}"):
-                write_if_changed(path, guard_file.guard_source(manifest, canonicalize_name(job.name).replace("-", "_")))
+                write_if_changed(path, guard_file.guard_source(manifest, job.name))
 
     def _paths(self, file: str) -> list[Path]:
         """Where a file of the wheel goes: into the staging folder, and beside the sources if asked."""
@@ -154,7 +128,7 @@ class BuildExtension(build_ext):
                     f"setuptools does not package {parent}, so the wheel would lack its Python files. "
                     f'Add [tool.setuptools.packages.find] include = ["{parent.partition(".")[0]}*"].'
                 )
-        own = canonicalize_name(job.name).replace("-", "_")
+        own = file_name_of(job.name)
         top_level = sorted((name for name in packages if "." not in name), key=lambda name: (name.lower() != own, name))
         return sorted(parents - {""} | set(top_level[: "" in parents]))
 
@@ -174,18 +148,3 @@ class BuildExtension(build_ext):
             yield
         finally:
             self.extensions = modules
-
-
-@contextmanager
-def _binaries(job: Job) -> Iterator[tuple[Manifest, dict[str, Path]]]:
-    with job.prebuilt() as prebuilt:
-        if prebuilt:
-            yield prebuilt.manifest, prebuilt.binaries
-            return
-    inputs, debug = job.inputs, job.settings.debug
-    if not job.plan.extensions:
-        yield make_manifest(job.plan, job.host, job.label, job.files, inputs, debug=debug), {}
-        return
-    with building(job.project, job.settings, job.host, job.plan) as built:
-        verify(built)
-        yield make_manifest(built.plan, job.host, job.label, job.files, inputs, debug=debug), built.binaries

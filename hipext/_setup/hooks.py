@@ -1,5 +1,6 @@
 """Running setuptools with hipext inside it."""
 
+import codecs
 import os
 import shutil
 import sys
@@ -13,7 +14,7 @@ import setuptools
 from setuptools import build_meta
 from setuptools.discovery import FlatLayoutPackageFinder
 
-from hipext._config.settings import ConfigSettings
+from hipext._config.settings import ConfigSettings, read_source_date
 from hipext._errors import HipextError
 from hipext._setup.build_ext import BuildExtension, join_distribution
 from hipext._setup.extension import Declared
@@ -75,12 +76,10 @@ def _native_folders(root: Path) -> list[str]:
 @contextmanager
 def setuptools_for(job: Job, *, run: bool = True) -> Iterator[Path]:
     """Within this, setuptools' own hooks build with hipext. Gives a scratch folder."""
-    if (job.root / "pyproject.toml").is_file() and (job.root / "pyproject.toml").read_bytes().startswith(
-        b"\xef\xbb\xbf"
-    ):
-        raise HipextError(
-            "pyproject.toml starts with a byte-order mark, which pip and setuptools refuse. Save it without."
-        )
+    if (path := job.root / "pyproject.toml").is_file() and path.read_bytes().startswith(codecs.BOM_UTF8):
+        raise HipextError(f"{path} starts with a byte-order mark, which pip and setuptools refuse. Save it without.")
+    if read_source_date(os.environ) is None:
+        os.environ.pop("SOURCE_DATE_EPOCH", None)  # An empty one crashes the wheel's writer.
     setup, previous = setuptools.setup, Path.cwd()
     with tempfile.TemporaryDirectory(prefix="hipext-") as scratch:
 
@@ -99,6 +98,10 @@ def setuptools_for(job: Job, *, run: bool = True) -> Iterator[Path]:
                 if "pyproject.toml" not in str(error):
                     raise
                 raise HipextError(str(error).splitlines()[0]) from None
+            except SystemExit as stop:  # How it reports any other fault.
+                if not isinstance(stop.code, str):
+                    raise
+                raise HipextError(stop.code.removeprefix("error: ")) from None
 
         excluded = (*FlatLayoutPackageFinder.DEFAULT_EXCLUDE, *_native_folders(job.root))
         with (

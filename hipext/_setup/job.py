@@ -3,23 +3,23 @@
 import os
 import re
 import sysconfig
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hipext import _console as console
+from packaging.utils import canonicalize_name
+
 from hipext._config.model import Project
 from hipext._config.pyproject import Pyproject, read_pyproject
 from hipext._config.settings import ConfigSettings, Settings, read_settings
-from hipext._errors import HipextError
 from hipext._host.cache import cache_folder, is_writable
 from hipext._host.facts import Host, choose_backend
 from hipext._host.files import digest_of
 from hipext._host.torch_search import find_torch
 from hipext._host.tree import Tree
+from hipext._plan.extension import abi3_of
 from hipext._plan.inputs import inputs_digest
 from hipext._plan.model import Plan
 from hipext._plan.planner import make_plan
@@ -27,7 +27,11 @@ from hipext._wheels.labels import make_label
 
 if TYPE_CHECKING:
     from hipext._wheels.manifest import Manifest
-    from hipext._wheels.prebuilt.judge import Prebuilt
+
+_LOOSE_TORCH = (
+    "build-system.requires names torch, so an isolated build gets the newest one and not the user's. "
+    "Take it out: hipext finds the installed torch."
+)
 
 
 @dataclass
@@ -81,19 +85,24 @@ class Job:
     @property
     def files(self) -> dict[str, str]:
         """Each extension's path in a wheel."""
-        usual = ".so" if self.plain_suffix else sysconfig.get_config_var("EXT_SUFFIX")
+        usual = sysconfig.get_config_var("EXT_SUFFIX")
         return {
             extension.name: extension.name.replace(".", "/")
-            + (".abi3.so" if extension.abi3 and not self.plain_suffix else usual)
-            for extension in self.project.extensions
-            if self.host.backend in extension.backends
+            + (".so" if self.plain_suffix else ".abi3.so" if abi3_of(extension) else usual)
+            for extension in self.project.for_backend(self.host.backend)
         }
 
     @property
     def abi3(self) -> tuple[int, int] | None:
         """The oldest Python that the whole wheel serves."""
-        oldest = [extension.abi3 for extension in self.project.extensions if self.host.backend in extension.backends]
+        oldest = list(map(abi3_of, self.project.for_backend(self.host.backend) or self.project.extensions))
         return max(filter(None, oldest)) if oldest and all(oldest) and not self.has_other_native_modules else None
+
+    @property
+    def notices(self) -> list[str]:
+        asked = [r for r in self.pyproject.build_requirements if canonicalize_name(r.name) == "torch"]
+        loose = any(not r.url and all(part.operator != "==" for part in r.specifier) for r in asked)
+        return [*self.plan.notices, *[_LOOSE_TORCH] * loose]
 
     def describe_host(self) -> list[str]:
         host, plan = self.host, self.plan
@@ -101,30 +110,3 @@ class Job:
         if plan.needs_toolkit and host.toolkit and host.vendor:
             lines.append(f"{host.vendor.title} {host.toolkit.version} in {host.toolkit.root} ({host.toolkit.origin})")
         return lines + [f"targets asked for: {plan.request}"] * bool(plan.request)
-
-    @contextmanager
-    def prebuilt(self, *, rehearsal: bool = False) -> Iterator["Prebuilt | None"]:
-        """A rehearsal only asks whether there will be one, and keeps the download for the build."""
-        mode, entries = (self.settings.prebuilt, [*self.settings.prebuilt_urls.split(), *self.project.prebuilt.urls])
-        obstacles = {
-            "an editable or debug build never uses a prebuilt wheel": self.editable or self.settings.debug,
-            "neither prebuilt.urls nor the prebuilt-urls setting names a source": not entries,
-        }
-        obstacle = next((reason for reason, applies in obstacles.items() if applies), None)
-        if obstacle and mode == "only":
-            raise HipextError(f"the prebuilt setting is `only`, and {obstacle}.")
-        if obstacle or mode == "never" or not self.plan.extensions:
-            yield None
-            return
-        from hipext._wheels.prebuilt.candidates import Sought
-        from hipext._wheels.prebuilt.judge import Wanted
-        from hipext._wheels.prebuilt.lookup import look_up
-
-        sought = Sought(self.name, self.version, self.label, self.abi3)
-        wanted = Wanted(self.plan, self.host, self.label, self.inputs, self.files)
-        with look_up(entries, sought, wanted, keep=rehearsal) as result:
-            if isinstance(result, str) and mode == "only":
-                raise HipextError(f"{result}\nThe prebuilt setting is `only`, so nothing is compiled.")
-            if isinstance(result, str) and not rehearsal:
-                console.say(f"{result}\nBuilding from source.")
-            yield None if isinstance(result, str) else result

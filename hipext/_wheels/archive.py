@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from packaging.metadata import RawMetadata, parse_email
+
 from hipext._errors import HipextError
 from hipext._wheels import manifest
 
@@ -18,6 +20,8 @@ def _refuse_unsafe(archive: zipfile.ZipFile) -> None:
     for name in names:
         if name.startswith("/") or "\\" in name or ".." in PurePosixPath(name).parts:
             raise HipextError(f"its member {name!r} leads out of the wheel")
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+        raise HipextError("it is compressed by another method than deflate")
     if len(set(names)) != len(names):
         raise HipextError("it holds two members of one name")
     if sum(member.file_size for member in archive.infolist()) > LARGEST_UNPACKED:
@@ -41,11 +45,11 @@ def open_wheel(path: Path, *, check_record: bool = False) -> Iterator[zipfile.Zi
         raise
     except WheelError as error:
         raise HipextError(f"it disagrees with its RECORD ({error})") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, ValueError) as error:
         raise HipextError(f"it is not a sound wheel ({error})") from None
 
 
-def dist_info_file(archive: zipfile.ZipFile, name: str) -> bytes | None:
+def _dist_info_file(archive: zipfile.ZipFile, name: str) -> bytes | None:
     for member in archive.namelist():
         folder, _, rest = member.partition("/")
         if folder.endswith(".dist-info") and rest == name:
@@ -55,8 +59,12 @@ def dist_info_file(archive: zipfile.ZipFile, name: str) -> bytes | None:
 
 
 def manifest_of(archive: zipfile.ZipFile) -> manifest.Manifest | None:
-    data = dist_info_file(archive, manifest.FILE_NAME)
+    data = _dist_info_file(archive, manifest.FILE_NAME)
     return None if data is None else manifest.read_manifest(data)
+
+
+def metadata_of(archive: zipfile.ZipFile) -> RawMetadata:
+    return parse_email(_dist_info_file(archive, "METADATA") or b"")[0]
 
 
 def extract(archive: zipfile.ZipFile, name: str, folder: Path) -> Path:

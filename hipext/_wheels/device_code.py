@@ -45,13 +45,13 @@ def cuda_targets(section: bytes) -> tuple[Target, ...]:
 def _bundle_table(data: bytes, start: int) -> tuple[list[str], int]:
     """The entries' names, and the bundle's size."""
     (count,), position = struct.unpack_from("<Q", data, start + len(_BUNDLE)), start + len(_BUNDLE) + 8
-    names, end = [], position - start
+    names, end = [], 0
     for _ in range(count):
         offset, size, length = struct.unpack_from("<QQQ", data, position)
         position += 24 + length
         names.append(data[position - length : position].decode())
         end = max(end, offset + size)
-    return names, end
+    return names, max(end, position - start)
 
 
 def _unpack_start(method: int, data: memoryview) -> bytes:
@@ -61,6 +61,7 @@ def _unpack_start(method: int, data: memoryview) -> bytes:
     else:
         from backports import zstd
     try:
+        data = data[: 4 * _LARGEST_BUNDLE_TABLE]  # A decompressor copies all that it does not read.
         return (zstd.ZstdDecompressor() if method else zlib.decompressobj()).decompress(data, _LARGEST_BUNDLE_TABLE)
     except (zstd.ZstdError, zlib.error) as error:
         raise ValueError(error) from None

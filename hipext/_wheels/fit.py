@@ -1,6 +1,6 @@
-"""Whether a binary would load on this machine."""
+"""Whether a binary, or a whole wheel, would load on this machine."""
 
-import ctypes
+import ctypes.util
 import os
 import platform
 import re
@@ -9,8 +9,15 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from hipext._host.torch_install import Torch
-from hipext._wheels.binary import Binary, provided_versions
+from packaging.tags import sys_tags
+from packaging.utils import parse_wheel_filename
+
+from hipext._archs.target import join, sort_targets
+from hipext._host.facts import Host
+from hipext._host.torch_install import Torch, release_of
+from hipext._wheels.binary import Binary, exported_symbols, provided_versions
+from hipext._wheels.contents import Contents
+from hipext._wheels.guard_file import torch_mismatch
 
 
 def version_text(numbers: tuple[int, ...]) -> str:
@@ -38,3 +45,50 @@ def load_problems(binary: Binary, torch: Torch | None) -> Iterator[str]:
             yield f"it needs {name.lower()} {version_text(needed)}, and this machine has {version_text(here)}"
     if torch and binary.cxx11_abi not in (None, torch.cxx11_abi):
         yield f"its C++ ABI is the {'new' if binary.cxx11_abi else 'old'} one, and that of torch {torch.version} is not"
+
+
+_exports = cache(exported_symbols)
+
+
+def _link_problems(file: str, binary: Binary, contents: Contents, host: Host) -> Iterator[str]:
+    torch_folder = host.torch.folder / "lib"
+    folders = [torch_folder, *host.wheel_folders("lib"), *(host.toolkit.library_dirs if host.toolkit else ())]
+    bundled = {Path(name).name for name in contents.binaries}
+    absent = [
+        name
+        for name in binary.libraries
+        if not (name in bundled or name.startswith("ld-") or any((folder / name).exists() for folder in folders))
+        # A ROCm torch bundles `libamdhip64.so`, which answers to its versioned name once loaded.
+        and not (torch_folder / f"{name.partition('.so')[0]}.so").exists()
+        and ctypes.util.find_library(name.removeprefix("lib").partition(".so")[0]) != name
+    ]
+    if absent:
+        yield f"{file} needs {join(absent)}, which this machine lacks"
+    elif binary.torch_symbols and not bundled.intersection(binary.libraries):
+        libraries = [*torch_folder.glob("libc10*.so"), *torch_folder.glob("libtorch*.so")]
+        if libraries and (undefined := set(binary.torch_symbols).difference(*map(_exports, libraries))):
+            yield f"this torch lacks {len(undefined)} symbols that {file} needs, such as {min(undefined)}"
+
+
+def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
+    if parse_wheel_filename(str(contents.name))[3].isdisjoint(sys_tags()):
+        yield f"this Python does not take wheels tagged {contents.name.tags}"
+    for file, binary in contents.binaries.items():
+        yield from (f"{file}: {problem}" for problem in load_problems(binary, host.torch if host else None))
+    if not host:
+        yield from ["no torch was found"] * any(binary.torch_symbols for binary in contents.binaries.values())
+        return
+    if contents.backends and host.torch.backend not in contents.backends:
+        yield f"it is for {join(sorted(contents.backends))}, and torch {host.torch.version} is for {host.torch.backend}"
+    elif contents.manifest and (problem := torch_mismatch(contents.manifest, host.torch)):
+        yield problem
+    else:
+        for file, binary in contents.binaries.items():
+            yield from _link_problems(file, binary, contents, host)
+    if targets := sort_targets(
+        t for binary in contents.binaries.values() for t in binary.targets.get(host.backend, ())
+    ):
+        toolkit = contents.manifest and contents.manifest.toolkit
+        release = release_of(toolkit.version if toolkit else host.toolkit_version)
+        if host.gpus and not any(target.runs_on(gpu, release) for target in targets for gpu in host.gpus):
+            yield f"it has no code for this machine's GPU ({join(host.gpus)})"

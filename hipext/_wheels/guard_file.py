@@ -8,17 +8,18 @@ from pathlib import Path
 from hipext._archs.rocm import GENERIC_MEMBERS
 from hipext._host.torch_install import Torch
 from hipext._wheels import guard
+from hipext._wheels.labels import file_name_of
 from hipext._wheels.manifest import Manifest
 
 FILE_NAME = "_hipext.py"
 
 
-def guard_source(manifest: Manifest, distribution: str) -> str:
+def guard_source(manifest: Manifest, project: str) -> bytes:
     targets = {target.partition(":")[0] for extension in manifest.extensions for target in extension.archs}
     generics = {name: list(members) for name, members in GENERIC_MEMBERS.items() if name in targets}
-    facts = pprint.pformat({**asdict(manifest), "distribution": distribution, "generics": generics}, width=110)
+    facts = pprint.pformat({**asdict(manifest), "distribution": file_name_of(project), "generics": generics}, width=110)
     template = Path(guard.__file__).read_text(encoding="utf-8")
-    return re.sub(r"^(_BUILD: .*? = ).*$", lambda line: line[1] + facts, template, count=1, flags=re.MULTILINE)
+    return re.sub(r"(?m)^(_BUILD: .*? = ).*$", lambda line: line[1] + facts, template, count=1).encode()
 
 
 def torch_mismatch(manifest: Manifest, torch: Torch) -> str | None:

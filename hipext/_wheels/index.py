@@ -1,7 +1,6 @@
 """Static PEP 503 indexes, one for each label: from a mixed one, pip would take the label that sorts last."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from html import escape
@@ -12,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from hipext._errors import HipextError, naming
 from hipext._host.files import hash_file, write_if_changed
-from hipext._wheels.archive import dist_info_file, manifest_of, open_wheel
+from hipext._wheels.archive import manifest_of, metadata_of, open_wheel
 
 _HEAD = '<!DOCTYPE html>\n<meta name="generator" content="hipext">\n'
 
@@ -33,13 +32,13 @@ def _entry(wheel: Path, folder: Path, base_url: str | None) -> tuple[str, str, s
             project, version, _, _ = parse_wheel_filename(wheel.name)
         except InvalidWheelFilename:
             raise HipextError("it is not named like a wheel.") from None
-        manifest, metadata = manifest_of(archive), dist_info_file(archive, "METADATA") or b""
+        manifest, metadata = manifest_of(archive), metadata_of(archive)
         if not (label := manifest.label if manifest else version.local):
             raise HipextError("it has neither a manifest nor a local version, so its label is unknown.")
     base = base_url.rstrip("/") if base_url else "../.."
     url = f"{base}/{quote(os.fsencode(wheel.relative_to(folder)))}#sha256={hash_file(wheel)}"
-    python = re.search(rb"(?m)^Requires-Python: (.*?)\r?$", metadata.partition(b"\n\n")[0])
-    requires = f' data-requires-python="{escape(python[1].decode(errors="replace"))}"' if python else ""
+    python = metadata.get("requires_python")
+    requires = f' data-requires-python="{escape(python)}"' if python else ""
     return label, project, f'<a href="{escape(url)}"{requires}>{escape(wheel.name)}</a>'
 
 
@@ -64,7 +63,7 @@ def write_index(folder: Path, base_url: str | None) -> dict[str, list[str]]:
     if foreign := [page for page in pages if page.exists() and not _is_ours(page)]:
         raise HipextError(f"{foreign[0]} was not written by hipext. Move it away, or use another folder.")
     for page, text in pages.items():
-        write_if_changed(page, text)
+        write_if_changed(page, text.encode("ascii", "xmlcharrefreplace"))
     for page in [*folder.glob("*/index.html"), *folder.glob("*/*/index.html")]:
         if page not in pages and _is_ours(page):
             page.unlink()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from hipext._config.model import Project
@@ -14,11 +15,16 @@ _LABEL = re.compile(r"(?:^|\.)((?:cpu|cu\d+|rocm\d+\.\d+)(?:\.torch\d+\.\d+)?(?:
 
 def make_label(project: Project, torch: Torch, backend: str) -> str:
     major, minor = release_of(torch.toolkit_version or "0.0")
-    extensions = [extension for extension in project.extensions if backend in extension.backends]
+    extensions = project.for_backend(backend) or project.extensions
     stable = extensions and all(extension.stable_abi for extension in extensions)
     parts = [{"cuda": f"cu{major}{minor}", "rocm": f"rocm{major}.{minor}", "cpu": "cpu"}[backend]]
     parts += [] if stable else [f"torch{dotted(torch.release)}"]
     return ".".join(parts + ["cxx11abifalse"] * (not torch.cxx11_abi))
+
+
+def file_name_of(project: str) -> str:
+    """A project's name as wheels spell it."""
+    return canonicalize_name(project).replace("-", "_")
 
 
 def with_label(version: str, label: str) -> str:

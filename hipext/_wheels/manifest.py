@@ -124,7 +124,7 @@ def read_manifest(data: bytes) -> Manifest:
         manifest.toolkit.version if manifest.toolkit else None,
     ]
     versions += [extension.stable_abi for extension in manifest.extensions]
-    well_formed = all(re.match(r"\d{1,9}\.\d{1,9}", version) for version in versions if version is not None)
+    well_formed = all(re.match(r"\d{1,9}\.\d{1,9}(?!\d)", version) for version in versions if version is not None)
     if manifest.backend not in BACKENDS or not well_formed or not re.fullmatch(r"[a-z][a-z0-9.]*", manifest.label):
         raise HipextError(f"its {FILE_NAME} is damaged: a backend, label or version is malformed")
     return manifest

@@ -2,11 +2,12 @@
 
 import re
 import shutil
+import stat
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipext._host.files import replacing
+from hipext._host.files import plain_mode, replacing
 from hipext._wheels.manifest import FILE_NAME, Manifest
 
 
@@ -62,7 +63,8 @@ def repack(wheel: Path, out: Path, name: WheelName, manifest: Manifest) -> Path:
         for member in source.infolist():
             path, data = old_folders.sub(f"{name.name}-{name.version}", member.filename), source.read(member)
             entry = zipfile.ZipInfo(path, member.date_time)
-            entry.external_attr, entry.compress_type = member.external_attr, zipfile.ZIP_DEFLATED
+            mode, entry.compress_type = member.external_attr >> 16, zipfile.ZIP_DEFLATED
+            entry.external_attr = (stat.S_IFMT(mode) | plain_mode(mode)) << 16
             if path == f"{dist_info}/METADATA":
                 data = _with_version(data, name.version)
             elif path == f"{dist_info}/WHEEL":

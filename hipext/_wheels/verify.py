@@ -7,7 +7,6 @@ from hipext import _console as console
 from hipext._archs.target import Target, join
 from hipext._compile.build import Built
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, stamp_of, write_if_changed
 from hipext._plan.model import ExtensionPlan
 from hipext._wheels.binary import read_binary
 
@@ -46,8 +45,5 @@ def _verify(extension: ExtensionPlan, path: Path, backend: str, *, is_program: b
 
 def verify(built: Built, *, is_program: bool = False) -> None:
     for extension in built.plan.extensions:
-        path = built.binaries[extension.name]
-        mark, state = path.with_suffix(".verified"), digest_of(stamp_of(path)).encode()
-        if not (mark.is_file() and mark.read_bytes() == state):
-            _verify(extension, path, built.plan.backend, is_program=is_program)
-            write_if_changed(mark, state)
+        if extension.name in built.new:
+            _verify(extension, built.binaries[extension.name], built.plan.backend, is_program=is_program)

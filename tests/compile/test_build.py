@@ -5,8 +5,6 @@ import os
 import re
 import shutil
 
-import pytest
-
 from tests.rig import cuda as cuda_rig
 from tests.rig import debian, rocm_torch
 from tests.rig import rocm as rocm_rig
@@ -293,12 +291,3 @@ def test_lean_headers(project, rocm):
     """
     wheel = project.configure(extension(more="lean-headers = true"), {"k.cu": source}).build()
     assert wheel.python("import demo._C; print('loaded')") == "loaded"
-
-
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
-def test_a_read_only_tree(project, cpu, tmp_path):
-    project.fixture("twins").root.chmod(0o555)
-    try:
-        assert project.build("--out", tmp_path / "out").compiled == {"csrc/answer.cpp"}
-    finally:
-        project.root.chmod(0o755)

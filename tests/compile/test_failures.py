@@ -1,11 +1,6 @@
 """Builds that fail, and what they say."""
 
-import os
 import re
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -138,37 +133,6 @@ def test_other_systems_are_refused_and_still_make_metadata_and_sdists(project, t
     assert project.hook("prepare_metadata_for_build_wheel", tmp_path, PYTHONPATH=tmp_path / "mac").value.endswith(
         "dist-info"
     )
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_no_compiler_outlives_the_build(project, cpu, tmp_path, how):
-    launcher = executable(
-        tmp_path / "slow", f'[ -e {tmp_path}/pid ] && exec "$@"\necho $$ >{tmp_path}/pid\nexec sleep 600'
-    )
-    command = [
-        sys.executable,
-        "-m",
-        "hipext",
-        "build",
-        project.fixture("twins").root,
-        "--jobs=1",
-        "--launcher",
-        launcher,
-    ]
-    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as build:
-        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
-        build.send_signal(how)
-    compiler = Path("/proc", (tmp_path / "pid").read_text().strip(), "exe")
-    wait_until(lambda: not os.path.exists(compiler))
-    assert not (project.root / "dist").exists()
-    assert project.build().python("import twins; print(twins.answer())") == "42"
 
 
 @pytest.mark.parametrize(

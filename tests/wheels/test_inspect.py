@@ -1,33 +1,21 @@
-import random
+import json
 import sys
 import zipfile
 
 import pytest
 
-from hipext._errors import HipextError
 from hipext._wheels.binary import read_binary
 from hipext._wheels.device_code import cuda_targets, rocm_targets
+from hipext._wheels.inspect import inspect_wheel
 from hipext._wheels.manifest import read_manifest
+from tests.fuzz import both_outcomes, mutations, survives_damage
 from tests.rig import cuda, rocm, rocm_torch
-from tests.support import KERNEL, hipext, need, run, stub_torch
+from tests.support import KERNEL, REPOSITORY, hipext, need, run, stub_torch
 from tests.test_example import bundled_targets, fatbin_targets
 
 
 def found_in(binary):
     return {str(target) for targets in read_binary(binary).targets.values() for target in targets}
-
-
-def survives_damage(parse, data):
-    generator, refused = random.Random(0), 0
-    for _ in range(300):
-        damaged = bytearray(data[: generator.choice([len(data), generator.randrange(len(data))])])
-        for _ in range(3 * bool(damaged)):
-            damaged[generator.randrange(min(len(damaged), 400))] = generator.randrange(256)
-        try:
-            parse(bytes(damaged))
-        except HipextError:
-            refused += 1
-    return refused > 0
 
 
 def section(binary, name):
@@ -83,6 +71,33 @@ def test_hip_code_agrees_with_the_bundler_and_every_object_counts(tmp_path, vers
 
 def test_a_damaged_manifest(release):
     assert survives_damage(read_manifest, release.wheel.read("hipext.json"))
+
+
+def test_a_manifest_with_any_value_in_any_place(release):
+    texts = (json.dumps(document).encode() for document in mutations(release.wheel.manifest))
+    assert both_outcomes(read_manifest, texts)
+
+
+def test_a_manifest_of_format_1_opens_whole():
+    stored = (REPOSITORY / "tests/wheels/manifest-1.json").read_bytes()
+    assert json.loads(read_manifest(stored).to_json()) == json.loads(stored)
+
+
+def test_a_damaged_library(release, tmp_path):
+    def read(data):
+        (tmp_path / "a.so").write_bytes(data)
+        read_binary(tmp_path / "a.so")
+
+    [name] = [name for name in release.wheel.names() if "/_C." in name]
+    assert survives_damage(read, release.wheel.read(name), reach=2500)
+
+
+def test_a_damaged_wheel(release, tmp_path):
+    def read(data):
+        (tmp_path / release.wheel.path.name).write_bytes(data)
+        inspect_wheel(tmp_path / release.wheel.path.name, None)
+
+    assert survives_damage(read, release.wheel.path.read_bytes(), reach=900)
 
 
 @pytest.mark.parametrize(

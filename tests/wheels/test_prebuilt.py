@@ -10,6 +10,7 @@ import pytest
 import trustme
 
 from hipext._errors import HipextError
+from hipext._setup.binaries import prebuilt_for
 from hipext._setup.job import Job
 from hipext._wheels import fit
 from hipext._wheels.prebuilt import fetch, lookup
@@ -39,7 +40,7 @@ def look(project, tmp_path, monkeypatch):
         )
         job.version = "1.0"
         try:
-            with job.prebuilt() as hit:
+            with prebuilt_for(job) as hit:
                 assert all(path.read_bytes().startswith(b"\x7fELF") for path in hit.binaries.values())
                 return hit.manifest
         except HipextError as miss:

@@ -17,7 +17,7 @@ from packaging.version import InvalidVersion, Version
 
 from hipext._archs.target import Release
 from hipext._errors import HipextError
-from hipext._wheels.labels import build_tag, with_label
+from hipext._wheels.labels import build_tag, file_name_of, with_label
 from hipext._wheels.prebuilt.fetch import Fetcher, NotFoundError
 
 _LARGEST_PAGE = 32 * 2**20
@@ -38,7 +38,7 @@ class Sought:
         return f"{self.name} {self.version} for {self.label}"
 
     def file_names(self) -> Iterator[str]:
-        name = canonicalize_name(self.name).replace("-", "_")
+        name = file_name_of(self.name)
         python = "cp{}{}".format(*self.abi3 or sys.version_info[:2])
         abi = "abi3" if self.abi3 else python + sys.abiflags
         for platforms in _PLATFORMS:
@@ -103,7 +103,7 @@ def _in_index(url: str, sought: Sought, fetcher: Fetcher) -> Iterator[Candidate]
         response = fetcher.save(project, page, _LARGEST_PAGE, simple.ACCEPT_SUPPORTED)
     except NotFoundError:  # Perhaps the URL is itself a page of links.
         response = fetcher.save(url, page, _LARGEST_PAGE, simple.ACCEPT_SUPPORTED)
-    content_type = response.headers.get("Content-Type", "text/html").partition(";")[0].strip()
+    content_type = response.headers.get("Content-Type", "text/html").partition(";")[0].strip().lower()
     yield from _listed(page.getvalue().decode(errors="replace"), content_type, response.url, sought)
 
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
 
@@ -74,7 +74,16 @@ class Fetcher:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._session = _Session()
         self._verify: str | bool = next(filter(None, map(environ.get, _CA_VARIABLES)), True)
+        self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         self.cancelled = threading.Event()
+
+    def _login(self, url: str) -> tuple[str, str] | None:
+        """The one in an index's URL also serves its links to the same server, as in pip."""
+        parts = urlsplit(url)
+        server = (parts.scheme, parts.netloc.rpartition("@")[2].lower())
+        if parts.username:
+            self._logins[server] = (unquote(parts.username), unquote(parts.password or ""))
+        return self._logins.get(server)
 
     @contextmanager
     def _get(self, url: str, accept: str) -> Iterator[requests.Response]:
@@ -83,7 +92,12 @@ class Fetcher:
             if self.cancelled.is_set():
                 raise UnreachableError("out of time")
             with self._session.get(
-                url, headers={"Accept": accept}, timeout=timeout, stream=True, verify=self._verify
+                url,
+                headers={"Accept": accept},
+                auth=self._login(url),
+                timeout=timeout,
+                stream=True,
+                verify=self._verify,
             ) as response:
                 # Object stores answer 403 for a file that is absent.
                 if response.status_code in (403, 404, 410):

@@ -1,0 +1,46 @@
+"""What is really in a wheel, whoever built it."""
+
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipext._errors import naming
+from hipext._wheels.archive import extract, manifest_of, metadata_of
+from hipext._wheels.binary import Binary, read_binary
+from hipext._wheels.manifest import Manifest
+from hipext._wheels.repack import WheelName
+
+_RUNTIMES = {
+    "cuda": re.compile(r"lib(cudart|c10_cuda|torch_cuda)\b"),
+    "rocm": re.compile(r"lib(amdhip64|c10_hip|torch_hip)\b"),
+}
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: WheelName
+    stated_version: str | None
+    manifest: Manifest | None
+    binaries: dict[str, Binary]
+
+    @property
+    def backends(self) -> set[str]:
+        return {
+            backend
+            for binary in self.binaries.values()
+            for backend, runtime in _RUNTIMES.items()
+            if backend in binary.targets or any(map(runtime.match, binary.libraries))
+        }
+
+
+def read_contents(archive: zipfile.ZipFile, name: WheelName, folder: Path) -> Contents:
+    """Unpacks the libraries into the folder."""
+    binaries = {}
+    for file in (file for file in archive.namelist() if re.search(r"\.so(\.[^/]*)?$", file)):
+        with archive.open(file) as stream:
+            is_elf = stream.read(4) == b"\x7fELF"
+        if is_elf:
+            with naming(file):
+                binaries[file] = read_binary(extract(archive, file, folder))
+    return Contents(name, metadata_of(archive).get("version"), manifest_of(archive), binaries)
