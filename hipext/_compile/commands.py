@@ -49,7 +49,7 @@ class Commands:
             return self._workspace.own_link(path)
         if not self._toolchain.can_spell(os.path.basename(path)):
             raise HipextError(
-                f"nvcc cannot read a file named {os.path.basename(path)}. Rename it: no , $ \\ or quotes."
+                f"nvcc cannot read a file named {os.path.basename(path)}. Rename it: no , $ ` \\ or quotes."
             )
         return f"{self._workspace.own_link(os.path.dirname(path))}/{os.path.basename(path)}"
 

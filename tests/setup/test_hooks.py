@@ -1,10 +1,11 @@
 """The hooks, called directly."""
 
+import sys
 import tarfile
 
 import pytest
 
-from tests.support import KERNEL, Wheel, extension, stub_torch
+from tests.support import KERNEL, Wheel, extension, run, stub_torch
 
 EVERY_BACKEND = {
     "csrc/cuda/a.cu": '#include "../../shared/deep.inl"',
@@ -64,6 +65,17 @@ def test_an_sdist_made_with_no_torch_holds_every_backend(project, tmp_path):
 def test_an_sdist_cannot_hold_what_lies_outside(project, tmp_path):
     project.configure(extension(), {"k.cu": f'#include "../common.h"\n{KERNEL}', "../common.h": ""})
     assert "../common.h, which lies outside" in project.hook("build_sdist", tmp_path, fails=True).stderr
+    script = (
+        "import hipext.backend as b\ntry: b.build_sdist('dist')\nexcept b.UnsupportedOperation: print('wheel only')"
+    )
+    assert run(sys.executable, "-c", script, cwd=project.root).stdout.endswith("wheel only\n")
+
+
+@pytest.mark.parametrize(("requirement", "warned"), [("torch", True), ("Torch>=2.6", True), ("torch==2.14.1", False)])
+def test_a_loose_torch_among_the_build_requirements(project, tmp_path, cli, requirement, warned):
+    project.configure(extension()).edit("pyproject.toml", '["hipext"]', f'["hipext", "{requirement}"]')
+    notices = cli("plan", project.root, "--torch", stub_torch(tmp_path, cuda="13.0"))["notices"]
+    assert any("names torch" in notice for notice in notices) == warned
 
 
 @pytest.mark.parametrize(

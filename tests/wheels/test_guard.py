@@ -1,7 +1,11 @@
 """`_hipext.py` in an installed wheel. torch is real; what it says of itself and of the GPU is set by the test."""
 
+import json
+
 import pytest
 
+from hipext._wheels.guard_file import guard_source
+from hipext._wheels.manifest import read_manifest
 from tests.rig import rocm_torch
 from tests.support import need, python
 
@@ -19,6 +23,13 @@ def test_what_it_tells_the_package(release):
         print(h.backend, h.built, h.skipped, h.has_code("_C"), torch.cuda.is_initialized())
     """
     assert release.wheel.python(code) == "cuda {'_C': ['8.0', '9.0'], '_nvidia': ['8.0', '9.0']} {} False False"
+
+
+def test_what_the_build_recorded_stays_text(release):
+    text = '\\1 \\g<0> \'"""\n); raise SystemExit # größe \udce9' * 9
+    document = release.wheel.manifest | {"skipped": [{"name": "twins._odd", "reason": text}]}
+    exec(guard_source(read_manifest(json.dumps(document).encode()), "twins"), names := {"__package__": "twins"})
+    assert names["skipped"] == {"_odd": text}
 
 
 def test_a_cached_wheel_after_torch_was_swapped(release):

@@ -332,6 +332,14 @@ class TestTheNetwork:
         server.routes["/twins/"] = f'<a href="{release.wheel.path.as_uri()}">{release.wheel.path.name}</a>'.encode()
         assert "is not HTTPS" in look(server.url)
 
+    def test_the_login_of_an_index_reaches_only_its_own_server(self, look, release, server):
+        name = release.wheel.path.name
+        with serving() as other:
+            links = f'<a href="{other.url}/{name}">{name}</a><a href="{server.url}/{name}">{name}</a>'
+            server.routes |= {"/twins/": links.encode(), f"/{name}": release.wheel.path.read_bytes()}
+            assert is_hit(look(server.url.replace("://", "://user:s3cret@")))
+        assert ["Authorization" in headers for _, headers in server.seen + other.seen] == [True, True, False]
+
     def test_certificates_proxies_and_credentials(self, look, release, server, tmp_path, monkeypatch, capsys):
         authority = trustme.CA()
         authority.cert_pem.write_to_path(tmp_path / "ca.pem")
