@@ -101,6 +101,13 @@ DEVICE Pack<T, N> load(const T* from) {
   return *reinterpret_cast<const Pack<T, N>*>(from);
 }
 
+// Asks for 128 bytes to be brought into the L2. Most AMD GPUs have no such instruction.
+DEVICE void prefetch([[maybe_unused]] const void* from) {
+#if !defined(__HIP__)
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+#endif
+}
+
 template <class T, int N>
 DEVICE void store(T* to, Pack<T, N> pack) {
   *reinterpret_cast<Pack<T, N>*>(to) = pack;

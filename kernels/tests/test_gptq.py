@@ -57,7 +57,7 @@ def test_shapes_and_groups(agree, device, half, rows, depth, width, groups):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("rows", [1, 13, 32, 64, 200])
-@pytest.mark.parametrize(("depth", "width"), [(4096, 4096), (1152, 11008), (640, 28672), (256, 50016)])
+@pytest.mark.parametrize(("depth", "width"), [(4096, 4096), (4096, 1024), (1152, 11008), (640, 28672), (256, 50016)])
 def test_the_shapes_of_real_models(agree, device, half, rows, depth, width):
     agree(
         *both(*gptq_weights(depth, width, depth // 128, half, device)),

@@ -12,6 +12,15 @@ def test_softmax(agree, device, dtype, shape):
     agree(kernels.softmax, reference.softmax, torch.randn(shape, device=device, dtype=dtype))
 
 
+@pytest.mark.gpu
+@pytest.mark.paths("softmax")
+@pytest.mark.parametrize("width", [20_001, 50_257])
+def test_many_rows_that_just_miss_the_registers(agree, device, dtype, width):
+    x = torch.randn(700, width, device=device, dtype=dtype)
+    agree(kernels.softmax, reference.softmax, x)
+    agree(kernels.layer_norm, reference.layer_norm, x)
+
+
 @pytest.mark.paths("softmax")
 def test_softmax_of_masked_and_huge_values(device):
     x = torch.tensor([[-torch.inf, 0, 0], [3e38, -3e38, 0], [-torch.inf] * 3, [torch.nan, 1, 2]], device=device)

@@ -19,7 +19,12 @@ struct Rows {
 template <class T, int Inputs, class... Parameters, class... Arguments>
 void launch_rows(const char* name, void (*kernel)(Rows, Parameters...), const Array& like, Arguments... arguments) {
   Rows rows{like.size[0], like.size[1], 0};
-  const int64_t wanted = ceil_div(rows.width, kPackSize<T> * (kHeldPacks / Inputs));
+  int64_t wanted = ceil_div(rows.width, kPackSize<T> * (kHeldPacks / Inputs));
+  // A row that just misses the registers is read again anyway. In smaller blocks, one loads while another sums.
+  if (wanted > kMostRowThreads && wanted <= 2 * kMostRowThreads &&
+      rows.count > 2 * hipext::device_limits(like.device).multiprocessors) {
+    wanted = kMostRowThreads / 2;
+  }
   while ((1 << rows.threads_log2) < lesser<int64_t>(wanted, kMostRowThreads)) ++rows.threads_log2;
   const int threads = greater<int64_t>(128, lesser<int64_t>(64 * ceil_div(wanted, 64), kMostRowThreads));
   hipext::launch(name, kernel, like.device,
@@ -49,6 +54,10 @@ class Row {
       UNROLL for (int input = 0; input < Inputs; ++input) {
         held_[pack][input] = read(inputs_[input] + start_, first_ + pack * threads_ * kSize, true);
       }
+    }
+    const int step = threads_ * kSize;
+    NO_UNROLL for (int64_t column = kHeld * step + threadIdx.x * 8 * kSize; column < width_; column += 8 * step) {
+      UNROLL for (int input = 0; input < Inputs; ++input) prefetch(inputs_[input] + start_ + column);
     }
   }
 

@@ -199,17 +199,17 @@ void launch_gemm(const Problem<T>& p, int32_t device, int strips) {
                  p);
 }
 
-// Calls `body` with the octets of tokens that a block takes.
+// Calls `body` with the octets that hold a block's tokens.
 template <int Fewest, class Body>
-void with_octets(int height, Body body) {
+void with_octets(int tokens, Body body) {
   if constexpr (Fewest < 8) {
-    if (height > 8 * Fewest) return with_octets<2 * Fewest>(height, body);
+    if (tokens > 8 * Fewest) return with_octets<2 * Fewest>(tokens, body);
   }
   body(std::integral_constant<int, Fewest>());
 }
 
 // For Hopper only. `strips` is 4 or 8. `work` has room for x, with its height rounded up to 64.
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int strips);
+void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int tokens, int strips);
 
 }  // namespace kernels::gptq

@@ -70,18 +70,23 @@ void gptq_tensor_core(In x, In qweight, In qzeros, In scales, In bias, int64_t g
   const int height = x.size[0], width = y.size[1], group_log2 = scales.size[0] == 1 ? 31 : __builtin_ctz(group_size);
   if (!height) return;
   const int multiprocessors = hipext::device_limits(x.device).multiprocessors;
-  const int64_t tasks = int64_t{width / 32} * ceil_div(height, 64),
-                turns = ceil_div(tasks, multiprocessors * kMostStrips);
-  const int strips = lesser<int64_t>(width / 32, ceil_div(tasks, multiprocessors * turns));
+  const auto tasks = [&](int tokens) { return int64_t{width / 32} * ceil_div(height, tokens); };
+  // With fewer tokens in a block the weights are read more often. That pays where 64 would have too few strips to
+  // share them, and where part of the GPU would idle.
+  int tokens = tasks(32) > 4 * multiprocessors ? 64 : 32;
+  while (tokens > 8 && tasks(tokens / 2) <= multiprocessors) tokens /= 2;
+  tokens = lesser(tokens, height);
+  const int64_t turns = ceil_div(tasks(tokens), multiprocessors * kMostStrips);
+  const int strips = lesser<int64_t>(width / 32, ceil_div(tasks(tokens), multiprocessors * turns));
   with_half_type(x.dtype, [&](auto type) {
     using T = decltype(type);
     const Problem<T> p{x.as<T>(),       scales.as<T>(), bias.as<T>(), qweight.as<uint32_t>(), qzeros.as<uint32_t>(),
                        y.as<T>(),       height,         width,        int(x.size[1]),         group_log2,
                        int(zero_offset)};
 #if defined(HIPEXT_BUILT_HOPPER_GPTQ_CU)
-    if (work.data) return launch_with_warp_groups(p, work.as<T>(), x.device, 4 * ceil_div(strips, 4));
+    if (work.data) return launch_with_warp_groups(p, work.as<T>(), x.device, tokens, 4 * ceil_div(strips, 4));
 #endif
-    with_octets<1>(height,
+    with_octets<1>(tokens,
                    [&](auto octets) { launch_gemm<WarpProduct<T, decltype(octets)::value>>(p, x.device, strips); });
   });
 }

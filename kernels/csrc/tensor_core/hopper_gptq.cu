@@ -74,8 +74,8 @@ class GroupProduct {
 }  // namespace
 
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int strips) {
-  with_octets<4>(p.height, [&](auto octets) {
+void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int tokens, int strips) {
+  with_octets<4>(tokens, [&](auto octets) {
     constexpr int kOctets = decltype(octets)::value, kTokens = 8 * kOctets;
     hipext::launch("gptq_gemm", arrange_kernel<T, kTokens>, device,
                    {{blocks(p.depth / kRound), blocks(ceil_div(p.height, kTokens))}, 16 * kTokens}, p,
@@ -86,7 +86,7 @@ void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int s
   });
 }
 
-template void launch_with_warp_groups(const Problem<float16>&, float16*, int32_t, int);
-template void launch_with_warp_groups(const Problem<bfloat16>&, bfloat16*, int32_t, int);
+template void launch_with_warp_groups(const Problem<float16>&, float16*, int32_t, int, int);
+template void launch_with_warp_groups(const Problem<bfloat16>&, bfloat16*, int32_t, int, int);
 
 }  // namespace kernels::gptq

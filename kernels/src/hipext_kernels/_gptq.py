@@ -100,7 +100,7 @@ def _has_few_rows(gpu: Gpu, x: Tensor, *_: object) -> bool:
 
 def _fills_warp_groups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
     """Four warps take 128 columns together, so a narrow matrix would leave most of the GPU idle."""
-    tasks = -(-_height(x) // 64) * qweight.shape[1] // 128
+    tasks = -(-_height(x) // 32) * qweight.shape[1] // 128
     return 16 < _height(x) <= _MOST_HOPPER_ROWS and 2 * tasks > gpu.multiprocessors
 
 

@@ -14,6 +14,7 @@ struct Maps {
 // A block of threads takes `batch` tasks at a time. With two, a long one under a causal mask goes with a short one.
 struct Schedule {
   int row_blocks, tasks, batch;
+  int lead;  // Spare rows that lie before the first query, where a causal mask makes them cheap.
 
   DEVICE int first() const { return blockIdx.x * batch; }
   DEVICE int after(int task) const {
@@ -45,6 +46,7 @@ struct Block {
       top = kRows * (schedule.batch == 1 ? schedule.row_blocks - 1 - turn
                      : turn % 2          ? turn / 2
                                          : schedule.row_blocks - 1 - turn / 2);
+      top -= schedule.lead;
       steps = s.keys_of(p, top, lesser(top + kRows, s.queries) - 1).in_blocks_of(kKeys);
     }
   };
@@ -148,6 +150,7 @@ struct Block {
         v_ring.release(turn - 1);
       }
 
+      if (first_query < 0) continue;
       const RowValues lse = softmax.finish(sums, factor);
       out.store_through(own_row, sums, maps.out,
                         corner(p, p.out, s.q_batch, s.q_start, s.queries, first_query, task.head));
@@ -183,10 +186,11 @@ __global__ void __launch_bounds__((Block::kGroups + 1) * kGroupThreads, 1)
 template <class Block>
 void launch(const Problem& p) {
   const int multiprocessors = hipext::device_limits(p.device).multiprocessors;
-  Schedule schedule{ceil_div(p.most_queries, Block::kRows), 0, 1};
+  Schedule schedule{ceil_div(p.most_queries, Block::kRows), 0, 1, 0};
   schedule.tasks = blocks(int64_t{schedule.row_blocks} * p.q.heads * p.sequences);
   // Packed sequences differ in length, so the GPU hands out their tasks.
   const bool resident = !p.query_starts;
+  if (resident) schedule.lead = (schedule.row_blocks * Block::kRows - p.most_queries) / 64 * 64;
   if (resident && p.after < p.most_keys && schedule.tasks > multiprocessors) schedule.batch = 2;
   const int count = resident ? lesser(multiprocessors, ceil_div(schedule.tasks, schedule.batch)) : schedule.tasks;
   const Maps maps{tensor_map(p, p.q, Block::kRows), tensor_map(p, p.k, Block::kKeys), tensor_map(p, p.v, Block::kKeys),
