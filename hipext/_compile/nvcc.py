@@ -64,7 +64,9 @@ class Nvcc(Toolchain):
         if read_source_date(self.host.environ) is None:
             return []
         assert self.host.toolkit
-        return ["--objdir-as-tempdir", *[f"--frandom-seed=0x{seed[:8]}"] * (self.host.toolkit.release >= (12, 9))]
+        # sccache runs nvcc's steps itself, under steady names, and fails when their files move.
+        steady_names = [] if self.has_server else ["--objdir-as-tempdir"]
+        return [*steady_names, *[f"--frandom-seed=0x{seed[:8]}"] * (self.host.toolkit.release >= (12, 9))]
 
     def can_spell(self, name: str) -> bool:
         return not _MANGLED.search(name)

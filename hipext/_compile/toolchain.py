@@ -64,11 +64,16 @@ class Toolchain:
         """Lets one compile use several cores. Not a flag, so that a change of it rebuilds nothing."""
         return {}
 
+    @property
+    def has_server(self) -> bool:
+        """Whether compiles go to another process, as sccache's do."""
+        return bool(self.launcher) and Path(self.launcher[0]).name != "ccache"
+
     def program(self) -> str:
         assert self.host.toolkit
         compiler = self.host.toolkit.compiler
-        if self.launcher and Path(self.launcher[0]).name != "ccache":
-            return str(compiler)  # A server, as sccache has, keeps the first path that it saw, and links do not last.
+        if self.has_server:
+            return str(compiler)  # It keeps the first path that it saw, and links do not last.
         return f"{self.workspace.short(compiler.parent.parent)}/{compiler.parent.name}/{compiler.name}"
 
 

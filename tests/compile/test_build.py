@@ -1,9 +1,12 @@
 """Real builds that succeed."""
 
 import ctypes
+import json
 import os
 import re
 import shutil
+
+import pytest
 
 from tests.rig import cuda as cuda_rig
 from tests.rig import debian, rocm_torch
@@ -77,9 +80,25 @@ def test_another_copy_of_a_torch_release_is_not_asked_again(project, cpu, tmp_pa
 
 def test_sccache_is_given_a_compiler_path_that_outlasts_the_build(project, gpu, tmp_path):
     sccache = executable(tmp_path / "bin/sccache", f'echo "$1" >>{tmp_path}/seen\nexec "$@"')
-    project.configure(extension()).build("--launcher", sccache)
+    project.configure(extension()).build("--launcher", sccache, SOURCE_DATE_EPOCH=1_700_000_000)
     [compiler] = set((tmp_path / "seen").read_text().splitlines()) - {"c++"}
     assert os.path.isabs(compiler) and os.path.exists(compiler)
+    assert not any("--objdir-as-tempdir" in command for command in project.commands())
+
+
+@pytest.mark.skipif(not shutil.which("sccache"), reason="sccache is not installed")
+def test_sccache_serves_a_second_build_with_the_same_bytes(project, gpu, tmp_path):
+    server = {"SCCACHE_DIR": tmp_path / "sccache", "SCCACHE_SERVER_UDS": tmp_path / "s", "SCCACHE_IDLE_TIMEOUT": 60}
+    wheels = []
+    for _ in range(2):
+        shutil.rmtree(project.root / "build", ignore_errors=True)
+        run("sccache", "--zero-stats", **server)
+        built = project.fixture("twins").build("--launcher", "sccache", SOURCE_DATE_EPOCH=1_700_000_000, **server)
+        wheels.append(built.path.read_bytes())
+    statistics = json.loads(run("sccache", "--show-stats", "--stats-format=json", **server).stdout)["stats"]
+    run("sccache", "--stop-server", **server)
+    assert wheels[0] == wheels[1]
+    assert statistics["cache_hits"]["counts"] and not statistics["cache_misses"]["counts"]
 
 
 def test_a_source_of_two_extensions_is_compiled_once(project, cuda):
