@@ -55,7 +55,14 @@ def test_shapes(device, half, shape, causal):
 @pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 @pytest.mark.parametrize(
     "shape",
-    [(3, 1100, 1100, 12, 12, 128), (3, 1000, 1501, 12, 3, 64), (2, 900, 300, 20, 1, 96), (1, 1, 2000, 3, 3, 40)],
+    [
+        (3, 1100, 1100, 12, 12, 128),
+        (3, 1000, 1501, 12, 3, 64),
+        (2, 900, 300, 20, 1, 96),
+        (1, 1, 2000, 3, 3, 40),
+        (11, 570, 1900, 12, 4, 64),
+        (7, 600, 600, 11, 11, 64),
+    ],
     ids=str,
 )
 def test_many_blocks(device, half, shape, causal):
@@ -123,10 +130,10 @@ def test_empty_input(device, shape):
 
 
 @pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
-@pytest.mark.parametrize("size", [64, 128])
-def test_packed_sequences(agree, device, causal, size):
+@pytest.mark.parametrize(("heads", "size"), [(2, 64), (2, 128), pytest.param(20, 64, marks=pytest.mark.gpu)])
+def test_packed_sequences(agree, device, causal, heads, size):
     starts = [[0, *accumulate(lengths)] for lengths in ([3, 0, 130, 5, 17], [40, 7, 131, 0, 2])]
-    inputs = [x[0] for x in qkv(1, starts[0][-1], starts[1][-1], 2, 1, size, torch.float16, device)]
+    inputs = [x[0] for x in qkv(1, starts[0][-1], starts[1][-1], heads, 1, size, torch.float16, device)]
     cu_q, cu_k = torch.tensor(starts, dtype=torch.int32, device=device)
 
     def packed(q, k, v):

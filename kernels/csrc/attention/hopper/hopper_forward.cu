@@ -7,6 +7,8 @@
 namespace kernels::attention {
 namespace {
 
+constexpr double kGainOfThreeGroups = 1.14;  // Measured on long sequences with heads of 64.
+
 struct Maps {
   CUtensorMap q, k, v, out;
 };
@@ -42,7 +44,9 @@ struct Block {
 
     DEVICE Task(const Problem& p, const Schedule& schedule, unsigned index)
         : head(index / schedule.row_blocks % p.q.heads), s(p, index / schedule.row_blocks / p.q.heads) {
-      const int turn = index % schedule.row_blocks;
+      int turn = index % schedule.row_blocks;
+      // Of an odd number, the middle one is left over. Every other head goes backwards, so that two such make a pair.
+      if (schedule.batch == 2 && index / schedule.row_blocks % 2) turn = schedule.row_blocks - 1 - turn;
       top = kRows * (schedule.batch == 1 ? schedule.row_blocks - 1 - turn
                      : turn % 2          ? turn / 2
                                          : schedule.row_blocks - 1 - turn / 2);
@@ -199,12 +203,27 @@ void launch(const Problem& p) {
                  {blocks(count), (Block::kGroups + 1) * kGroupThreads, sizeof(Block)}, maps, p, schedule);
 }
 
+// Three groups keep the matrix cores busier. Two waste fewer rows past a sequence's end or along a causal mask, and
+// make more tasks for a GPU that would not be full.
+bool prefers_three_groups(const Problem& p) {
+  const int multiprocessors = hipext::device_limits(p.device).multiprocessors;
+  const auto work = [&](int rows) {
+    const int64_t tasks = int64_t{ceil_div(p.most_queries, rows)} * p.q.heads * p.sequences;
+    const double keys = p.after < p.most_keys ? p.most_keys + 2.0 * rows : 1;
+    return keys * rows * ceil_div(tasks, multiprocessors);
+  };
+  return work(192) < kGainOfThreeGroups * work(128);
+}
+
 }  // namespace
 
 void hopper_forward(const Problem& p) {
   with_head_type<128>(p, [&](auto type, auto size) {
     constexpr int kHead = decltype(size)::value;
-    launch<Block<decltype(type), kHead, kHead == 64 ? 3 : 2, kHead == 64 ? 3 : 2>>(p);
+    if constexpr (kHead == 64) {
+      if (prefers_three_groups(p)) return launch<Block<decltype(type), kHead, 3, 3>>(p);
+    }
+    launch<Block<decltype(type), kHead, 2, kHead == 64 ? 3 : 2>>(p);
   });
 }
 
