@@ -7,8 +7,7 @@ import textwrap
 import pytest
 
 import hipext
-from tests.compile.test_failures import wait_until
-from tests.support import executable, python, run
+from tests.support import executable, python, run, wait_until
 
 TWINS = """
 import hipext, pathlib
