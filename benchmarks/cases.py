@@ -84,20 +84,21 @@ def relocated(bench: Bench) -> Contenders:
 
     def again(files: Files) -> Callable[[], Cost]:
         bench.cold(files, cached)()
-        return lambda: bench.elsewhere().cold(files, cached)()
+        # Read-only, or a miss in the first run would fill the cache for the others, and the median would hide it.
+        return lambda: bench.elsewhere().cold(files, cached | {"CCACHE_READONLY": "1"})()
 
     return {"stock": again(pair.stock), "hipext": again(pair.hipext)}
 
 
 def redis(bench: Bench) -> Contenders:
     files = projects.exllama().hipext
-    remote = {"CCACHE_REMOTE_STORAGE": bench.cleanup.enter_context(machines.redis(bench.scratch))}
+    server = bench.cleanup.enter_context(machines.redis(bench.scratch))
 
-    def new_machine() -> Cost:
-        return bench.elsewhere().cold(files, _ccache(bench) | remote)()
+    def new_machine(storage: str) -> Cost:
+        return bench.elsewhere().cold(files, _ccache(bench) | {"CCACHE_REMOTE_STORAGE": storage})()
 
-    new_machine()
-    return {"hipext": new_machine}
+    new_machine(server)
+    return {"hipext": lambda: new_machine(f"{server}|read-only")}
 
 
 def memory(bench: Bench) -> Contenders:

@@ -17,12 +17,18 @@ _FIRST_WITH_COMPILER_WHEELS = (13, 0)
 def wheel_folders(torch: Torch, kind: str) -> tuple[Path, ...]:
     """The `include` or `lib` folders of NVIDIA's wheels beside torch. A small toolkit lacks cuSPARSE's."""
     major = release_of(torch.cuda or "0.0")[0]
-    return existing(
+    folders = existing(
         folder
         for site in torch.site_folders
         for folder in sorted(site.glob(f"nvidia/*/{kind}"))
         if not re.fullmatch(r"cu\d+", folder.parent.name) or folder.parent.name == f"cu{major}"
     )
+    # An outer environment's copy of the same wheels would only change the commands, and so miss a compiler cache.
+    first_with: dict[tuple[str, str], Path] = {}
+    for folder in folders:
+        for entry in folder.iterdir():
+            first_with.setdefault((folder.parent.name, entry.name), folder)
+    return tuple(dict.fromkeys(first_with.values()))
 
 
 def _candidates(torch: Torch, environ: Mapping[str, str]) -> Iterator[tuple[Path, str]]:

@@ -2,13 +2,13 @@ import os
 
 import pytest
 
-from hipext._host.cuda_toolkit import find_cuda
+from hipext._host.cuda_toolkit import find_cuda, wheel_folders
 from hipext._host.rocm_toolkit import find_rocm
 from hipext._host.toolkit import ToolkitError
 from hipext._host.torch_install import Torch
 from tests.rig import cuda as cuda_rig
 from tests.rig import rocm as rocm_rig
-from tests.support import executable, extension, need
+from tests.support import Project, executable, extension, need
 
 
 @pytest.fixture
@@ -32,6 +32,18 @@ def rocm_torch(site, amd, hip=None):
 def link(path, target):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)
+
+
+def test_a_second_copy_of_nvidias_wheels_counts_only_where_it_adds_files(tmp_path):
+    own, outer = tmp_path / "own", tmp_path / "outer"
+    files = {"nvidia/cu13/include/cusparse.h": "", "nvidia/cudnn/include/cudnn.h": ""}
+    Project(own).write(files)
+    Project(outer).write(files)
+    torch = Torch(own / "torch", "2.14.1", cuda="13.0", search_path=(str(outer),))
+    alone = (own / "nvidia/cu13/include", own / "nvidia/cudnn/include")
+    assert wheel_folders(torch, "include") == alone
+    Project(outer).write({"nvidia/cu13/include/crt/host_config.h": ""})
+    assert wheel_folders(torch, "include") == (*alone, outer / "nvidia/cu13/include")
 
 
 def test_nvcc_is_found_in_every_usual_way(nvidia, tmp_path):
