@@ -26,7 +26,8 @@ def test_file_names_stay_text(backend, tmp_path):
     binary = project.build(TMPDIR=scratch).read(".so")
     assert all(b"odd%dv" % index in binary for index in range(len(names)))
     assert not list(tmp_path.rglob("x"))
-    assert all("a*" in path.name for path in scratch.iterdir())  # nvcc misses those when it cleans up.
+    missed_by_nvcc = set(scratch.glob("*a[*]*")) if backend.name == "cuda" else set()
+    assert set(scratch.iterdir()) == missed_by_nvcc
 
 
 def test_a_name_that_nvcc_would_run_is_refused(project, cuda):
