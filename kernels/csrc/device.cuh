@@ -6,6 +6,7 @@
 #include <hipext/wave.h>
 
 #include <cmath>
+#include <utility>
 
 #include "array.h"
 
@@ -23,11 +24,12 @@ using hipext::wave_size;
 
 constexpr float kLog2E = 1.4426950408889634f;
 
-// The shared memory that a block has on every target of this backend.
-#if defined(__HIP__)
-constexpr int kSharedBytes = 64 * 1024;
-#else
+// NVIDIA's GPUs from 8.0 on copy to shared memory in the background, and have more of it.
+#if !defined(__HIP__) && (!defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800)
+#define HAS_ASYNC_COPY
 constexpr int kSharedBytes = 99 * 1024;
+#else
+constexpr int kSharedBytes = 64 * 1024;
 #endif
 constexpr bool kRoomy = kSharedBytes > 64 * 1024;
 
@@ -52,6 +54,17 @@ inline unsigned blocks(int64_t count) {
   return static_cast<unsigned>(count);
 }
 
+// Runs `count` blocks, in several launches if one grid cannot hold them. The kernel's first parameter is what to add to
+// `blockIdx.x`.
+template <class... Parameters, class... Arguments>
+void launch_blocks(const char* name, void (*kernel)(unsigned, Parameters...), int32_t device, int64_t count,
+                   unsigned threads, size_t shared_bytes, const Arguments&... arguments) {
+  const unsigned total = blocks(count), most = hipext::most_blocks(threads);
+  for (unsigned first = 0; first < total; first += most) {
+    hipext::launch(name, kernel, device, {lesser(most, total - first), threads, shared_bytes}, first, arguments...);
+  }
+}
+
 // Calls `body` with a value of the element type.
 template <class Body>
 void with_half_type(Dtype dtype, Body body) {
@@ -66,7 +79,40 @@ void with_float_type(Dtype dtype, Body body) {
 }
 
 DEVICE int lane() { return threadIdx.x % wave_size; }
-DEVICE int wave() { return threadIdx.x / wave_size; }
+
+DEVICE int wave() {
+#if defined(__HIP__)
+  // Tells the compiler that all lanes agree, so that what follows from it stays in scalar registers.
+  return __builtin_amdgcn_readfirstlane(threadIdx.x / wave_size);
+#else
+  return threadIdx.x / wave_size;
+#endif
+}
+
+// Every lane of the wave must take part.
+DEVICE bool in_any_lane(bool condition) {
+#if defined(__HIP__)
+  return __builtin_amdgcn_ballot_w64(condition);
+#else
+  return __any_sync(0xffffffffu, condition);
+#endif
+}
+
+// AMD's compiler moves no instruction across this. Left alone, it starts so many reads early that registers spill.
+DEVICE void schedule_barrier() {
+#if defined(__AMDGCN__)
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
+// The same value, but AMD's compiler computes it before this point, and what follows from it after.
+template <class T>
+DEVICE T pinned(T value) {
+#if defined(__AMDGCN__)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
 
 template <class To, class From>
 DEVICE To bit_cast(From from) {
@@ -137,6 +183,35 @@ DEVICE Pack<T, N> narrow(const Pack<float, N>& wide) {
   return pack;
 }
 
+// The low halves of two words, or their high halves, as one word.
+DEVICE uint32_t halves_of(uint32_t first, uint32_t second, bool high) {
+#if defined(__HIP__)
+  return __builtin_amdgcn_perm(second, first, high ? 0x07060302 : 0x05040100);
+#else
+  return __byte_perm(first, second, high ? 0x7632 : 0x5410);
+#endif
+}
+
+// As `narrow`, for results of arithmetic on 16-bit inputs. Most AMD GPUs round to bf16 in software, and half of that
+// work guards NaNs that have low bits set, which such arithmetic never makes.
+template <class T, int N>
+DEVICE Pack<T, N> narrow_results(const Pack<float, N>& wide) {
+#if defined(__HIP__) && !defined(__gfx950__)
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    const auto to_nearest_even = [](float value) {
+      const uint32_t bits = bit_cast<uint32_t>(value);
+      return bits + 0x7fff + (bits >> 16 & 1);
+    };
+    Pack<T, N> pack;
+    UNROLL for (int i = 0; i < N / 2; ++i) {
+      pack.words[i] = halves_of(to_nearest_even(wide[2 * i]), to_nearest_even(wide[2 * i + 1]), true);
+    }
+    return pack;
+  }
+#endif
+  return narrow<T>(wide);
+}
+
 // Hopper's swizzled layouts need this alignment.
 struct alignas(1024) SharedUnit {};
 
@@ -146,6 +221,29 @@ DEVICE Layout& shared() {
   extern __shared__ SharedUnit shared_memory[];
   return *reinterpret_cast<Layout*>(shared_memory);
 }
+
+// A block's shared memory, for which its launch must ask with `kDynamicBytes`. On AMD it is static, so that the
+// compiler knows how many waves fit a SIMD. CUDA allows that only up to 48 KB, and the simulator watches dynamic
+// memory.
+#if defined(__HIP__) && !defined(KERNELS_SIMULATED)
+template <class Layout>
+constexpr size_t kDynamicBytes = 0;
+
+template <class Layout>
+DEVICE Layout& block_memory() {
+  __shared__ Pack<uint32_t, 4> memory[ceil_div(sizeof(Layout), 16)];
+  return *reinterpret_cast<Layout*>(memory);
+}
+#else
+template <class Layout>
+constexpr size_t kDynamicBytes = sizeof(Layout);
+
+template <class Layout>
+DEVICE Layout& block_memory() {
+  static_assert(sizeof(Layout) <= kSharedBytes);
+  return shared<Layout>();
+}
+#endif
 
 // One instruction each, good to about two units in the last place.
 DEVICE float quick_exp2(float x) {
@@ -183,7 +281,7 @@ DEVICE void add_atomically(float* to, const Pack<float, 4>& values) {
 // Data that is read once should not push the rest out of the caches.
 enum class Reuse { likely, never };
 
-#if !defined(__HIP__)
+#if defined(HAS_ASYNC_COPY)
 DEVICE uint64_t evict_first() {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
@@ -192,7 +290,7 @@ DEVICE uint64_t evict_first() {
 #endif
 
 DEVICE Pack<uint32_t, 4> load_once(const void* from) {
-#if defined(__HIP__)
+#if !defined(HAS_ASYNC_COPY)
   return load<4>(static_cast<const uint32_t*>(from));
 #else
   Pack<uint32_t, 4> words;
@@ -207,7 +305,7 @@ DEVICE Pack<uint32_t, 4> load_once(const void* from) {
 // finishes it at once.
 template <Reuse reuse = Reuse::likely>
 DEVICE void start_copy(void* to, const void* from, bool valid = true) {
-#if defined(__HIP__)
+#if !defined(HAS_ASYNC_COPY)
   store(static_cast<uint32_t*>(to), valid ? load<4>(static_cast<const uint32_t*>(from)) : Pack<uint32_t, 4>{});
 #else
   const uint32_t address = __cvta_generic_to_shared(to), bytes = valid ? 16 : 0;
@@ -222,7 +320,7 @@ DEVICE void start_copy(void* to, const void* from, bool valid = true) {
 
 // Closes a batch of this thread's copies.
 DEVICE void end_batch() {
-#if !defined(__HIP__)
+#if defined(HAS_ASYNC_COPY)
   asm volatile("cp.async.commit_group;");
 #endif
 }
@@ -230,7 +328,7 @@ DEVICE void end_batch() {
 // Waits for all of this thread's batches but the latest `Pending`.
 template <int Pending = 0>
 DEVICE void await_batches() {
-#if !defined(__HIP__)
+#if defined(HAS_ASYNC_COPY)
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }

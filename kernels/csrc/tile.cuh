@@ -1,31 +1,48 @@
 // A 16×16×16 matrix product by one wave: sum[m][n] += Σ left[m][k] · right[n][k], from 16-bit floats into floats.
 //
 // It has four forms: NVIDIA's mma, AMD's MFMA and WMMA, and plain arithmetic. They spread a tile over the lanes
-// differently, so a kernel only ever asks `Sum` where its values lie. On AMD the two operands change places in the
-// instruction. A lane then holds part of one row, and a sum can become the next product's operand in registers.
+// differently, so a kernel only ever asks `Accumulator` and `Operand` where their values lie. On AMD the two operands
+// change places in the instruction. A lane then holds part of one row, and a result can become the next product's
+// operand in registers.
 #pragma once
 
 #include "device.cuh"
 
 #if defined(PLAIN_TILE)
+#define TILE_PLAIN
 #elif !defined(__HIP__)
 #define TILE_MMA
-#elif defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#elif defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx940__) || defined(__gfx941__) || \
+    defined(__gfx942__) || defined(__gfx950__) || defined(__gfx9_4_generic__)
 #define TILE_MFMA
 #elif defined(__GFX11__)
 #define TILE_WMMA_GFX11
-#elif defined(__gfx1200__) || defined(__gfx1201__)
+#elif defined(__gfx1200__) || defined(__gfx1201__) || defined(__gfx12_generic__)
 #define TILE_WMMA_GFX12
+#else
+#define TILE_PLAIN
 #endif
 
 namespace kernels::tile {
 
 enum class Side { left, right };
 
-// The lanes that share a row of a sum, outside the mma form.
+#if defined(TILE_MMA)
+constexpr bool kIsMma = true;
+#else
+constexpr bool kIsMma = false;
+#endif
+
+#if defined(TILE_PLAIN)
+constexpr bool kIsPlain = true;
+#else
+constexpr bool kIsPlain = false;
+#endif
+
+// The lanes that share a row of an accumulator, outside the mma form.
 constexpr int kLanesPerRow = wave_size / 16;
 
-struct Sum {
+struct Accumulator {
   static constexpr int kSize = 256 / wave_size;
 #if defined(TILE_MMA)
   static constexpr int kRows = 2;  // That one lane has a part of.
@@ -33,26 +50,28 @@ struct Sum {
   static DEVICE constexpr int slot(int i) { return i / 2 % 2; }
   static DEVICE int row_of_slot(int slot) { return lane() / 4 + 8 * slot; }
   static DEVICE constexpr int step(int i) { return i / 4 * 8 + i % 2; }  // From the lane's first column.
+#elif defined(TILE_WMMA_GFX11)
+  // The instruction gives one half-wave the even columns and the other the odd ones. With the operands' rows in the
+  // order 0, 4, 1, 5 and so on, those become runs of four.
+  static constexpr int kRows = 1, kRun = 4;
+  static DEVICE constexpr int slot(int) { return 0; }
+  static DEVICE int row_of_slot(int) { return (lane() & 8) + lane() % 2 * 4 + lane() / 2 % 4; }
+  static DEVICE constexpr int step(int i) { return i / 4 * 8 + i % 4; }
 #else
-  static constexpr int kRows = 1;
+  static constexpr int kRows = 1, kRun = kSize;
   static DEVICE constexpr int slot(int) { return 0; }
   static DEVICE int row_of_slot(int) { return lane() % 16; }
-#if defined(TILE_MFMA) || defined(TILE_WMMA_GFX12)
-  static constexpr int kRun = kSize;
   static DEVICE constexpr int step(int i) { return i; }
-#else
-  static constexpr int kRun = 1;
-  static DEVICE constexpr int step(int i) { return kLanesPerRow * i; }
-#endif
 #endif
   static DEVICE int row(int i) { return row_of_slot(slot(i)); }
-  static DEVICE int column(int i) { return kRun * (kRows == 2 ? lane() % 4 : lane() / 16) + step(i); }
+  static DEVICE int column(int i) { return kRun * (kIsMma ? lane() % 4 : lane() / 16) + step(i); }
 
   float values[kSize] = {};
 
   DEVICE float& operator[](int i) { return values[i]; }
   DEVICE float operator[](int i) const { return values[i]; }
 };
+using Sum = Accumulator;
 
 // Combines a value over the lanes that share a row. All of them get the result.
 template <class Combine>
@@ -65,18 +84,55 @@ DEVICE float reduce_row(float value, Combine combine) {
   return value;
 }
 
-// Where a sum's values do not lie in runs, each lane holds a whole row of an operand.
-constexpr int kOperandSize = Sum::kRun == 1 ? 16 : Sum::kSize;
+// The values of an operand that one lane holds. Sixteen are a whole row.
+#if defined(TILE_WMMA_GFX11) || defined(TILE_PLAIN)
+constexpr int kOperandSize = 16;
+#else
+constexpr int kOperandSize = Accumulator::kSize;
+#endif
 
 template <class T, Side side>
 struct Operand {
   static_assert(sizeof(T) == 2);
-  Pack<uint32_t, kOperandSize / 2> words;
+  static constexpr int kWords = kOperandSize / 2;
+  static constexpr int kRun = kIsMma ? 2 : lesser(kOperandSize, 8);  // Values that one load can bring.
+
+  // A word holds two values of this row: those at `depth(word)` and the next.
+  static DEVICE int row(int word) {
+    if constexpr (kIsMma) return lane() / 4 + 8 * (side == Side::left ? word % 2 : word / 2);
+    // Neighbouring lanes hold the rows that their accumulators have for columns.
+    if constexpr (kIsPlain && side == Side::right) return Accumulator::column(0) + lane() % Accumulator::kSize;
+    return Accumulator::row(0);
+  }
+
+  static DEVICE int depth(int word) {
+    if constexpr (kIsMma) return lane() % 4 * 2 + 8 * (side == Side::left ? word / 2 : word % 2);
+    return (kOperandSize == 16 ? 0 : lane() / 16 * kOperandSize) + 2 * word;
+  }
+
+  // `run_at(row, depth)` gives `kRun` values.
+  template <class RunAt>
+  static DEVICE Operand gather(RunAt run_at) {
+    Operand operand;
+    UNROLL for (int first = 0; first < kWords; first += kRun / 2) {
+      const Pack<T, kRun> run = run_at(row(first), depth(first));
+      UNROLL for (int i = 0; i < kRun / 2; ++i) operand.words[first + i] = run.words[i];
+    }
+    return operand;
+  }
+
+  Pack<uint32_t, kWords> words;
 
   template <Side other, class = std::enable_if_t<other != side>>
   DEVICE operator Operand<T, other>() const {
 #if defined(TILE_MMA)
     return {{words[0], words[2], words[1], words[3]}};
+#elif defined(TILE_PLAIN)
+    Operand<T, other> moved;
+    const int row = moved.row(0), size = Accumulator::kSize;
+    const int holder = side == Side::left ? row : row / size * 16 + row % size;
+    UNROLL for (int i = 0; i < kWords; ++i) moved.words[i] = hipext::shuffle(words[i], holder);
+    return moved;
 #else
     return {words};
 #endif
@@ -88,19 +144,29 @@ using Left = Operand<T, Side::left>;
 template <class T>
 using Right = Operand<T, Side::right>;
 
+// A word of each of the lanes that share a row.
+DEVICE Pack<uint32_t, kLanesPerRow> across_row(uint32_t word) {
+#if defined(__HIP__) && !defined(__GFX9__) && (defined(__AMDGCN__) || defined(KERNELS_SIMULATED))
+  const uint32_t other = __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xfedcba98, false, false);
+  return {lane() < 16 ? word : other, lane() < 16 ? other : word};
+#else
+  Pack<uint32_t, kLanesPerRow> words;
+  UNROLL for (int i = 0; i < kLanesPerRow; ++i) words[i] = hipext::shuffle(word, lane() % 16 + 16 * i);
+  return words;
+#endif
+}
+
 template <class T>
-DEVICE Left<T> rounded(const Sum& sum) {
-  const auto pairs = narrow<T>(bit_cast<Pack<float, Sum::kSize>>(sum)).words;
+DEVICE Left<T> rounded(const Accumulator& sum) {
+  const auto pairs = narrow_results<T>(bit_cast<Pack<float, Accumulator::kSize>>(sum)).words;
   Left<T> operand;
-  if constexpr (Sum::kRun > 1) {
-    UNROLL for (int i = 0; i < Sum::kSize / 2; ++i) operand.words[i] = pairs[i];
-  } else {
-    UNROLL for (int i = 0; i < Sum::kSize / 2; ++i) {
-      UNROLL for (int source = 0; source < kLanesPerRow; source += 2) {
-        const uint32_t even = hipext::shuffle(pairs[i], lane() % 16 + 16 * source);
-        const uint32_t odd = hipext::shuffle(pairs[i], lane() % 16 + 16 * (source + 1));
-        operand.words[kLanesPerRow * i + source / 2] = (even & 0xffff) | odd << 16;
-        operand.words[kLanesPerRow * i + (kLanesPerRow + source) / 2] = even >> 16 | (odd & 0xffff0000);
+  UNROLL for (int i = 0; i < Accumulator::kSize / 2; ++i) {
+    if constexpr (kOperandSize == Accumulator::kSize) {
+      operand.words[i] = pairs[i];
+    } else {
+      const auto words = across_row(pairs[i]);
+      UNROLL for (int source = 0; source < kLanesPerRow; ++source) {
+        operand.words[(Accumulator::kRun * source + Accumulator::step(2 * i)) / 2] = words[source];
       }
     }
   }
@@ -110,13 +176,14 @@ DEVICE Left<T> rounded(const Sum& sum) {
 // A tile in shared memory, which is read when it is used as an operand.
 template <class T, int Stride, bool Transposed>
 struct Place {
-  static_assert(Stride % 8 == 0, "rows must start on 16 bytes");
   const T* corner;
 
   template <Side side>
   DEVICE operator Operand<T, side>() const {
-    Operand<T, side> operand;
-#if !defined(__HIP__) && defined(TILE_MMA)
+    using Result = Operand<T, side>;
+    static_assert(Stride % (kIsMma ? 8 : Result::kRun) == 0, "rows must be aligned for a lane's loads");
+    Result operand;
+#if defined(TILE_MMA)
     // Eight lanes name the rows of each 8×8 quarter. The two sides want the quarters in different orders.
     const int first = lane() / 8 % 2 * 8, second = lane() / 16 * 8;
     const bool rows_first = (side == Side::left) != Transposed;
@@ -133,14 +200,20 @@ struct Place {
                    : "r"(address));
     }
 #else
-    const int row = lane() % 16, first = kOperandSize == 16 ? 0 : kOperandSize * (lane() / 16);
-    Pack<T, kOperandSize> values{};
     if constexpr (Transposed) {
-      UNROLL for (int k = 0; k < kOperandSize; ++k) values.set(k, corner[(first + k) * Stride + row]);
+      // As a vector, so that the second load can fill the upper half of the first one's register.
+      using Pair = uint16_t __attribute__((vector_size(4)));
+      const auto* column = reinterpret_cast<const uint16_t*>(corner) + Result::depth(0) * Stride + Result::row(0);
+      UNROLL for (int i = 0; i < Result::kWords; ++i) {
+#if defined(__HIP__)
+        operand.words[i] = bit_cast<uint32_t>(Pair{column[2 * i * Stride], column[(2 * i + 1) * Stride]});
+#else
+        operand.words[i] = halves_of(column[2 * i * Stride], column[(2 * i + 1) * Stride], false);
+#endif
+      }
     } else {
-      values = load<kOperandSize>(corner + row * Stride + first);
+      operand = Result::gather([&](int row, int depth) { return load<Result::kRun>(corner + row * Stride + depth); });
     }
-    operand.words = values.words;
 #endif
     return operand;
   }
@@ -148,18 +221,38 @@ struct Place {
 
 // Calls `body(row, column, values)` for each run of this lane.
 template <class Body>
-DEVICE void for_each_run(const Sum& sum, Body body) {
-  UNROLL for (int i = 0; i < Sum::kSize; i += Sum::kRun) {
-    Pack<float, Sum::kRun> run;
-    UNROLL for (int j = 0; j < Sum::kRun; ++j) run[j] = sum[i + j];
-    body(Sum::row(i), Sum::column(i), run);
+DEVICE void for_each_run(const Accumulator& sum, Body body) {
+  UNROLL for (int i = 0; i < Accumulator::kSize; i += Accumulator::kRun) {
+    Pack<float, Accumulator::kRun> run;
+    UNROLL for (int j = 0; j < Accumulator::kRun; ++j) run[j] = sum[i + j];
+    body(Accumulator::row(i), Accumulator::column(i), run);
+  }
+}
+
+// Two right operands that cover 32 rows. Only NVIDIA transposes as it reads shared memory. Elsewhere the first has the
+// even rows and the second the odd ones, so that a lane reads a word at a time and not 16 bits.
+template <class T>
+using RightPair = Pack<Right<T>, 2, false>;
+
+// The same for the two results of such a pair, with columns up to 32.
+template <class Body>
+DEVICE void for_each_run(const Accumulator& first, const Accumulator& second, Body body) {
+  if constexpr (kIsMma) {
+    for_each_run(first, body);
+    for_each_run(second, [&](int row, int column, auto run) { body(row, 16 + column, run); });
+  } else {
+    UNROLL for (int i = 0; i < Accumulator::kSize; i += 4) {
+      Pack<float, 8> run;
+      UNROLL for (int j = 0; j < 4; ++j) run[2 * j] = first[i + j], run[2 * j + 1] = second[i + j];
+      body(Accumulator::row(i), 2 * Accumulator::column(i), run);
+    }
   }
 }
 
 // A matrix in shared memory, indexed in tiles. The padding puts neighbouring rows in different banks.
-template <class T, int Rows, int Columns>
+template <class T, int Rows, int Columns, int PaddingBytes = 16>
 struct alignas(16) Matrix {
-  static constexpr int kStride = Columns + 16 / sizeof(T);
+  static constexpr int kStride = Columns + PaddingBytes / sizeof(T);
   T rows[Rows][kStride];
 
   DEVICE T* operator[](int row) { return rows[row]; }
@@ -168,100 +261,29 @@ struct alignas(16) Matrix {
   // Tile (i, j) of the transpose.
   DEVICE Place<T, kStride, true> transposed(int i = 0, int j = 0) const { return {&rows[16 * j][16 * i]}; }
 
-  DEVICE void put(const Sum& sum, int i = 0, int j = 0) {
-    for_each_run(sum,
-                 [&](int row, int column, auto run) { store(&rows[16 * i + row][16 * j + column], narrow<T>(run)); });
+  // The 32 rows of the transpose from `32 * pair` on, in its column of tiles j.
+  DEVICE RightPair<T> transposed_pair(int pair, int j) const {
+    if constexpr (kIsMma) return {transposed(2 * pair, j), transposed(2 * pair + 1, j)};
+    RightPair<T> operands;
+    const T* from = &rows[16 * j + Right<T>::depth(0)][32 * pair + 2 * Right<T>::row(0)];
+    UNROLL for (int i = 0; i < Right<T>::kWords; ++i) {
+      const uint32_t even = load<2>(from + 2 * i * kStride).words[0];
+      const uint32_t odd = load<2>(from + (2 * i + 1) * kStride).words[0];
+      UNROLL for (int half = 0; half < 2; ++half) operands[half].words[i] = halves_of(even, odd, half);
+    }
+    return operands;
+  }
+
+  DEVICE void put(const Accumulator& sum, int i = 0, int j = 0) {
+    for_each_run(sum, [&](int row, int column, auto run) {
+      store(&rows[16 * i + row][16 * j + column], narrow_results<T>(run));
+    });
   }
 };
 
-namespace forms {
-
-#if !defined(__HIP__) && defined(TILE_MMA)
-
-// Half a tile: eight columns.
-template <class T>
-DEVICE void mma(float* sum, const Pack<uint32_t, 4>& left, uint32_t right0, uint32_t right1) {
-#define TILE_MMA_OF(type)                                                    \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1))
-  if constexpr (std::is_same_v<T, float16>) {
-    TILE_MMA_OF("f16");
-  } else {
-    TILE_MMA_OF("bf16");
-  }
-#undef TILE_MMA_OF
-}
-
-template <class T>
-DEVICE Sum product(Sum sum, Left<T> left, Right<T> right) {
-  mma<T>(sum.values, left.words, right.words[0], right.words[1]);
-  mma<T>(sum.values + 4, left.words, right.words[2], right.words[3]);
-  return sum;
-}
-
-#elif defined(TILE_MFMA) || defined(TILE_WMMA_GFX11) || defined(TILE_WMMA_GFX12)
-
-using Floats = float __attribute__((vector_size(4 * Sum::kSize)));
-using Halves = _Float16 __attribute__((vector_size(2 * kOperandSize)));
-using Shorts = short __attribute__((vector_size(2 * kOperandSize)));
-
-#if defined(TILE_MFMA)
-static_assert(wave_size == 64);
-DEVICE Floats instruction(Halves a, Halves b, Floats c) {
-  return __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, 0, 0, 0);
-}
-DEVICE Floats instruction(Shorts a, Shorts b, Floats c) {
-#if defined(__gfx908__)
-  using Pair = short __attribute__((vector_size(4)));
-  c = __builtin_amdgcn_mfma_f32_16x16x8bf16(Pair{a[0], a[1]}, Pair{b[0], b[1]}, c, 0, 0, 0);
-  return __builtin_amdgcn_mfma_f32_16x16x8bf16(Pair{a[2], a[3]}, Pair{b[2], b[3]}, c, 0, 0, 0);
-#else
-  return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, 0, 0, 0);
-#endif
-}
-#elif defined(TILE_WMMA_GFX11)
-static_assert(wave_size == 32);
-DEVICE Floats instruction(Halves a, Halves b, Floats c) { return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a, b, c); }
-DEVICE Floats instruction(Shorts a, Shorts b, Floats c) { return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(a, b, c); }
-#else
-static_assert(wave_size == 32);
-DEVICE Floats instruction(Halves a, Halves b, Floats c) {
-  return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(a, b, c);
-}
-DEVICE Floats instruction(Shorts a, Shorts b, Floats c) {
-  return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(a, b, c);
-}
-#endif
-
-template <class T>
-DEVICE Sum product(Sum sum, Left<T> left, Right<T> right) {
-  using Vector = std::conditional_t<std::is_same_v<T, float16>, Halves, Shorts>;
-  return bit_cast<Sum>(instruction(bit_cast<Vector>(right), bit_cast<Vector>(left), bit_cast<Floats>(sum)));
-}
-
-#else
-
-// Some 300 instructions. Inlined a hundred times, they would outgrow the instruction cache.
-template <class T>
-__device__ __attribute__((noinline)) Sum product(Sum sum, Left<T> left, Right<T> right) {
-  const auto own = widen(Pack<T, 16>{left.words});
-  UNROLL for (int i = 0; i < Sum::kSize; ++i) {
-    Pack<uint32_t, 8> words;
-    UNROLL for (int j = 0; j < 8; ++j) words[j] = hipext::shuffle(right.words[j], Sum::column(i));
-    const auto theirs = widen(Pack<T, 16>{words});
-    UNROLL for (int k = 0; k < 16; ++k) sum[i] += own[k] * theirs[k];
-  }
-  return sum;
-}
-
-#endif
-
-}  // namespace forms
-
-// Every lane of the wave must take part.
-DEVICE void multiply(Sum& sum, Left<float16> left, Right<float16> right) { sum = forms::product(sum, left, right); }
-DEVICE void multiply(Sum& sum, Left<bfloat16> left, Right<bfloat16> right) { sum = forms::product(sum, left, right); }
+// The padding at which the lanes' reads of an operand fall in different banks: MFMA's are 8 bytes wide.
+constexpr int kOperandPadding = lesser(2 * kOperandSize, 16);
 
 }  // namespace kernels::tile
+
+#include "tile_product.cuh"

@@ -74,12 +74,26 @@ struct LaunchShape {
   size_t shared_bytes = 0;
 };
 
+// The most blocks of so many threads along a grid's x. CUDA counts a grid in blocks, but HIP in threads, with 32 bits.
+constexpr uint32_t most_blocks([[maybe_unused]] uint32_t threads) {
+#if defined(__HIP__)
+  if (threads > 2) return UINT32_MAX / threads;
+#endif
+  return INT32_MAX;
+}
+
 // A checked launch on torch's current stream. `device` must be the current device. An empty grid does nothing.
 template <class... Parameters, class... Arguments>
 void launch(const char* name, void (*kernel)(Parameters...), int32_t device, LaunchShape shape,
             const Arguments&... arguments) {
   if (!shape.blocks.x || !shape.blocks.y || !shape.blocks.z) return;
 #if defined(__HIP__)
+  // A count that wrapped would run only a part of the grid.
+  if (shape.blocks.x > most_blocks(shape.threads.x) || shape.blocks.y > most_blocks(shape.threads.y) ||
+      shape.blocks.z > most_blocks(shape.threads.z)) {
+    throw std::runtime_error(std::string("launching ") + name +
+                             " failed: HIP allows fewer than 2^32 threads along each dimension of a grid");
+  }
   hipLaunchKernelGGL(kernel, shape.blocks, shape.threads, shape.shared_bytes, current_stream(device), arguments...);
 #else
   // The device's whole allowance, so that two threads never lower each other's.

@@ -51,7 +51,9 @@ def build(target, library, sources):
         "-DKERNELS_SIMULATED",
         f"-DTORCH_TARGET_VERSION={0x020A << 48}",
     ]
-    device = [*shared, "-D__HIP__", "-D__HIP_PLATFORM_AMD__", f"-D__{target}__", f"-D__{target[:-2].upper()}__"]
+    generation = target.partition("-")[0] if target.endswith("-generic") else target[:-2]
+    macros = ["HIP", "HIP_PLATFORM_AMD", target.replace("-", "_"), generation.upper()]
+    device = [*shared, *(f"-D__{macro}__" for macro in macros)]
     files = [
         path
         for path in sources.rglob("*.c[up]*")

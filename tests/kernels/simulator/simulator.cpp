@@ -24,6 +24,8 @@ namespace simulator {
 namespace {
 
 constexpr int kMostThreads = 1024, kStackBytes = 256 * 1024;
+// A grid near HIP's limit would take many minutes, so only its two ends run.
+constexpr unsigned kMostBlocks = 1 << 20, kBlocksAtEachEnd = 1 << 13;
 constexpr char kPoison = -1;  // NaN in every float type.
 
 enum class State { ready, at_wave_barrier, at_block_barrier, done };
@@ -111,9 +113,13 @@ const Slot* exchange(const void* value, size_t bytes) {
 void launch(dim3 blocks, dim3 size, size_t shared_bytes, const std::function<void()>& kernel) {
   const bool fits = size.x <= kMostThreads && size.y * size.z * blocks.z == 1 && shared_bytes <= kSharedBytes;
   fault = fits ? nullptr : "the launch does not fit the device";
+  if (uint64_t{blocks.x} * size.x > UINT32_MAX) fault = "the grid has 2^32 threads or more";
   gridDim = blocks, blockDim = size, running = &kernel;
   for (blockIdx.y = 0; blockIdx.y < blocks.y; ++blockIdx.y) {
-    for (blockIdx.x = 0; blockIdx.x < blocks.x && !fault; ++blockIdx.x) run_block(shared_bytes, blockIdx.x % 2);
+    for (blockIdx.x = 0; blockIdx.x < blocks.x && !fault; ++blockIdx.x) {
+      if (blocks.x > kMostBlocks && blockIdx.x == kBlocksAtEachEnd) blockIdx.x = blocks.x - kBlocksAtEachEnd;
+      run_block(shared_bytes, blockIdx.x % 2);
+    }
   }
 }
 

@@ -83,4 +83,43 @@ T __shfl_xor(T value, int bits, int width) {
   return __shfl(value, threadIdx.x ^ bits, width);
 }
 
+inline int __builtin_amdgcn_readfirstlane(int value) { return value; }
+
+inline uint64_t __builtin_amdgcn_ballot_w64(bool condition) {
+  const simulator::Slot* lanes = simulator::exchange(&condition, sizeof condition);
+  uint64_t mask = 0;
+  for (int lane = 0; lane < simulator::kLanes; ++lane) mask |= uint64_t{simulator::read<bool>(lanes[lane])} << lane;
+  return mask;
+}
+
+// Each byte of `selector` picks one of the eight bytes of `high` and `low`.
+inline uint32_t __builtin_amdgcn_perm(uint32_t high, uint32_t low, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t result = 0;
+  for (int shift = 0; shift < 32; shift += 8) {
+    const uint32_t index = selector >> shift & 0xff;
+    if (index > 7) simulator::fault = "v_perm's constants are not simulated";
+    result |= (bytes >> 8 * index & 0xff) << shift;
+  }
+  return result;
+}
+
+// Each nibble of the two selectors picks a lane of the other row of 16.
+inline uint32_t __builtin_amdgcn_permlanex16(uint32_t, uint32_t value, uint32_t low, uint32_t high, bool, bool) {
+  if (simulator::kLanes == 64) simulator::fault = "gfx9 has no v_permlanex16";
+  const int source = (uint64_t{high} << 32 | low) >> threadIdx.x % 16 * 4 & 15;
+  return __shfl(value, (~threadIdx.x & 16) + source, 32);
+}
+
+inline uint32_t __builtin_amdgcn_mov_dpp(uint32_t value, int control, int rows, int banks, bool) {
+  const bool quad_perm = control <= 0xff, row_share = control >> 4 == 0x15 && simulator::kLanes == 32;
+  if (!(quad_perm || row_share) || rows != 0xf || banks != 0xf) simulator::fault = "that DPP mode is not simulated";
+  return quad_perm ? __shfl(value, control >> threadIdx.x % 4 * 2, 4) : __shfl(value, control, 16);
+}
+
+template <class Pair>
+float __builtin_amdgcn_fdot2(Pair a, Pair b, float sum, bool) {
+  return sum + float(a[0]) * float(b[0]) + float(a[1]) * float(b[1]);
+}
+
 #include "matrix_cores.h"

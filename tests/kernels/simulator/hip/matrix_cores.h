@@ -5,7 +5,11 @@
 
 namespace simulator {
 
+#if defined(__gfx90a__)
+inline float number(_Float16 value) { return fabsf(value) < 0x1p-14f ? 0 : value; }  // It flushes subnormals.
+#else
 inline float number(_Float16 value) { return value; }
+#endif
 inline float number(short bits) { return __bfloat162float({uint16_t(bits)}); }
 
 // `groups` of 16 lanes share the depth. `row_of(i)` places this lane's value i of C and D.
