@@ -4,9 +4,9 @@
 
 #define RWKV7_INPUTS "(Tensor? r, Tensor? w, Tensor? k, Tensor? v, Tensor? a, Tensor? b, Tensor? state, "
 #define RWKV7_FORWARD RWKV7_INPUTS "Tensor(a!)? y, Tensor(b!)? final_state) -> ()"
-#define RWKV7_BACKWARD                                                                                                 \
-  RWKV7_INPUTS                                                                                                         \
-  "Tensor? grad_y, Tensor? grad_final, Tensor(a!)? work, Tensor(b!)? grad_r, Tensor(c!)? grad_w, Tensor(d!)? grad_k, " \
+#define RWKV7_BACKWARD                                                                               \
+  RWKV7_INPUTS                                                                                       \
+  "Tensor? grad_y, Tensor? grad_final, Tensor(b!)? grad_r, Tensor(c!)? grad_w, Tensor(d!)? grad_k, " \
   "Tensor(e!)? grad_v, Tensor(f!)? grad_a, Tensor(g!)? grad_b, Tensor(h!)? grad_state) -> ()"
 #define ATTENTION                                                                                              \
   "(Tensor? q, Tensor(a!)? k, Tensor(b!)? v, Tensor(c!)? out, Tensor(d!)? lse, Tensor? query_starts, Tensor? " \
@@ -19,14 +19,14 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
   m.def("layer_norm(Tensor? x, Tensor? weight, Tensor? bias, float epsilon, Tensor(a!)? y, Tensor(b!)? moments) -> ()");
   m.def(
       "layer_norm_backward(Tensor? grad, Tensor? x, Tensor? weight, Tensor? moments, Tensor(a!)? grad_x, "
-      "Tensor(b!)? partial) -> ()");
-  m.def("amax(Tensor? x, Tensor(a!)? partial, Tensor(b!)? out) -> ()");
+      "Tensor(b!)? grad_parameters) -> ()");
+  m.def("amax(Tensor? x, Tensor(a!)? out) -> ()");
   m.def("linear(Tensor? x, Tensor? weight, Tensor? bias, int activation, Tensor(a!)? y) -> ()");
   m.def(
       "gptq_gemm(Tensor? x, Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? g_idx, Tensor? bias, "
-      "int group_size, int zero_offset, Tensor(a!)? y) -> ()");
+      "int zero_offset, Tensor(a!)? y) -> ()");
   m.def(
-      "gptq_dequantize(Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? g_idx, int group_size, "
+      "gptq_dequantize(Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? g_idx, "
       "int zero_offset, Tensor(a!)? weight) -> ()");
   m.def("rwkv7_recurrent" RWKV7_FORWARD);
   m.def("rwkv7_chunked" RWKV7_FORWARD);

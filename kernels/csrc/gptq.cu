@@ -3,6 +3,7 @@
 // A word of `qweight` (depth / 8, width) holds eight rows of one column. A word of `qzeros` (groups, width / 8) holds
 // eight columns of one group. weight = (q − zero) · scale.
 #include "device.cuh"
+#include "gptq_groups.h"
 #include "launchers.h"
 
 namespace kernels {
@@ -18,9 +19,9 @@ struct Quantized {
   const uint32_t *qweight, *qzeros;
   const T* scales;
   const int32_t* g_idx;
-  int depth, width, groups, group_size, zero_offset;
+  int depth, width, groups, group_log2, zero_offset;
 
-  Quantized(In qweight, In qzeros, In scales, In g_idx, int group_size, int zero_offset)
+  Quantized(In qweight, In qzeros, In scales, In g_idx, int zero_offset)
       : qweight(qweight.as<uint32_t>()),
         qzeros(qzeros.as<uint32_t>()),
         scales(scales.as<T>()),
@@ -28,7 +29,7 @@ struct Quantized {
         depth(8 * qweight.size[0]),
         width(qweight.size[1]),
         groups(scales.size[0]),
-        group_size(group_size),
+        group_log2(gptq::group_log2(depth, groups)),
         zero_offset(zero_offset) {}
 };
 
@@ -45,7 +46,7 @@ class Columns {
   // Calls `body(i, weights)` for the eight rows in those words.
   template <class Body>
   DEVICE void unpack(int word_row, const Pack<uint32_t, kColumns>& words, Body body) {
-    if (!matrix_.g_idx) enter(8 * word_row / matrix_.group_size);
+    if (!matrix_.g_idx) enter(8 * word_row >> matrix_.group_log2);
     UNROLL for (int i = 0; i < 8; ++i) {
       if (matrix_.g_idx) enter(matrix_.g_idx[8 * word_row + i]);
       Pack<float, kColumns> weights;
@@ -76,49 +77,49 @@ class Columns {
   Pack<float, kColumns> scales_{NAN, NAN, NAN, NAN}, zeros_{};
 };
 
-template <class T, int Rows>
+template <class T, int Height>
 __global__ void __launch_bounds__(kThreads)
     gemm_kernel(const T* x, int height, Quantized<T> matrix, const T* bias, T* y) {
   constexpr int kBlockColumns = kAcross * kColumns, kAhead = 4;
   const int slice = threadIdx.x / kAcross, own = threadIdx.x % kAcross * kColumns;
-  const int left = blockIdx.x * kBlockColumns, top = blockIdx.y * Rows;
+  const int left = blockIdx.x * kBlockColumns, top = blockIdx.y * Height;
   const int word_rows = matrix.depth / 8, stretch = ceil_div(word_rows, kSlices);
   const int end = left + own < matrix.width ? lesser((slice + 1) * stretch, word_rows) : 0;
   Columns<T> columns(matrix, left + own);
-  Pack<float, kColumns> sums[Rows] = {};
+  Pack<float, kColumns> sums[Height] = {};
 
   for (int first = slice * stretch; first < end; first += kAhead) {
     Pack<uint32_t, kColumns> words[kAhead];
     UNROLL for (int i = 0; i < kAhead; ++i) words[i] = columns.words(lesser(first + i, end - 1));
     UNROLL for (int step = 0; step < kAhead; ++step) {
       if (first + step >= end) break;
-      Pack<float, 8> inputs[Rows];
-      UNROLL for (int row = 0; row < Rows; ++row) {
+      Pack<float, 8> inputs[Height];
+      UNROLL for (int row = 0; row < Height; ++row) {
         inputs[row] = widen(load<8>(x + int64_t{lesser(top + row, height - 1)} * matrix.depth + 8 * (first + step)));
       }
       columns.unpack(first + step, words[step], [&](int i, const Pack<float, kColumns>& weights) {
-        UNROLL for (int row = 0; row < Rows; ++row) {
+        UNROLL for (int row = 0; row < Height; ++row) {
           UNROLL for (int j = 0; j < kColumns; ++j) sums[row][j] += inputs[row][i] * weights[j];
         }
       });
     }
   }
 
-  alignas(16) __shared__ float of_slice[kSlices][Rows][kBlockColumns];
-  UNROLL for (int row = 0; row < Rows; ++row) store(&of_slice[slice][row][own], sums[row]);
+  alignas(16) __shared__ float of_slice[kSlices][Height][kBlockColumns];
+  UNROLL for (int row = 0; row < Height; ++row) store(&of_slice[slice][row][own], sums[row]);
   __syncthreads();
-  static_assert(Rows * kBlockColumns <= kThreads);
+  static_assert(Height * kBlockColumns <= kThreads);
   const int row = threadIdx.x / kBlockColumns, column = threadIdx.x % kBlockColumns;
-  if (row >= Rows || top + row >= height || left + column >= matrix.width) return;
+  if (row >= Height || top + row >= height || left + column >= matrix.width) return;
   float total = bias ? to_float(bias[left + column]) : 0;
   for (int i = 0; i < kSlices; ++i) total += of_slice[i][row][column];
   y[int64_t{top + row} * matrix.width + left + column] = from_float<T>(total);
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) dequantize_kernel(Quantized<T> matrix, T* weight) {
+__global__ void __launch_bounds__(kThreads) dequantize_kernel(unsigned first_block, Quantized<T> matrix, T* weight) {
   const int across = matrix.width / kColumns;
-  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const int64_t index = int64_t{first_block + blockIdx.x} * kThreads + threadIdx.x;
   const int word_row = index / across, first = index % across * kColumns;
   if (word_row >= matrix.depth / 8) return;
   Columns<T> columns(matrix, first);
@@ -129,11 +130,11 @@ __global__ void __launch_bounds__(kThreads) dequantize_kernel(Quantized<T> matri
 
 }  // namespace
 
-void gptq_gemm(In x, In qweight, In qzeros, In scales, In g_idx, In bias, int64_t group_size, int64_t zero_offset,
-               Out y) {
+void gptq_gemm(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense g_idx, Dense bias, int64_t zero_offset,
+               Rows y) {
   with_half_type(x.dtype, [&](auto type) {
     using T = decltype(type);
-    const Quantized<T> matrix(qweight, qzeros, scales, g_idx, group_size, zero_offset);
+    const Quantized<T> matrix(qweight, qzeros, scales, g_idx, zero_offset);
     const int height = x.size[0], rows = height == 1 ? 1 : 4;
     hipext::launch("gptq_gemm", rows == 1 ? gemm_kernel<T, 1> : gemm_kernel<T, 4>, x.device,
                    {{blocks(ceil_div(matrix.width, kAcross * kColumns)), blocks(ceil_div(height, rows))}, kThreads},
@@ -141,12 +142,12 @@ void gptq_gemm(In x, In qweight, In qzeros, In scales, In g_idx, In bias, int64_
   });
 }
 
-void gptq_dequantize(In qweight, In qzeros, In scales, In g_idx, int64_t group_size, int64_t zero_offset, Out weight) {
+void gptq_dequantize(Dense qweight, Dense qzeros, Dense scales, Dense g_idx, int64_t zero_offset, Out weight) {
   with_half_type(scales.dtype, [&](auto type) {
     using T = decltype(type);
-    hipext::launch("gptq_dequantize", dequantize_kernel<T>, qweight.device,
-                   {blocks(ceil_div(qweight.size[0] * qweight.size[1], kColumns * kThreads)), kThreads},
-                   Quantized<T>(qweight, qzeros, scales, g_idx, group_size, zero_offset), weight.as<T>());
+    launch_blocks("gptq_dequantize", dequantize_kernel<T>, qweight.device,
+                  ceil_div(qweight.size[0] * qweight.size[1], kColumns * kThreads), kThreads, 0,
+                  Quantized<T>(qweight, qzeros, scales, g_idx, zero_offset), weight.as<T>());
   });
 }
 

@@ -1,39 +1,38 @@
-// The host functions that start kernels. Arrays are contiguous and start on 16 bytes, unless a comment says otherwise.
+// The host functions that start kernels. Each chooses its own launch shapes, and allocates its own workspace.
 #pragma once
 
 #include "array.h"
 
 namespace kernels {
 
+// As the tensor lies. Outputs come dense from Python.
 using In = const Array&;
 using Out = const Array&;
+using Dense = const DenseArray&;
+using Aligned = const AlignedArray&;
+using Rows = const DenseRows&;
 
-// On (rows, width).
-void softmax(In x, Out y);
-void softmax_backward(In grad, In y, Out grad_x);
-void layer_norm(In x, In weight, In bias, double epsilon, Out y, Out moments);
-// `partial` is (2, parts, width): its sums over the parts are the weight's and the bias's gradients.
-void layer_norm_backward(In grad, In x, In weight, In moments, Out grad_x, Out partial);
-// `partial` holds a float for each block.
-void amax(In x, Out partial, Out out);
+void softmax(Rows x, Rows y);
+void softmax_backward(Rows grad, Rows y, Rows grad_x);
+void layer_norm(Rows x, Dense weight, Dense bias, double epsilon, Rows y, Rows moments);
+// `grad_parameters` is (2, width) in floats, for the weight and the bias, or has no rows.
+void layer_norm_backward(Rows grad, Rows x, Dense weight, Rows moments, Rows grad_x, Out grad_parameters);
+void amax(Rows x, Out out);
 
-// `x` and `weight` may have any strides.
-void linear(In x, In weight, In bias, int64_t activation, Out y);
+void linear(In x, In weight, Dense bias, int64_t activation, Rows y);
 
 // `zero_offset` is what a checkpoint took off its zero points.
-void gptq_gemm(In x, In qweight, In qzeros, In scales, In g_idx, In bias, int64_t group_size, int64_t zero_offset,
-               Out y);
-void gptq_dequantize(In qweight, In qzeros, In scales, In g_idx, int64_t group_size, int64_t zero_offset, Out weight);
+void gptq_gemm(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense g_idx, Dense bias, int64_t zero_offset, Rows y);
+void gptq_dequantize(Dense qweight, Dense qzeros, Dense scales, Dense g_idx, int64_t zero_offset, Out weight);
 
 // Sequences are (batch, time, heads, 64). States are float.
-void rwkv7_recurrent(In r, In w, In k, In v, In a, In b, In state, Out y, Out final_state);
-void rwkv7_chunked(In r, In w, In k, In v, In a, In b, In state, Out y, Out final_state);
-// `work` is (3, batch, time, heads, 64) floats.
-void rwkv7_recurrent_backward(In r, In w, In k, In v, In a, In b, In state, In grad_y, In grad_final, Out work,
-                              Out grad_r, Out grad_w, Out grad_k, Out grad_v, Out grad_a, Out grad_b, Out grad_state);
-// `work` is (batch, heads, chunks of 16 steps, 64, 64) in bf16.
-void rwkv7_chunked_backward(In r, In w, In k, In v, In a, In b, In state, In grad_y, In grad_final, Out work,
-                            Out grad_r, Out grad_w, Out grad_k, Out grad_v, Out grad_a, Out grad_b, Out grad_state);
+#define RWKV7_PARAMETERS Dense r, Dense w, Dense k, Dense v, Dense a, Dense b, Dense state
+#define RWKV7_GRADIENTS \
+  Dense grad_y, Dense grad_final, Out grad_r, Out grad_w, Out grad_k, Out grad_v, Out grad_a, Out grad_b, Out grad_state
+void rwkv7_recurrent(RWKV7_PARAMETERS, Out y, Out final_state);
+void rwkv7_chunked(RWKV7_PARAMETERS, Out y, Out final_state);
+void rwkv7_recurrent_backward(RWKV7_PARAMETERS, RWKV7_GRADIENTS);
+void rwkv7_chunked_backward(RWKV7_PARAMETERS, RWKV7_GRADIENTS);
 
 // See attention/problem.h. Only the last dimension of q, k, v, out and their gradients need be contiguous.
 #define ATTENTION_PARAMETERS                                                                           \

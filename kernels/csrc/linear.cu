@@ -25,11 +25,11 @@ DEVICE float activate(Activation activation, float x) {
   }
 }
 
-// Carries `Rows` rows of a matrix to shared memory, `kDepth` columns at a time.
-template <class T, int Rows>
+// Carries `Height` rows of a matrix to shared memory, `kDepth` columns at a time.
+template <class T, int Height>
 class Feeder {
  public:
-  using Slab = float[kDepth][Rows + 4];
+  using Slab = float[kDepth][Height + 4];
 
   // Neighbouring threads read along whichever dimension is contiguous.
   DEVICE Feeder(const Array& matrix, int64_t first_row) {
@@ -39,25 +39,25 @@ class Feeder {
     next_ = static_cast<const T*>(matrix.data) + (first_row + row_) * matrix.stride[0] + depth_ * matrix.stride[1];
     row_step_ = 16 * matrix.stride[0];
     depth_step_ = kDepth * matrix.stride[1];
-    rows_left_ = lesser<int64_t>(matrix.size[0] - first_row, Rows) - row_;
+    rows_left_ = lesser<int64_t>(matrix.size[0] - first_row, Height) - row_;
   }
 
   DEVICE void fetch(int64_t depth_left) {
-    UNROLL for (int i = 0; i < Rows / 16; ++i) {
+    UNROLL for (int i = 0; i < Height / 16; ++i) {
       held_[i] = 16 * i < rows_left_ && depth_ < depth_left ? next_[i * row_step_] : from_float<T>(0);
     }
     next_ += depth_step_;
   }
 
   DEVICE void deliver(Slab& slab) const {
-    UNROLL for (int i = 0; i < Rows / 16; ++i) slab[depth_][row_ + 16 * i] = to_float(held_[i]);
+    UNROLL for (int i = 0; i < Height / 16; ++i) slab[depth_][row_ + 16 * i] = to_float(held_[i]);
   }
 
  private:
   const T* next_;
   int64_t row_step_, depth_step_;
   int row_, depth_, rows_left_;
-  T held_[Rows / 16];
+  T held_[Height / 16];
 };
 
 // Sixteen threads take runs of up to four in turn, so that their reads of shared memory do not collide.
@@ -78,19 +78,19 @@ struct Share {
   }
 };
 
-template <class T, int Rows>
+template <class T, int Height>
 __global__ void __launch_bounds__(kThreads, 2)
-    linear_kernel(Array x, Array weight, const T* bias, Activation activation, T* y) {
-  alignas(16) __shared__ typename Feeder<T, Rows>::Slab x_slab;
+    linear_kernel(unsigned first_block, Array x, Array weight, const T* bias, Activation activation, T* y) {
+  alignas(16) __shared__ typename Feeder<T, Height>::Slab x_slab;
   alignas(16) __shared__ typename Feeder<T, kColumns>::Slab weight_slab;
   const int64_t height = x.size[0], width = weight.size[0], depth = x.size[1];
-  const unsigned across = ceil_div(width, kColumns);
-  const int64_t top = int64_t{blockIdx.x / across} * Rows, left = int64_t{blockIdx.x % across} * kColumns;
-  Feeder<T, Rows> xs(x, top);
+  const unsigned block = first_block + blockIdx.x, across = ceil_div(width, kColumns);
+  const int64_t top = int64_t{block / across} * Height, left = int64_t{block % across} * kColumns;
+  Feeder<T, Height> xs(x, top);
   Feeder<T, kColumns> weights(weight, left);
-  const Share<Rows / 16> rows{int(threadIdx.x / 16)};
+  const Share<Height / 16> rows{int(threadIdx.x / 16)};
   const Share<kColumns / 16> columns{int(threadIdx.x % 16)};
-  float sums[Rows / 16][kColumns / 16] = {};
+  float sums[Height / 16][kColumns / 16] = {};
 
   xs.fetch(depth);
   weights.fetch(depth);
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     UNROLL for (int k = 0; k < kDepth; ++k) {
       const auto a = rows.read(x_slab[k]);
       const auto b = columns.read(weight_slab[k]);
-      UNROLL for (int i = 0; i < Rows / 16; ++i) {
+      UNROLL for (int i = 0; i < Height / 16; ++i) {
         UNROLL for (int j = 0; j < kColumns / 16; ++j) sums[i][j] += a[i] * b[j];
       }
     }
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int64_t column = left + columns.position(j);
     if (column >= width) continue;
     const float offset = bias ? to_float(bias[column]) : 0;
-    UNROLL for (int i = 0; i < Rows / 16; ++i) {
+    UNROLL for (int i = 0; i < Height / 16; ++i) {
       const int64_t row = top + rows.position(i);
       if (row < height) y[row * width + column] = from_float<T>(activate(activation, sums[i][j] + offset));
     }
@@ -122,13 +122,13 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 }  // namespace
 
-void linear(In x, In weight, In bias, int64_t activation, Out y) {
+void linear(In x, In weight, Dense bias, int64_t activation, Rows y) {
   with_float_type(x.dtype, [&](auto type) {
     using T = decltype(type);
     const int rows = x.size[0] <= 64 ? 16 : 128;
-    hipext::launch("linear", rows == 16 ? linear_kernel<T, 16> : linear_kernel<T, 128>, x.device,
-                   {blocks(ceil_div(x.size[0], rows) * ceil_div(weight.size[0], kColumns)), kThreads}, x, weight,
-                   bias.as<T>(), Activation(activation), y.as<T>());
+    launch_blocks("linear", rows == 16 ? linear_kernel<T, 16> : linear_kernel<T, 128>, x.device,
+                  ceil_div(x.size[0], rows) * ceil_div(weight.size[0], kColumns), kThreads, 0, x, weight, bias.as<T>(),
+                  Activation(activation), y.as<T>());
   });
 }
 

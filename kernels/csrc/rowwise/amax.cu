@@ -4,7 +4,7 @@
 namespace kernels {
 namespace {
 
-constexpr int kThreads = 256, kLoadsInFlight = 4;
+constexpr int kThreads = 256, kLoadsInFlight = 4, kBlocksPerMultiprocessor = 8;
 
 // As integers, magnitudes keep their order and NaN lies above them all, so a NaN is never lost.
 DEVICE uint32_t magnitude(float x) { return bit_cast<uint32_t>(x) & 0x7fffffff; }
@@ -36,13 +36,15 @@ __global__ void __launch_bounds__(kThreads) amax_kernel(const T* x, int64_t coun
 
 }  // namespace
 
-void amax(In x, Out partial, Out out) {
+void amax(Rows x, Out out) {
   with_float_type(x.dtype, [&](auto type) {
     using T = decltype(type);
-    const int64_t count = x.size[0], wanted = ceil_div(count, kThreads * kLoadsInFlight * kPackSize<T>);
+    const int64_t count = x.size[0] * x.size[1], wanted = ceil_div(count, kThreads * kLoadsInFlight * kPackSize<T>);
     if (wanted == 1)
       return hipext::launch("amax", amax_kernel<T, T>, x.device, {1, kThreads}, x.as<T>(), count, out.as<T>());
-    const int64_t parts = lesser(wanted, partial.size[0]);
+    const int64_t parts =
+        lesser<int64_t>(wanted, kBlocksPerMultiprocessor * hipext::device_limits(x.device).multiprocessors);
+    const Workspace partial(x.device, Dtype::float32, {parts});
     hipext::launch("amax", amax_kernel<T, float>, x.device, {blocks(parts), kThreads}, x.as<T>(), count,
                    partial.as<float>());
     hipext::launch("amax", amax_kernel<float, T>, x.device, {1, kThreads}, partial.as<float>(), parts, out.as<T>());

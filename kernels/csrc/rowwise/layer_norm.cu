@@ -17,8 +17,9 @@ DEVICE Values weighted(const Row& row, const T* weight, Index column, const Valu
 
 template <class T>
 __global__ void __launch_bounds__(kMostRowThreads)
-    layer_norm_kernel(Rows rows, const T* x, const T* weight, const T* bias, float epsilon, T* y, Moments* saved) {
-  const Row<T> row(rows, x);
+    layer_norm_kernel(unsigned first_block, RowShape rows, const T* x, const T* weight, const T* bias, float epsilon,
+                      T* y, Moments* saved) {
+  const Row<T> row(first_block + blockIdx.x, rows, x);
   const float share = 1.f / rows.width;
   const float mean = share * row.sum(elementwise([](float x) { return x; }));
   const float variance = share * row.sum(elementwise([=](float x) { return (x - mean) * (x - mean); }));
@@ -32,8 +33,9 @@ __global__ void __launch_bounds__(kMostRowThreads)
 
 template <class T>
 __global__ void __launch_bounds__(kMostRowThreads)
-    input_gradient_kernel(Rows rows, const T* grad, const T* x, const T* weight, const Moments* saved, T* grad_x) {
-  const Row<T, 2> row(rows, grad, x);
+    input_gradient_kernel(unsigned first_block, RowShape rows, const T* grad, const T* x, const T* weight,
+                          const Moments* saved, T* grad_x) {
+  const Row<T, 2> row(first_block + blockIdx.x, rows, grad, x);
   const Moments moments = saved[lesser(row.index(), rows.count - 1)];
   const auto term = [&](auto function) {
     return [=, &row](auto column, auto grad, auto x) { return each(function, weighted(row, weight, column, grad), x); };
@@ -66,9 +68,45 @@ __global__ void parameter_gradient_kernel(int64_t count, int64_t width, const T*
   store(partial + (gridDim.y + blockIdx.y) * width + column, of_bias);
 }
 
+constexpr int kSumColumns = 16, kSumSlices = 32;
+
+// Sums (2, parts, width) over its parts. Even blocks take the weight, and odd ones the bias.
+__global__ void __launch_bounds__(kSumColumns* kSumSlices)
+    sum_parts_kernel(unsigned first_block, int parts, int64_t width, const float* partial, float* sums) {
+  const int own = threadIdx.x % kSumColumns, slice = threadIdx.x / kSumColumns;
+  const unsigned block = first_block + blockIdx.x, parameter = block % 2;
+  const int64_t column = int64_t{block / 2} * kSumColumns + own;
+  float total = 0;
+#pragma unroll 8
+  for (int part = slice; part < parts && column < width; part += kSumSlices) {
+    total += partial[(parameter * parts + part) * width + column];
+  }
+  __shared__ float of_slice[kSumSlices][kSumColumns];
+  of_slice[slice][own] = total;
+  __syncthreads();
+  if (slice || column >= width) return;
+  for (int other = 1; other < kSumSlices; ++other) total += of_slice[other][own];
+  sums[parameter * width + column] = total;
+}
+
+template <class T>
+void sum_parameter_gradients(Rows grad, Rows x, Rows moments, Out sums) {
+  constexpr int kThreads = 128, kFewestRows = 16, kColumnsPerMultiprocessor = 8192;
+  const int64_t count = x.size[0], width = x.size[1], columns = width % kPackSize<T> ? 1 : kPackSize<T>;
+  const int room = kColumnsPerMultiprocessor * hipext::device_limits(x.device).multiprocessors;
+  const int parts = lesser(ceil_div(count, kFewestRows), greater<int64_t>(1, room / greater<int64_t>(width, 1024)));
+  const Workspace partial(x.device, Dtype::float32, {2, parts, width});
+  hipext::launch("layer_norm_backward",
+                 columns == 1 ? parameter_gradient_kernel<T, 1> : parameter_gradient_kernel<T, kPackSize<T>>, x.device,
+                 {{blocks(ceil_div(width, kThreads * columns)), blocks(parts)}, kThreads}, count, width, grad.as<T>(),
+                 x.as<T>(), moments.as<Moments>(), partial.as<float>());
+  launch_blocks("layer_norm_backward", sum_parts_kernel, x.device, 2 * ceil_div(width, kSumColumns),
+                kSumColumns * kSumSlices, 0, parts, width, partial.as<float>(), sums.as<float>());
+}
+
 }  // namespace
 
-void layer_norm(In x, In weight, In bias, double epsilon, Out y, Out moments) {
+void layer_norm(Rows x, Dense weight, Dense bias, double epsilon, Rows y, Rows moments) {
   with_float_type(x.dtype, [&](auto type) {
     using T = decltype(type);
     launch_rows<T, 1>("layer_norm", layer_norm_kernel<T>, x, x.as<T>(), weight.as<T>(), bias.as<T>(), float(epsilon),
@@ -76,18 +114,12 @@ void layer_norm(In x, In weight, In bias, double epsilon, Out y, Out moments) {
   });
 }
 
-void layer_norm_backward(In grad, In x, In weight, In moments, Out grad_x, Out partial) {
+void layer_norm_backward(Rows grad, Rows x, Dense weight, Rows moments, Rows grad_x, Out grad_parameters) {
   with_float_type(x.dtype, [&](auto type) {
     using T = decltype(type);
     launch_rows<T, 2>("layer_norm_backward", input_gradient_kernel<T>, x, grad.as<T>(), x.as<T>(), weight.as<T>(),
                       moments.as<Moments>(), grad_x.as<T>());
-    if (!partial.data) return;
-    constexpr int threads = 128;
-    const int64_t width = x.size[1], columns = width % kPackSize<T> ? 1 : kPackSize<T>;
-    hipext::launch("layer_norm_backward",
-                   columns == 1 ? parameter_gradient_kernel<T, 1> : parameter_gradient_kernel<T, kPackSize<T>>,
-                   x.device, {{blocks(ceil_div(width, threads * columns)), blocks(partial.size[1])}, threads},
-                   x.size[0], width, grad.as<T>(), x.as<T>(), moments.as<Moments>(), partial.as<float>());
+    if (grad_parameters.size[0]) sum_parameter_gradients<T>(grad, x, moments, grad_parameters);
   });
 }
 

@@ -11,14 +11,15 @@ constexpr int kHeldPacks = 4;  // For each thread, over all inputs.
 template <class T>
 constexpr int kPackSize = 16 / sizeof(T);
 
-struct Rows {
+struct RowShape {
   int64_t count, width;
   int threads_log2;  // Of a row's group, rounded up where a block has only one row.
 };
 
 template <class T, int Inputs, class... Parameters, class... Arguments>
-void launch_rows(const char* name, void (*kernel)(Rows, Parameters...), const Array& like, Arguments... arguments) {
-  Rows rows{like.size[0], like.size[1], 0};
+void launch_rows(const char* name, void (*kernel)(unsigned, RowShape, Parameters...), const Array& like,
+                 Arguments... arguments) {
+  RowShape rows{like.size[0], like.size[1], 0};
   int64_t wanted = ceil_div(rows.width, kPackSize<T> * (kHeldPacks / Inputs));
   // A row that just misses the registers is read again anyway. In smaller blocks, one loads while another sums.
   if (wanted > kMostRowThreads && wanted <= 2 * kMostRowThreads &&
@@ -27,9 +28,8 @@ void launch_rows(const char* name, void (*kernel)(Rows, Parameters...), const Ar
   }
   while ((1 << rows.threads_log2) < lesser<int64_t>(wanted, kMostRowThreads)) ++rows.threads_log2;
   const int threads = greater<int64_t>(128, lesser<int64_t>(64 * ceil_div(wanted, 64), kMostRowThreads));
-  hipext::launch(name, kernel, like.device,
-                 {blocks(ceil_div(rows.count, ceil_div(threads, 1 << rows.threads_log2))), threads}, rows,
-                 arguments...);
+  const int rows_in_block = ceil_div(threads, 1 << rows.threads_log2);
+  launch_blocks(name, kernel, like.device, ceil_div(rows.count, rows_in_block), threads, 0, rows, arguments...);
 }
 
 template <class T, int Inputs = 1>
@@ -40,11 +40,10 @@ class Row {
 
   // The inputs, and any output, have one shape and start on 16 bytes.
   template <class... Pointers>
-  DEVICE Row(const Rows& rows, Pointers... inputs)
+  DEVICE Row(unsigned block, const RowShape& rows, Pointers... inputs)
       : span_(1 << rows.threads_log2),
         threads_(lesser<int>(span_, blockDim.x)),
-        index_(int64_t{blockIdx.x} * ((blockDim.x + span_ - 1) >> rows.threads_log2) +
-               (threadIdx.x >> rows.threads_log2)),
+        index_(int64_t{block} * ((blockDim.x + span_ - 1) >> rows.threads_log2) + (threadIdx.x >> rows.threads_log2)),
         width_(index_ < rows.count ? rows.width : 0),
         start_(index_ * rows.width),
         // Packs lie on 16 bytes in memory, so the first may begin before the row does.

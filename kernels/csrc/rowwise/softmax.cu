@@ -5,8 +5,9 @@ namespace kernels {
 namespace {
 
 template <class T>
-__global__ void __launch_bounds__(kMostRowThreads) softmax_kernel(Rows rows, const T* x, T* y) {
-  const Row<T> row(rows, x);
+__global__ void __launch_bounds__(kMostRowThreads)
+    softmax_kernel(unsigned first_block, RowShape rows, const T* x, T* y) {
+  const Row<T> row(first_block + blockIdx.x, rows, x);
   const float peak =
       row.reduce(-INFINITY, elementwise([](float x) { return x; }), [](float a, float b) { return fmaxf(a, b); });
   const auto weight = [=](float x) { return quick_exp2((x - peak) * kLog2E); };
@@ -16,22 +17,22 @@ __global__ void __launch_bounds__(kMostRowThreads) softmax_kernel(Rows rows, con
 
 template <class T>
 __global__ void __launch_bounds__(kMostRowThreads)
-    softmax_backward_kernel(Rows rows, const T* grad, const T* y, T* grad_x) {
-  const Row<T, 2> row(rows, grad, y);
+    softmax_backward_kernel(unsigned first_block, RowShape rows, const T* grad, const T* y, T* grad_x) {
+  const Row<T, 2> row(first_block + blockIdx.x, rows, grad, y);
   const float mean = row.sum(elementwise([](float grad, float y) { return grad * y; }));
   row.write(grad_x, elementwise([=](float grad, float y) { return y * (grad - mean); }));
 }
 
 }  // namespace
 
-void softmax(In x, Out y) {
+void softmax(Rows x, Rows y) {
   with_float_type(x.dtype, [&](auto type) {
     using T = decltype(type);
     launch_rows<T, 1>("softmax", softmax_kernel<T>, x, x.as<T>(), y.as<T>());
   });
 }
 
-void softmax_backward(In grad, In y, Out grad_x) {
+void softmax_backward(Rows grad, Rows y, Rows grad_x) {
   with_float_type(y.dtype, [&](auto type) {
     using T = decltype(type);
     launch_rows<T, 2>("softmax_backward", softmax_backward_kernel<T>, y, grad.as<T>(), y.as<T>(), grad_x.as<T>());

@@ -208,16 +208,15 @@ hipext::LaunchShape shape(In r, size_t shared_bytes) {
 
 using namespace kernels::rwkv7;
 
-void kernels::rwkv7_chunked(In r, In w, In k, In v, In a, In b, In state, Out y, Out final_state) {
+void kernels::rwkv7_chunked(RWKV7_PARAMETERS, Out y, Out final_state) {
   hipext::launch("rwkv7", forward<false>, r.device, shape(r, sizeof(Chunk)), Problem<bfloat16>(r, w, k, v, a, b, state),
                  y.as<bfloat16>(), final_state.as<float>());
 }
 
-void kernels::rwkv7_chunked_backward(In r, In w, In k, In v, In a, In b, In state, In grad_y, In grad_final, Out work,
-                                     Out grad_r, Out grad_w, Out grad_k, Out grad_v, Out grad_a, Out grad_b,
-                                     Out grad_state) {
+void kernels::rwkv7_chunked_backward(RWKV7_PARAMETERS, RWKV7_GRADIENTS) {
   const Problem<bfloat16> p(r, w, k, v, a, b, state);
   const Gradients<bfloat16> d(grad_y, grad_final, grad_r, grad_w, grad_k, grad_v, grad_a, grad_b, grad_state);
+  const Workspace work(r.device, r.dtype, {sequences(r), ceil_div(p.steps, kChunk), kHead, kHead});
   hipext::launch("rwkv7_backward", forward<true>, r.device, shape(r, sizeof(Chunk)), p, work.as<bfloat16>(), nullptr);
   hipext::launch("rwkv7_backward", backward, r.device, shape(r, sizeof(BackwardChunk)), p, d, work.as<bfloat16>());
 }

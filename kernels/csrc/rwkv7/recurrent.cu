@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(kHead)
 
 using namespace kernels::rwkv7;
 
-void kernels::rwkv7_recurrent(In r, In w, In k, In v, In a, In b, In state, Out y, Out final_state) {
+void kernels::rwkv7_recurrent(RWKV7_PARAMETERS, Out y, Out final_state) {
   with_float_type(r.dtype, [&](auto type) {
     using T = decltype(type);
     hipext::launch("rwkv7", forward_rows<T>, r.device, {sequences(r), kHead}, Problem<T>(r, w, k, v, a, b, state),
@@ -151,14 +151,13 @@ void kernels::rwkv7_recurrent(In r, In w, In k, In v, In a, In b, In state, Out 
   });
 }
 
-void kernels::rwkv7_recurrent_backward(In r, In w, In k, In v, In a, In b, In state, In grad_y, In grad_final, Out work,
-                                       Out grad_r, Out grad_w, Out grad_k, Out grad_v, Out grad_a, Out grad_b,
-                                       Out grad_state) {
+void kernels::rwkv7_recurrent_backward(RWKV7_PARAMETERS, RWKV7_GRADIENTS) {
   with_float_type(r.dtype, [&](auto type) {
     using T = decltype(type);
     const Problem<T> p(r, w, k, v, a, b, state);
     const Gradients<T> d(grad_y, grad_final, grad_r, grad_w, grad_k, grad_v, grad_a, grad_b, grad_state);
     const hipext::LaunchShape shape{sequences(r), kHead};
+    const Workspace work(r.device, Dtype::float32, {3, r.size[0], r.size[1], r.size[2], kHead});
     float *us = work.as<float>(), *dus = us + work.stride[0], *added = dus + work.stride[0];
     hipext::launch("rwkv7_backward", forward_rows<T>, r.device, shape, p, nullptr, nullptr, us);
     hipext::launch("rwkv7_backward", backward_rows<T>, r.device, shape, p, d, dus);

@@ -3,8 +3,8 @@
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
   m.def(
-      "gptq_tensor_core(Tensor? x, Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? bias, int group_size, "
-      "int zero_offset, Tensor(b!)? work, Tensor(a!)? y) -> ()");
+      "gptq_tensor_core(Tensor? x, Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? bias, int zero_offset, "
+      "bool hopper, Tensor(a!)? y) -> ()");
 }
 
 KERNELS_IMPLEMENTATIONS(m) { KERNELS_BIND(m, gptq_tensor_core); }

@@ -208,8 +208,8 @@ void with_octets(int tokens, Body body) {
   body(std::integral_constant<int, Fewest>());
 }
 
-// For Hopper only. `strips` is 4 or 8. `work` has room for x, with its height rounded up to 64.
+// For Hopper only. `strips` is 4 or 8.
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int tokens, int strips);
+void launch_with_warp_groups(const Problem<T>& p, int32_t device, int tokens, int strips);
 
 }  // namespace kernels::gptq

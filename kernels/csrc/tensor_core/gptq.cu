@@ -1,6 +1,7 @@
 // The product on mma, and the choice of a block's shape.
 #include "tensor_core/gptq.h"
 
+#include "gptq_groups.h"
 #include "tensor_core/gemm.cuh"
 
 namespace kernels {
@@ -65,9 +66,9 @@ class WarpProduct {
 
 }  // namespace
 
-void gptq_tensor_core(In x, In qweight, In qzeros, In scales, In bias, int64_t group_size, int64_t zero_offset,
-                      Out work, Out y) {
-  const int height = x.size[0], width = y.size[1], group_log2 = scales.size[0] == 1 ? 31 : __builtin_ctz(group_size);
+void gptq_tensor_core(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense bias, int64_t zero_offset, bool hopper,
+                      Rows y) {
+  const int height = x.size[0], width = y.size[1], depth = x.size[1];
   if (!height) return;
   const int multiprocessors = hipext::device_limits(x.device).multiprocessors;
   const auto tasks = [&](int tokens) { return int64_t{width / 32} * ceil_div(height, tokens); };
@@ -80,11 +81,19 @@ void gptq_tensor_core(In x, In qweight, In qzeros, In scales, In bias, int64_t g
   const int strips = lesser<int64_t>(width / 32, ceil_div(tasks(tokens), multiprocessors * turns));
   with_half_type(x.dtype, [&](auto type) {
     using T = decltype(type);
-    const Problem<T> p{x.as<T>(),       scales.as<T>(), bias.as<T>(), qweight.as<uint32_t>(), qzeros.as<uint32_t>(),
-                       y.as<T>(),       height,         width,        int(x.size[1]),         group_log2,
+    const Problem<T> p{x.as<T>(),
+                       scales.as<T>(),
+                       bias.as<T>(),
+                       qweight.as<uint32_t>(),
+                       qzeros.as<uint32_t>(),
+                       y.as<T>(),
+                       height,
+                       width,
+                       depth,
+                       group_log2(depth, scales.size[0]),
                        int(zero_offset)};
 #if defined(HIPEXT_BUILT_HOPPER_GPTQ_CU)
-    if (work.data) return launch_with_warp_groups(p, work.as<T>(), x.device, tokens, 4 * ceil_div(strips, 4));
+    if (hopper) return launch_with_warp_groups(p, x.device, tokens, 4 * ceil_div(strips, 4));
 #endif
     with_octets<1>(tokens,
                    [&](auto octets) { launch_gemm<WarpProduct<T, decltype(octets)::value>>(p, x.device, strips); });

@@ -74,19 +74,20 @@ class GroupProduct {
 }  // namespace
 
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, T* work, int32_t device, int tokens, int strips) {
+void launch_with_warp_groups(const Problem<T>& p, int32_t device, int tokens, int strips) {
   with_octets<4>(tokens, [&](auto octets) {
     constexpr int kOctets = decltype(octets)::value, kTokens = 8 * kOctets;
+    const Workspace work(device, Dtype::float16, {ceil_div(p.height, kTokens), kTokens, p.depth});
     hipext::launch("gptq_gemm", arrange_kernel<T, kTokens>, device,
                    {{blocks(p.depth / kRound), blocks(ceil_div(p.height, kTokens))}, 16 * kTokens}, p,
-                   reinterpret_cast<uint32_t*>(work));
+                   work.as<uint32_t>());
     Problem<T> arranged = p;
-    arranged.x = work;
+    arranged.x = work.as<T>();
     launch_gemm<GroupProduct<T, kOctets>>(arranged, device, strips);
   });
 }
 
-template void launch_with_warp_groups(const Problem<float16>&, float16*, int32_t, int, int);
-template void launch_with_warp_groups(const Problem<bfloat16>&, bfloat16*, int32_t, int, int);
+template void launch_with_warp_groups(const Problem<float16>&, int32_t, int, int);
+template void launch_with_warp_groups(const Problem<bfloat16>&, int32_t, int, int);
 
 }  // namespace kernels::gptq

@@ -1,5 +1,10 @@
-"""Declaring an operator, and choosing the path that runs it."""
+"""Declaring an operator, and choosing the path that runs it.
 
+Checking a call and choosing its path take far longer than a small kernel does. Both depend only on the arguments'
+shapes, dtypes and devices, so they happen once for each such signature, and leave a plan for the calls that follow.
+"""
+
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_deterministic_algorithms, _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
 
 from . import _gpu
 from ._gpu import Gpu
@@ -18,6 +26,10 @@ _operators: dict[str, "Operator"] = {}
 _warned: set[str] = set()
 # Not for each thread, since a backward pass runs in one of torch's.
 _forced: list[str] = []
+
+_MOST_PLANS = 1024  # For each operator. A cache of keys that grows has a new shape for every token.
+_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+_PLAIN_VALUES = frozenset({type(None), bool, int, float, str})
 
 
 def _always(*_: object) -> bool:
@@ -37,19 +49,66 @@ class _Path:
     preferred: Callable[..., bool]
 
 
+class _Plan:
+    """What calls with one signature share: their path, and the shapes and dtypes of their outputs."""
+
+    def __init__(self, path: _Path, outputs: Tensor | tuple[Tensor, ...]) -> None:
+        self.path = path
+        self.is_single = isinstance(outputs, Tensor)
+        tensors = [outputs] if isinstance(outputs, Tensor) else outputs
+        # As arguments of `new_empty`, which reads separate numbers in half the time of a tuple.
+        self.outputs = [(tuple(tensor.shape) or ((),), tensor.dtype) for tensor in tensors]
+
+
+def _signature(arguments: tuple[Any, ...], with_gradients: bool) -> tuple[Any, ...] | None:
+    """All that a plan depends on. None for what only torch's dispatcher can handle."""
+    if type(arguments[0]) not in _PLAIN_TENSORS:
+        return None
+    parts: list[object] = [_gpu.gpu_of(arguments[0].device), _get_deterministic_algorithms(), *_forced]
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _PLAIN_VALUES:
+            parts.append(argument)
+        elif kind not in _PLAIN_TENSORS or (with_gradients and argument.requires_grad):
+            return None
+        else:
+            parts.append((argument.shape, argument.dtype, argument.device))
+    return tuple(parts)
+
+
+def _warn_of_no_kernels(gpu: Gpu) -> None:
+    if gpu.target in _warned:
+        return
+    _warned.add(gpu.target)
+    if gpu.is_supported:
+        advice = f"To get them, build the package again with HIPEXT_ARCHS={gpu.target}."
+    else:
+        advice = "Its kernels need NVIDIA's 7.5 or later, or AMD's gfx900 to gfx1201."
+    warnings.warn(
+        f"hipext_kernels has no kernels for this GPU ({gpu.target}), so it runs slower, plain PyTorch. {advice}",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
 class Operator:
     """`outputs` is the one declaration: its signature is the schema, and it checks the arguments and allocates.
 
-    It is the fake implementation too. A path gets what it returned, and then the arguments.
+    It is the fake implementation too. A path gets what it returned, and then the arguments. Neither it nor a
+    path's conditions may look at strides, addresses or values, which a signature leaves out.
+
+    Call the operator with all of its arguments. `call` is the same operator as torch knows it.
     """
 
     def __init__(self, outputs: Function, reference: Function, mutates: tuple[str, ...] = ()) -> None:
         name = outputs.__name__.lstrip("_")
         self._outputs, self._reference = outputs, reference
         self._paths: list[_Path] = []
+        self._plans: dict[tuple[Any, ...] | None, _Plan] = {}
+        self._defaults = tuple(parameter.default for parameter in inspect.signature(outputs).parameters.values())
         self.last_path: str | None = None
         _library.define(name + torch.library.infer_schema(outputs, mutates_args=mutates))
-        _library.impl(name, self._run, "CompositeExplicitAutograd")
+        _library.impl(name, self._kernel, "CompositeExplicitAutograd")
         self.call: Any = getattr(torch.ops.hipext_kernels, name).default
         torch.library.register_fake(self.call, outputs, lib=_library)
         _operators[name] = self
@@ -85,25 +144,51 @@ class Operator:
         for path in able:
             if _forced and path.name == _forced[-1]:
                 return path
-        if not able and gpu.target not in _warned:
-            _warned.add(gpu.target)
-            warnings.warn(
-                f"hipext_kernels has no kernels for this GPU ({gpu.target}), so it runs slower, plain PyTorch. "
-                f"If the GPU is a supported one, build the package again with HIPEXT_ARCHS={gpu.target}.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        if not able:
+            _warn_of_no_kernels(gpu)
         return next((path for path in able[:-1] if path.preferred(gpu, *arguments)), able[-1] if able else None)
 
-    def _run(self, *arguments: Any) -> Any:
-        outputs, device = self._outputs(*arguments), arguments[0].device
-        gpu = _gpu.gpu_of(device)
+    def __call__(self, *arguments: Any) -> Any:
+        """Skips torch's dispatcher if the call has a plan, needs no gradient, and is not being traced."""
+        if is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active():
+            return self.call(*arguments)
+        plan = self._plans.get(_signature(arguments, torch.is_grad_enabled()))
+        return self.call(*arguments) if plan is None else self._run(plan, arguments)
+
+    def _run(self, plan: _Plan, arguments: tuple[Any, ...], outputs: Any = None) -> Any:
+        if outputs is None and plan.is_single:
+            [(shape, dtype)] = plan.outputs
+            outputs = arguments[0].new_empty(*shape, dtype=dtype)
+        elif outputs is None:
+            outputs = tuple([arguments[0].new_empty(*shape, dtype=dtype) for shape, dtype in plan.outputs])
+        self.last_path = plan.path.name
+        try:
+            replaced = plan.path.run(outputs, *arguments)
+        except MemoryError:
+            raise torch.OutOfMemoryError(f"CUDA out of memory. {self.call} has no room for its workspace.") from None
+        return outputs if replaced is None else replaced
+
+    def _kernel(self, *arguments: Any) -> Any:
+        """What torch's dispatcher calls. It leaves out the last arguments where they equal their defaults."""
+        arguments += self._defaults[len(arguments) :]
+        signature = _signature(arguments, with_gradients=False)
+        if plan := self._plans.get(signature):
+            return self._run(plan, arguments)
+        outputs = self._outputs(*arguments)
+        gpu = _gpu.gpu_of(arguments[0].device)
         path = gpu and self._choose(gpu, arguments)
-        self.last_path = path.name if path else "reference"
-        if path:
-            replaced = path.run(outputs, *arguments)
-            return outputs if replaced is None else replaced
-        with torch.autocast(device.type, enabled=False):
+        if not path:
+            return self._run_reference(outputs, arguments)
+        plan = _Plan(path, outputs)
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        if signature is not None:
+            self._plans[signature] = plan
+        return self._run(plan, arguments, outputs)
+
+    def _run_reference(self, outputs: Any, arguments: tuple[Any, ...]) -> Any:
+        self.last_path = "reference"
+        with torch.autocast(arguments[0].device.type, enabled=False):
             results = self._reference(*arguments)
         if isinstance(outputs, tuple):
             return tuple(output.copy_(result) for output, result in zip(outputs, results, strict=True))
@@ -118,7 +203,10 @@ def _find(operator: str) -> Operator:
 
 def paths(operator: str, device: torch.device | str = "cuda") -> list[str]:
     """The paths that an operator has on a device, best first."""
-    return [*(path.name for path in _find(operator).paths_on(_gpu.gpu_of(torch.device(device)))), "reference"]
+    found, device = _find(operator), torch.device(device)
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    return [*(path.name for path in found.paths_on(_gpu.gpu_of(device))), "reference"]
 
 
 def last_path(operator: str) -> str | None:

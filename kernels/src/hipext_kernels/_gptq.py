@@ -10,7 +10,7 @@ from . import reference
 from ._dispatch import Operator
 from ._gpu import Gpu, launchers
 from ._linear import _LINEAR
-from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank, dense, needs_gradient
+from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank
 from .reference import _ZERO_OFFSETS, _group_size
 
 # Beyond so many rows of x, it pays to dequantize once and make a plain product.
@@ -38,10 +38,6 @@ def check_weights(
         raise ValueError(f"checkpoint_format must be one of {list(_ZERO_OFFSETS)}, not {checkpoint_format!r}")
 
 
-def _layout(qweight: Tensor, scales: Tensor, g_idx: Tensor | None, checkpoint_format: str) -> tuple[int, int]:
-    return _group_size(8 * len(qweight), len(scales)) if g_idx is None else 0, _ZERO_OFFSETS[checkpoint_format]
-
-
 def _gptq_dequantize(
     qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, checkpoint_format: str
 ) -> Tensor:
@@ -54,9 +50,7 @@ _DEQUANTIZE = Operator(_gptq_dequantize, reference.gptq_dequantize)
 
 @_DEQUANTIZE.path("portable")
 def _(weight: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, form: str) -> None:
-    launchers.gptq_dequantize(
-        *map(dense, (qweight, qzeros, scales, g_idx)), *_layout(qweight, scales, g_idx, form), weight
-    )
+    launchers.gptq_dequantize(qweight, qzeros, scales, g_idx, _ZERO_OFFSETS[form], weight)
 
 
 def _gptq_gemm(
@@ -106,9 +100,7 @@ def _fills_warp_groups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool
 
 def _on_tensor_cores(hopper: bool, y: Tensor, x: Tensor, *arguments: Any) -> None:
     qweight, qzeros, scales, _, bias, form = arguments
-    tensors = map(dense, (as_rows(x), qweight, qzeros, scales, bias))
-    work = x.new_empty(-(-_height(x) // 64) * 64, x.shape[-1]) if hopper else None
-    launchers.gptq_tensor_core(*tensors, *_layout(qweight, scales, None, form), work, as_rows(y))
+    launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[form], hopper, y)
 
 
 _GEMM.path("hopper", lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_warp_groups)(
@@ -130,8 +122,7 @@ def _(
     bias: Tensor | None,
     form: str,
 ) -> None:
-    tensors = map(dense, (as_rows(x), qweight, qzeros, scales, g_idx, bias))
-    launchers.gptq_gemm(*tensors, *_layout(qweight, scales, g_idx, form), as_rows(y))
+    launchers.gptq_gemm(x, qweight, qzeros, scales, g_idx, bias, _ZERO_OFFSETS[form], y)
 
 
 @_GEMM.path("dequantize")
@@ -145,7 +136,7 @@ def _(
     bias: Tensor | None,
     form: str,
 ) -> Any:
-    return _LINEAR.call(x, _DEQUANTIZE.call(qweight, qzeros, scales, g_idx, form).T, bias, None)
+    return _LINEAR(x, _DEQUANTIZE(qweight, qzeros, scales, g_idx, form).T, bias, None)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -157,12 +148,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _(ctx: Any, grad: Tensor) -> Any:
     grad_x = None
     if ctx.needs_input_grad[0]:
-        grad_x = _LINEAR.call(grad, _DEQUANTIZE.call(*ctx.saved_tensors, ctx.checkpoint_format), None, None)
+        grad_x = _LINEAR(grad, _DEQUANTIZE(*ctx.saved_tensors, ctx.checkpoint_format), None, None)
     return grad_x, None, None, None, None, as_rows(grad).sum(0) if ctx.needs_input_grad[5] else None, None
 
 
 def _frozen(scales: Tensor) -> Tensor:
-    if needs_gradient(scales):
+    if scales.requires_grad and torch.is_grad_enabled():
         raise ValueError("scales get no gradient, so they must not require one")
     return scales
 
@@ -171,7 +162,7 @@ def gptq_dequantize(
     qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None = None, checkpoint_format: str = "gptq"
 ) -> Tensor:
     """The weights as (inputs, outputs), in the dtype of `scales`."""
-    weight: Tensor = _DEQUANTIZE.call(qweight, qzeros, _frozen(scales), g_idx, checkpoint_format)
+    weight: Tensor = _DEQUANTIZE(qweight, qzeros, _frozen(scales), g_idx, checkpoint_format)
     return weight
 
 
@@ -186,7 +177,11 @@ def gptq_gemm(
 ) -> Tensor:
     """`x @ weights + bias`. Leave `g_idx` out when the groups lie in order: the quickest path needs that."""
     x = autocast(x)
-    if x.dtype in HALVES:  # Checkpoints hold fp16, whatever the model runs in.
-        scales, bias = scales.to(x.dtype), None if bias is None else bias.to(x.dtype)
-    y: Tensor = _GEMM.call(x, qweight, qzeros, _frozen(scales), g_idx, bias, checkpoint_format)
+    dtype = x.dtype
+    # Checkpoints hold fp16, whatever the model runs in.
+    if scales.dtype != dtype and dtype in HALVES:
+        scales = scales.to(dtype)
+    if bias is not None and bias.dtype != dtype and dtype in HALVES:
+        bias = bias.to(dtype)
+    y: Tensor = _GEMM(x, qweight, qzeros, _frozen(scales), g_idx, bias, checkpoint_format)
     return y

@@ -8,7 +8,7 @@ from torch import Tensor
 from . import reference
 from ._dispatch import Operator
 from ._gpu import launchers
-from ._tensors import FLOATS, as_rows, autocast, check, check_dtype, check_rank, dense, needs_gradient
+from ._tensors import FLOATS, as_rows, autocast, check, check_dtype, check_rank, needs_gradient
 from .reference import _ACTIVATIONS
 
 _ACTIVATION_NUMBERS = {name: number for number, name in enumerate(_ACTIVATIONS)}
@@ -46,7 +46,7 @@ def _(y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str
 
 @_LINEAR.path("portable")
 def _(y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> None:
-    launchers.linear(as_rows(x), weight, dense(bias), _ACTIVATION_NUMBERS[activation], as_rows(y))
+    launchers.linear(as_rows(x), weight, bias, _ACTIVATION_NUMBERS[activation], y)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -66,10 +66,10 @@ def _through_activation(activation: str, grad: Tensor, product: Tensor) -> Any:
 def _(ctx: Any, grad: Tensor) -> Any:
     (x, weight, bias), wanted = ctx.saved_tensors, ctx.needs_input_grad
     if ctx.activation:
-        grad = _through_activation(ctx.activation, grad, _LINEAR.call(x, weight, bias, None))
+        grad = _through_activation(ctx.activation, grad, _LINEAR(x, weight, bias, None))
     return (
-        _LINEAR.call(grad, weight.T, None, None) if wanted[0] else None,
-        _LINEAR.call(as_rows(grad).T, as_rows(x).T, None, None) if wanted[1] else None,
+        _LINEAR(grad, weight.T, None, None) if wanted[0] else None,
+        _LINEAR(as_rows(grad).T, as_rows(x).T, None, None) if wanted[1] else None,
         as_rows(grad).sum(0) if wanted[2] else None,
         None,
     )
@@ -81,6 +81,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
     _check_activation(activation)
     if needs_gradient(*tensors):
         # Unfused, autograd keeps the product and need not compute it again.
-        return _ACTIVATIONS[activation](_LINEAR.call(*tensors, None))
-    y: Tensor = _LINEAR.call(*tensors, activation)
+        return _ACTIVATIONS[activation](_LINEAR(*tensors, None))
+    y: Tensor = _LINEAR(*tensors, activation)
     return y

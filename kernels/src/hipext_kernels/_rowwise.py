@@ -7,8 +7,8 @@ from torch import Tensor
 
 from . import reference
 from ._dispatch import Operator
-from ._gpu import launchers, multiprocessors
-from ._tensors import FLOATS, as_rows, check, check_dtype, dense
+from ._gpu import launchers
+from ._tensors import FLOATS, as_rows, check, check_dtype
 from .reference import _wide
 
 
@@ -16,10 +16,6 @@ def _check_rows(x: Tensor) -> None:
     check_dtype("x", x, FLOATS)
     if x.dim() == 0:
         raise ValueError("x must have at least one dimension")
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    return as_rows(dense(tensor))
 
 
 def _softmax(x: Tensor) -> Tensor:
@@ -38,18 +34,18 @@ def _softmax_backward_reference(grad: Tensor, y: Tensor) -> Tensor:
 
 _SOFTMAX = Operator(_softmax, reference.softmax)
 _SOFTMAX_BACKWARD = Operator(_softmax_backward, _softmax_backward_reference)
-_SOFTMAX.path("portable")(lambda y, x: launchers.softmax(_rows(x), as_rows(y)))
-_SOFTMAX_BACKWARD.path("portable")(lambda out, grad, y: launchers.softmax_backward(_rows(grad), _rows(y), as_rows(out)))
+_SOFTMAX.path("portable")(lambda y, x: launchers.softmax(x, y))
+_SOFTMAX_BACKWARD.path("portable")(lambda out, grad, y: launchers.softmax_backward(grad, y, out))
 
 
 @_SOFTMAX.gradient(lambda ctx, inputs, output: ctx.save_for_backward(output))
 def _(ctx: Any, grad: Tensor) -> Any:
-    return _SOFTMAX_BACKWARD.call(grad, *ctx.saved_tensors)
+    return _SOFTMAX_BACKWARD(grad, *ctx.saved_tensors)
 
 
 def softmax(x: Tensor) -> Tensor:
     """Over the last dimension."""
-    y: Tensor = _SOFTMAX.call(x)
+    y: Tensor = _SOFTMAX(x)
     return y
 
 
@@ -93,19 +89,14 @@ _LAYER_NORM_BACKWARD = Operator(_layer_norm_backward, _layer_norm_backward_refer
 
 @_LAYER_NORM.path("portable")
 def _(outputs: tuple[Tensor, Tensor], x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> None:
-    launchers.layer_norm(_rows(x), dense(weight), dense(bias), eps, *map(as_rows, outputs))
+    launchers.layer_norm(x, weight, bias, eps, *outputs)
 
 
 @_LAYER_NORM_BACKWARD.path("portable")
 def _(
     outputs: tuple[Tensor, Tensor], grad: Tensor, x: Tensor, weight: Tensor | None, moments: Tensor, parameters: bool
 ) -> None:
-    x, (grad_x, sums) = _rows(x), outputs
-    parts = min((len(x) + 15) // 16, max(1, 8192 * multiprocessors(x.device) // max(x.shape[1], 1024)))
-    partial = sums.new_empty(2, parts, x.shape[1]) if parameters else None
-    launchers.layer_norm_backward(_rows(grad), x, dense(weight), _rows(moments), as_rows(grad_x), partial)
-    if partial is not None:
-        torch.sum(partial, 1, out=sums)
+    launchers.layer_norm_backward(grad, x, weight, moments, *outputs)
 
 
 def _save_layer_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -119,13 +110,13 @@ def _(ctx: Any, grad: Tensor | None, _moments: None) -> Any:
     if grad is None:
         return None, None, None, None
     wanted = ctx.needs_input_grad[1:3]
-    grad_x, sums = _LAYER_NORM_BACKWARD.call(grad, *ctx.saved_tensors, any(wanted))
+    grad_x, sums = _LAYER_NORM_BACKWARD(grad, *ctx.saved_tensors, any(wanted))
     return grad_x, *(sums[index].to(grad.dtype) if wanted[index] else None for index in (0, 1)), None
 
 
 def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
     """Over the last dimension."""
-    y: Tensor = _LAYER_NORM.call(x, weight, bias, eps)[0]
+    y: Tensor = _LAYER_NORM(x, weight, bias, eps)[0]
     return y
 
 
@@ -141,7 +132,7 @@ _AMAX = Operator(_amax, reference.amax)
 
 @_AMAX.path("portable")
 def _(out: Tensor, x: Tensor) -> None:
-    launchers.amax(dense(x).view(-1), x.new_empty(8 * multiprocessors(x.device), dtype=torch.float32), out)
+    launchers.amax(x, out)
 
 
 @_AMAX.gradient(lambda ctx, inputs, output: ctx.save_for_backward(inputs[0], output))
@@ -153,5 +144,5 @@ def _(ctx: Any, grad: Tensor) -> Any:
 
 def amax(x: Tensor) -> Tensor:
     """The largest absolute value in the whole tensor, or NaN if it holds one."""
-    peak: Tensor = _AMAX.call(x)
+    peak: Tensor = _AMAX(x)
     return peak

@@ -8,7 +8,7 @@ from torch import Tensor
 from . import reference
 from ._dispatch import Operator
 from ._gpu import Gpu, launchers
-from ._tensors import FLOATS, check, check_dtype, check_rank, dense
+from ._tensors import FLOATS, check, check_dtype, check_rank
 from .reference import _log_decay, _outer, _rwkv7_step, _times, _wide
 
 _HEAD = 64
@@ -78,25 +78,22 @@ def _fills_a_chunk(gpu: Gpu, r: Tensor, *_: object) -> bool:
 
 @_FORWARD.path("chunked", accepts=_is_bf16, preferred=_fills_a_chunk)
 def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    launchers.rwkv7_chunked(*map(dense, inputs), *outputs)
+    launchers.rwkv7_chunked(*inputs, *outputs)
 
 
 @_FORWARD.path("portable")
 def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    launchers.rwkv7_recurrent(*map(dense, inputs), *outputs)
+    launchers.rwkv7_recurrent(*inputs, *outputs)
 
 
 @_BACKWARD.path("chunked", accepts=_is_bf16, preferred=_fills_a_chunk)
 def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    batch, steps, heads, _ = inputs[0].shape
-    states = inputs[0].new_empty(batch, heads, -(-steps // _CHUNK), _HEAD, _HEAD)
-    launchers.rwkv7_chunked_backward(*map(dense, inputs), states, *outputs)
+    launchers.rwkv7_chunked_backward(*inputs, *outputs)
 
 
 @_BACKWARD.path("portable")
 def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    work = inputs[0].new_empty(3, *inputs[0].shape, dtype=torch.float32)
-    launchers.rwkv7_recurrent_backward(*map(dense, inputs), work, *outputs)
+    launchers.rwkv7_recurrent_backward(*inputs, *outputs)
 
 
 def _save(ctx: Any, inputs: tuple[Tensor | None, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -107,9 +104,7 @@ def _save(ctx: Any, inputs: tuple[Tensor | None, ...], output: tuple[Tensor, Ten
 @_FORWARD.gradient(_save)
 def _(ctx: Any, grad_y: Tensor | None, grad_final: Tensor | None) -> Any:
     inputs = ctx.saved_tensors
-    *gradients, grad_state = _BACKWARD.call(
-        *inputs, torch.zeros_like(inputs[0]) if grad_y is None else grad_y, grad_final
-    )
+    *gradients, grad_state = _BACKWARD(*inputs, torch.zeros_like(inputs[0]) if grad_y is None else grad_y, grad_final)
     return *gradients, None if inputs[-1] is None else grad_state
 
 
@@ -122,5 +117,5 @@ def rwkv7(
     """
     if state is not None and state.dtype in FLOATS:
         state = state.float()
-    result: tuple[Tensor, Tensor] = _FORWARD.call(r, w, k, v, a, b, state)
+    result: tuple[Tensor, Tensor] = _FORWARD(r, w, k, v, a, b, state)
     return result

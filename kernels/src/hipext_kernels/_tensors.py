@@ -53,11 +53,9 @@ def as_rows(tensor: Tensor) -> Tensor:
 
 def autocast(tensor: MaybeTensor) -> MaybeTensor:
     """As torch casts the arguments of its own matrix products."""
-    if (
-        tensor is None
-        or tensor.dtype not in FLOATS
-        or tensor.is_meta
-        or not torch.is_autocast_enabled(tensor.device.type)
-    ):
+    if tensor is None or tensor.dtype not in FLOATS or tensor.is_meta:
         return tensor
-    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+    kind = "cuda" if tensor.is_cuda else tensor.device.type  # Asking for the type takes a microsecond.
+    if not torch.is_autocast_enabled(kind):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(kind))

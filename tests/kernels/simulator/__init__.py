@@ -71,7 +71,8 @@ def install(target, library):
     from hipext_kernels import _gpu
 
     torch.ops.load_library(library)
-    _gpu.gpu_of = lambda device: _gpu.Gpu(target, frozenset({"_C"}), multiprocessors=4)
+    gpu = _gpu.Gpu(target, frozenset({"_C"}), multiprocessors=4)
+    _gpu.gpu_of = lambda device: gpu
 
 
 def pytest_addoption(parser):
