@@ -29,6 +29,7 @@ _TABLE: dict[Release, tuple[str, Release, Release]] = {
     (10, 0): ("blackwell", (12, 8), _NEVER),
     (10, 1): ("blackwell+tegra", (12, 8), (13, 0)),
     (10, 3): ("blackwell", (12, 9), _NEVER),
+    (10, 7): ("rubin", (13, 4), _NEVER),
     (11, 0): ("blackwell+tegra", (13, 0), _NEVER),
     (12, 0): ("blackwell", (12, 8), _NEVER),
     (12, 1): ("blackwell", (12, 9), _NEVER),

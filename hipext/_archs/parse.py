@@ -62,7 +62,7 @@ def parse_either(text: str) -> tuple[Entry, ...]:
     """Entries of any vendor, for places that do not belong to one."""
     entries: list[Entry] = []
     for word in split_words(text):
-        looks_amd = word.lstrip(">=").startswith(("g", "cdna", "rdna"))
+        looks_amd = word.lstrip(">=").startswith(("g", "amdgcn", "cdna", "rdna"))
         entries += parse_allowlist(AMD if looks_amd else NVIDIA, word)
     return tuple(entries)
 

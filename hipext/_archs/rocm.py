@@ -21,8 +21,12 @@ _ROWS = [
     ("gfx1010 gfx1011 gfx1012 gfx1013", "rdna1", "wave32", "xnack"),
     ("gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036", "rdna2", "wave32", ""),
     ("gfx1100 gfx1101 gfx1102 gfx1103", "rdna3", "wave32 wmma bf16", ""),
-    ("gfx1150 gfx1151 gfx1152 gfx1153", "rdna3.5", "wave32 wmma bf16", ""),
+    ("gfx1150 gfx1151 gfx1152 gfx1153 gfx1154", "rdna3.5", "wave32 wmma bf16", ""),
+    ("gfx1170 gfx1171 gfx1172", "rdna4m", "wave32 wmma bf16 fp8", ""),
     ("gfx1200 gfx1201", "rdna4", "wave32 wmma bf16 fp8", ""),
+    # In no family: a project that lists `cdna` counts on 64 lanes and MFMA, and one that lists `rdna` on its WMMA.
+    ("gfx1250 gfx1251", "", "wave32 wmma bf16 fp8", "sramecc xnack"),
+    ("gfx1310", "", "wave32 wmma bf16 fp8", ""),
 ]
 _TABLE = {
     processor: (family, frozenset(capabilities.split()), frozenset(features.split()))
@@ -30,16 +34,25 @@ _TABLE = {
     for processor in processors.split()
 }
 _WITHDRAWN = ("gfx940", "gfx941")
+_WIDER_FAMILIES = {"cdna": "cdna.*", "rdna": "rdna.*", "rdna3": r"rdna3(\.5)?"}
+SPIRV = "amdgcnspirv"
+"""The target whose code the runtime finishes for whichever GPU it meets, as CUDA's driver does with PTX."""
+FIRST_HIP_WITH_GENERICS = (6, 4)
+"""An older runtime loads neither generic targets nor SPIR-V."""
 GENERIC_MEMBERS = {
+    SPIRV: tuple(_TABLE),
     "gfx9-generic": tuple(name for name, row in _TABLE.items() if row[0] == "gcn5"),
     "gfx9-4-generic": ("gfx942", "gfx950"),
     **{
-        generic: tuple(name for name in _TABLE if name.startswith(prefix))
-        for generic, prefix in [
+        generic: tuple(name for name in _TABLE if re.match(pattern, name))
+        for generic, pattern in [
             ("gfx10-1-generic", "gfx101"),
             ("gfx10-3-generic", "gfx103"),
-            ("gfx11-generic", "gfx11"),
+            ("gfx11-generic", "gfx11[05]"),
+            ("gfx11-7-generic", "gfx117"),
             ("gfx12-generic", "gfx120"),
+            ("gfx12-5-generic", "gfx125"),
+            ("gfx13-generic", "gfx13"),
         ]
     },
 }
@@ -60,6 +73,13 @@ class RocmTarget(Target):
     @property
     def members(self) -> tuple[str, ...]:
         return GENERIC_MEMBERS.get(self.processor, (self.processor,))
+
+    @property
+    def known_features(self) -> frozenset[str]:
+        """The features that it may name. Of an unknown processor, only the compiler can say."""
+        if self.members[0] not in _TABLE:
+            return frozenset(["sramecc", "xnack"])
+        return frozenset.intersection(*(_TABLE[member][2] for member in self.members))
 
     @property
     def capabilities(self) -> frozenset[str]:
@@ -97,7 +117,7 @@ def _only_rocm(entries: Iterable[Entry]) -> list[RocmTarget]:
 class Amd(Vendor):
     backend = "rocm"
     title = "ROCm"
-    families = ("cdna", "rdna", *dict.fromkeys(row[1] for row in _ROWS))
+    families = ("cdna", "rdna", *dict.fromkeys(row[1] for row in _ROWS if row[1]))
     known = tuple(RocmTarget(name) for name in _TABLE if name not in _WITHDRAWN)
     usual = tuple(
         RocmTarget(f"gfx{name}")
@@ -107,20 +127,21 @@ class Amd(Vendor):
     def parse_target(self, word: str) -> Target | None:
         processor, *words = word.split(":")
         features = [_FEATURE.fullmatch(feature) for feature in words]
-        if not (_PROCESSOR.fullmatch(processor) or _GENERIC.fullmatch(processor)):
+        if not (_PROCESSOR.fullmatch(processor) or _GENERIC.fullmatch(processor) or processor == SPIRV):
             return None
         modes = {feature[1]: feature[2] for feature in features if feature}
         if len(modes) != len(words):
             raise HipextError(f"'{word}' has malformed features. Write them like gfx942:sramecc+:xnack-.")
         target = RocmTarget(processor, tuple(sorted(modes.items())))
-        if target.members[0] in _TABLE and (lacking := set(modes) - _TABLE[target.members[0]][2]):
+        if lacking := set(modes) - target.known_features:
             raise HipextError(f"{processor} has no {min(lacking)} feature. Remove it from '{word}'.")
         return target
 
     def parse_family(self, word: str) -> Range | None:
         if word not in self.families:
             return None
-        processors = {name for name, row in _TABLE.items() if row[0].startswith(word)}
+        pattern = _WIDER_FAMILIES.get(word, re.escape(word))
+        processors = {name for name, row in _TABLE.items() if re.fullmatch(pattern, row[0])}
         return Range(word, lambda target: isinstance(target, RocmTarget) and set(target.members) <= processors)
 
     def expand_family(self, family: Range) -> Sequence[Target]:
@@ -132,8 +153,9 @@ class Amd(Vendor):
         best = [listed for listed in servers if listed.processor == wanted.processor]
         if not best and any(isinstance(entry, Range) and entry.admits(wanted) for entry in allowlist):
             return [wanted]
-        if best or servers:
-            return [_with_features(listed, wanted) for listed in best or servers]
+        machine_code = [listed for listed in servers if listed.processor != SPIRV]
+        if servers:
+            return [_with_features(listed, wanted) for listed in best or machine_code or servers]
         if wanted.processor in GENERIC_MEMBERS:
             members = (replace(wanted, processor=member) for member in wanted.members)
             return [built for member in members for built in self.match(member, allowlist, toolkit)]
@@ -152,10 +174,12 @@ class Amd(Vendor):
     def shipped_in(self, target: Target, toolkit: Release) -> bool:
         return True
 
+    def is_retired(self, gpu: Target) -> bool:
+        return gpu.order[0] < 9
+
 
 def _with_features(listed: RocmTarget, wanted: RocmTarget) -> RocmTarget:
-    takes = _TABLE[listed.members[0]][2] if listed.members[0] in _TABLE else {"sramecc", "xnack"}
-    kept = {feature for feature in wanted.features if feature[0] in takes}
+    kept = {feature for feature in wanted.features if feature[0] in listed.known_features}
     return replace(listed, features=tuple(sorted({*listed.features, *kept})))
 
 

@@ -90,6 +90,10 @@ class Vendor(ABC):
         """The target under the name that this toolkit uses."""
         return target
 
+    def is_retired(self, gpu: Target) -> bool:
+        """Whether the vendor's libraries have dropped this GPU, though its compiler still takes it."""
+        return False
+
     def stand_in(self, gpu: Target, accepted: Iterable[Target]) -> Target | None:
         """What to build for a GPU that is newer than the compiler."""
         return None

@@ -107,6 +107,12 @@ class Selector:
             for target in ([entry] if isinstance(entry, Target) else filter(entry.admits, self._torch_targets))
         )
 
+    def _is_left_behind(self, wanted: Target) -> bool:
+        """An old card that drives the screen must not break the build for the one that computes."""
+        if not self.request.from_gpus or not self._vendor.is_retired(wanted):
+            return False
+        return wanted in self._host.gpus and not all(map(self._vendor.is_retired, self._host.gpus))
+
     def _why_not(self, wanted: Target, limits: Limits, *, forced: bool) -> str:
         listed = self._vendor.match(wanted, self._listed(limits), self._release) or [wanted] * forced
         if not listed:
@@ -119,6 +125,9 @@ class Selector:
         selection, dropped = Selection(), defaultdict(list)
         force = self._settings.allow_unlisted_archs
         for wanted in self._wanted(limits):
+            if self._is_left_behind(wanted):
+                dropped[f"too old for {self._vendor.title}"].append(wanted)
+                continue
             built = self._match(wanted, limits)
             if not built and force and (built := self._match(wanted, Limits(None, limits.needs))):
                 selection.untested += built

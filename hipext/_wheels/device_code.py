@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hipext._archs.cuda import NVIDIA, CudaTarget
-from hipext._archs.rocm import AMD
+from hipext._archs.rocm import AMD, SPIRV
 from hipext._archs.target import Target, sort_targets
 from hipext._errors import HipextError
 
@@ -18,6 +18,7 @@ _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 _BUNDLE_START = re.compile(_BUNDLE + rb"|CCOB[\x01-\x03]\x00[\x00\x01]\x00")
 # By format version: magic, version, method, the total size (not in 1), the unpacked size, a hash.
 _COMPRESSED_HEADERS = {1: "<4sHHIQ", 2: "<4sHHIIQ", 3: "<4sHHQQQ"}
+_TARGET_ID = re.compile(rf"-(gfx.*|{SPIRV})$")
 _LARGEST_BUNDLE_TABLE = 2**16
 
 
@@ -89,6 +90,5 @@ def rocm_targets(section: bytes) -> tuple[Target, ...]:
         names = set(_bundle_names(section))
     except (struct.error, OverflowError, ValueError):
         raise HipextError("its HIP device code is cut short or damaged") from None
-    return sort_targets(
-        filter(None, (AMD.parse_target(name[name.index("-gfx") + 1 :]) for name in names if "-gfx" in name))
-    )
+    found = filter(None, map(_TARGET_ID.search, names))
+    return sort_targets(filter(None, (AMD.parse_target(target[1]) for target in found)))

@@ -27,6 +27,8 @@ def names(targets):
         (' "8.0 ; 9.0 + ptx"\r\n', "8.0 9.0+PTX"),
         ("sm100a,120,compute_90", "10.0a 12.0 9.0+PTX"),
         ("Ampere+Tegra", "8.7"),
+        ("Rubin", "10.7+PTX"),
+        ("Blackwell", "10.0 10.3 12.0 12.1+PTX"),
         ("13.1", "13.1"),
     ],
 )
@@ -42,7 +44,11 @@ def test_cuda_spellings(text, meant):
         ("gfx942:xnack-:sramecc+", "gfx942:sramecc+:xnack-"),
         ("gfx11-generic", "gfx11-generic"),
         ("rdna4", "gfx1200 gfx1201"),
-        ("gfx1310", "gfx1310"),
+        ("rdna4m", "gfx1170 gfx1171 gfx1172"),
+        ("rdna3.5", "gfx1150 gfx1151 gfx1152 gfx1153 gfx1154"),
+        ("cdna", "gfx908 gfx90a gfx942 gfx950"),
+        ("AMDGCNSPIRV gfx12-5-generic", "amdgcnspirv gfx12-5-generic"),
+        ("gfx1410", "gfx1410"),
     ],
 )
 def test_rocm_spellings(text, meant):
@@ -62,6 +68,7 @@ def test_rocm_spellings(text, meant):
         (AMD, "gfx942:xnack", "malformed features"),
         (AMD, "gfx942:xnack+:xnack-", "malformed features"),
         (AMD, "gfx1100:xnack+", "has no xnack"),
+        (AMD, "amdgcnspirv:xnack+", "has no xnack"),
     ],
 )
 def test_malformed_targets(vendor, text, advice):
@@ -84,7 +91,12 @@ def test_malformed_targets(vendor, text, advice):
         ("gfx1030", "wave32"),
         ("gfx1151", "wave32 wmma matrix-cores bf16"),
         ("gfx11-generic", "wave32 wmma matrix-cores bf16"),
-        ("gfx1201", "wave32 wmma matrix-cores bf16 fp8"),
+        ("gfx1154", "wave32 wmma matrix-cores bf16"),
+        *(
+            (f"gfx{name}", "wave32 wmma matrix-cores bf16 fp8")
+            for name in ["1170", "1171", "1172", "11-7-generic", "1201", "1250", "1251", "12-5-generic", "1310"]
+        ),
+        ("amdgcnspirv", ""),
     ],
 )
 def test_capabilities(target, capabilities):
@@ -107,6 +119,12 @@ def test_capabilities(target, capabilities):
         ("10.0f+PTX", "12.0", (13, 0), False),
         ("gfx11-generic", "gfx1151", (7, 2), True),
         ("gfx11-generic", "gfx1201", (7, 2), False),
+        ("gfx11-generic", "gfx1154", (10, 0), True),
+        ("gfx11-generic", "gfx1170", (10, 0), False),
+        ("gfx11-7-generic", "gfx1172", (10, 0), True),
+        ("gfx12-generic", "gfx1250", (10, 0), False),
+        ("gfx12-5-generic", "gfx1251", (10, 0), True),
+        ("amdgcnspirv", "gfx942:sramecc+:xnack-", (7, 2), True),
         ("gfx90a", "gfx90a:xnack-", (7, 2), True),
         ("gfx90a:xnack+", "gfx90a:xnack-", (7, 2), False),
     ],

@@ -63,6 +63,8 @@ def test_a_toolkit_before_the_rename(plan):
         ('"gfx11-generic"', "gfx1100 gfx1151", ["gfx11-generic"]),
         ('"gfx1100", "gfx1151"', "gfx11-generic", ["gfx1100", "gfx1151"]),
         ('"rdna"', "gfx11-generic gfx942", ["gfx11-generic"]),
+        ('"gfx11-generic", "amdgcnspirv"', "gfx1100", ["gfx11-generic"]),
+        ('"gfx1100", "amdgcnspirv"', "gfx942:xnack- gfx1100", ["amdgcnspirv", "gfx1100"]),
         ('"cdna3", "rdna4"', "all", ["gfx942", "gfx1200", "gfx1201"]),
         ('">=gfx942"', "gfx90a gfx950 gfx1310", ["gfx950", "gfx1310"]),
     ],
@@ -94,6 +96,21 @@ def test_an_integrated_gpu_beside_the_real_one(plan):
     report = plan(ONE, torch="rocm", gpus="gfx1036 gfx942")
     assert report["archs"]["demo._C"] == ["gfx942"]
     assert "dropped gfx1036" in report["said"]
+
+
+def test_a_card_that_rocm_has_dropped_is_built_for_only_when_it_is_the_one_asked_for(plan):
+    report = plan(extension(), torch="rocm", gpus="gfx803 gfx1100")
+    assert report["archs"]["demo._C"] == ["gfx1100"]
+    assert "dropped gfx803: too old for ROCm" in report["said"]
+    assert plan(extension(), torch="rocm", gpus="gfx803")["archs"]["demo._C"] == ["gfx803"]
+    named = plan(extension(), torch="rocm", gpus="gfx803 gfx1100", PYTORCH_ROCM_ARCH="gfx803;gfx1100")
+    assert named["archs"]["demo._C"] == ["gfx803", "gfx1100"]
+
+
+@pytest.mark.parametrize(("cuda", "built"), [("13.3", ["10.0"]), ("13.4", ["10.0", "10.7+PTX"])])
+def test_rubin_needs_cuda_13_4(plan, cuda, built):
+    report = plan(extension(), "--archs", "10.0 Rubin", torch={"version": "2.14.1", "cuda": cuda})
+    assert report["archs"]["demo._C"] == built
 
 
 def test_a_gpu_newer_than_the_compiler_gets_ptx(plan):

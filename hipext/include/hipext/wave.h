@@ -5,6 +5,10 @@
 #include <hip/hip_runtime.h>
 #endif
 
+#if defined(__SPIRV__)
+#error "<hipext/wave.h> needs the wave's size at compile time, and amdgcnspirv leaves it open. Name gfx targets."
+#endif
+
 namespace hipext {
 
 // One binary may hold code for both sizes, so this is true in device code only. Never size a launch by it, or
