@@ -14,6 +14,7 @@ from hipext._cli import main
 from hipext._host.facts import Host
 from tests import rig
 from tests.rig import cuda as cuda_rig
+from tests.rig import old_rocm as old_rocm_rig
 from tests.rig import rocm as rocm_rig
 from tests.rig import rocm_torch, wheels
 from tests.support import REPOSITORY, Project, need, run, stub_torch
@@ -79,12 +80,32 @@ def cuda(monkeypatch):
     return Backend("cuda", "cu130", "8.0")
 
 
-@pytest.fixture
-def rocm(monkeypatch):
-    monkeypatch.setenv("ROCM_HOME", str(root := need(rocm_rig.toolkit)))
-    monkeypatch.setenv("HIPEXT_TORCH", str(need(rocm_torch.overlay)))
+def _use_rocm(monkeypatch, root, torch):
+    monkeypatch.setenv("ROCM_HOME", str(root))
+    monkeypatch.setenv("HIPEXT_TORCH", str(torch))
     monkeypatch.setenv("HIPEXT_ARCHS", "gfx942")
     return Backend("rocm", "rocm" + ".".join(rocm_rig.version(root).split(".")[:2]), "gfx942")
+
+
+@pytest.fixture
+def old_rocm(monkeypatch):
+    return _use_rocm(monkeypatch, need(old_rocm_rig.toolkit), need(rocm_torch.old_overlay))
+
+
+@pytest.fixture
+def rocm(request, monkeypatch):
+    """ROCm 7.2. Where Debian no longer has it, a test marked `any_rocm` gets 6.2, and any other skips."""
+    try:
+        return _use_rocm(monkeypatch, rocm_rig.toolkit(), need(rocm_torch.overlay))
+    except rig.MovedOnError:
+        if request.node.get_closest_marker("any_rocm"):
+            return request.getfixturevalue("old_rocm")
+        raise
+
+
+@pytest.fixture(params=["old_rocm", "rocm"])
+def each_rocm(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

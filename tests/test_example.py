@@ -3,14 +3,15 @@
 import os
 import re
 import sys
+from pathlib import Path
 
-from tests.rig import cuda, rocm
+from tests.rig import cuda
 from tests.support import REPOSITORY, need, run, torch_path
 
 
 def bundled_targets(binary, folder):
     """By clang's own tool, which reads the section's first bundle."""
-    tools = need(rocm.toolkit) / "llvm/bin"
+    tools = Path(os.environ["ROCM_HOME"]) / "llvm/bin"
     run(tools / "llvm-objcopy", "--dump-section", f".hip_fatbin={folder / 'bundle'}", binary, folder / "copy")
     listing = run(tools / "clang-offload-bundler", "--list", "--type=o", f"--input={folder / 'bundle'}").stdout
     return set(re.findall(r"--(gfx\S+)", listing))

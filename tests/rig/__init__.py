@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sysconfig
+import unittest
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,6 +18,10 @@ _ENVIRONMENT = {**os.environ, "PATH": os.pathsep.join([sysconfig.get_path("scrip
 
 class UnavailableError(Exception):
     """This machine cannot have that part of the rig."""
+
+
+class MovedOnError(unittest.SkipTest):
+    """The source of that part is one that changes, and no longer has it. Its tests skip, in CI too."""
 
 
 def run(*command, **options):

@@ -1,7 +1,25 @@
-from tests.rig import UnavailableError, cuda, debian, rocm, rocm_torch, wheels
+from tests.rig import (
+    MovedOnError,
+    UnavailableError,
+    cuda,
+    debian,
+    old_cuda,
+    old_dependencies,
+    old_rocm,
+    rocm,
+    rocm_torch,
+    wheels,
+)
 
-for part in (cuda.toolkit, rocm.toolkit, rocm_torch.overlay, debian.ccache, wheels.dependencies):
+for part in [
+    *(cuda.toolkit, old_cuda.toolkit),
+    *(old_rocm.toolkit, rocm_torch.old_overlay, rocm.toolkit, rocm_torch.overlay),
+    *(debian.ccache, wheels.dependencies, old_dependencies.site),
+]:
+    name = f"{part.__module__}.{part.__name__}"
     try:
-        print(f"{part.__module__}: {part()}", flush=True)
+        print(f"{name}: {part()}", flush=True)
+    except MovedOnError as reason:
+        print(f"{name} {reason}\n  Tests marked any_rocm run on the older ROCm instead, and the rest skip.", flush=True)
     except UnavailableError as reason:
-        print(f"{part.__module__} is unavailable, and its tests will skip: {reason}", flush=True)
+        print(f"{name} is unavailable, and its tests will skip: {reason}", flush=True)

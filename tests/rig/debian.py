@@ -56,9 +56,6 @@ class Archive:
         ]
         run("apt-get", *self._options, "update")
 
-    def names(self, prefix):
-        return run("apt-cache", *self._options, "pkgnames", prefix).split()
-
     def dependencies(self, package):
         lines = run("apt-cache", *self._options, "depends", "--important", package).splitlines()
         return [line.split()[-1] for line in lines if "Depends:" in line and "<" not in line]

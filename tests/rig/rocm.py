@@ -1,12 +1,16 @@
-"""A ROCm prefix from Debian: the real compiler, headers and device libraries, and a runtime with no device."""
+"""ROCm 7.2 from Debian: the real compiler, headers and device libraries, and a runtime with no device.
+
+Debian has it in `experimental` and `sid`, which move on. `old_rocm` comes from sources that do not.
+"""
 
 import re
 import shutil
 from functools import cache
 
-from tests.rig import UnavailableError, prepared, run
+from tests.rig import MovedOnError, UnavailableError, prepared, run
 from tests.rig.debian import MULTIARCH, Archive
 
+RELEASE, _CLANG = "7.2", 22
 _LLVM = [
     "libllvm{}",
     "libclang-cpp{}",
@@ -64,15 +68,14 @@ def _add_hipcc(root, usr, archive):
 def _make(root):
     work = root / ".work"
     system, newest = Archive(work / "system"), Archive(work / "newest", ["sid", "experimental"])
-    offered = (name.rpartition("-")[2] for name in newest.names("rocm-device-libs-"))
-    usable = [int(major) for major in offered if f"clang-{major}" in system.names("clang-")]
-    if not usable:
-        raise UnavailableError("Debian has ROCm's device libraries for no clang of this release")
-    major = max(usable)
+    major = _CLANG
+    rocm_packages = [f"rocm-device-libs-{major}", *(f"lib{name}-dev" for name in _HEADERS)]
+    versions = newest.unpack(["hipcc", *rocm_packages], work)
+    if moved := [name for name in rocm_packages if not versions[name].startswith(f"{RELEASE}.")]:
+        raise UnavailableError(f"{moved[0]} is now {versions[moved[0]]}")
+    version = versions["libamdhip64-dev"].partition("-")[0].partition("+")[0]
     libraries = [name for name in system.dependencies(f"libllvm{major}") if re.match("lib(z3|edit|xml2)", name)]
     system.unpack([*(name.format(major) for name in _LLVM), *libraries], work)
-    packages = ["hipcc", f"rocm-device-libs-{major}", *(f"lib{name}-dev" for name in _HEADERS)]
-    version = newest.unpack(packages, work)["libamdhip64-dev"].partition("-")[0].partition("+")[0]
 
     usr = work / "usr"
     for name in ("bin", "include", "share", ".info", "amdgcn", f"lib/{MULTIARCH}"):
@@ -114,9 +117,19 @@ def hip_version(root):
 
 
 def version(root):
-    return (root / ".info/version").read_text().strip()
+    return (root / ".info/version").read_text().strip().partition("-")[0]
 
 
 @cache
+def _toolkit_or_reason():
+    """A failure is remembered too, since each try refreshes apt's lists."""
+    try:
+        return prepared("rocm", __file__, _make)
+    except UnavailableError as reason:
+        return " ".join(str(reason).split())
+
+
 def toolkit():
-    return prepared("rocm", __file__, _make)
+    if isinstance(found := _toolkit_or_reason(), str):
+        raise MovedOnError(f"needs ROCm {RELEASE}, which Debian does not supply today: {found}")
+    return found

@@ -4,6 +4,7 @@ Its headers come from torch's own hipify. Its GPU libraries are stubs: an extens
 operators run.
 """
 
+import os
 import re
 import shutil
 import sys
@@ -12,7 +13,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from tests.rig import UnavailableError, prepared, rocm, run
+from tests.rig import UnavailableError, old_rocm, prepared, rocm, run
 
 TORCH = Path(find_spec("torch").origin).parent
 TARGETS = "gfx908 gfx90a gfx942 gfx1030 gfx1100 gfx1151 gfx1201"
@@ -45,37 +46,73 @@ def _stub(name, folder):
         folder / soname,
         input="\n".join([*lines, ""]),
     )
-    return folder / soname
 
 
-def _make(site):
+def _make_parts(folder):
     if not (TORCH / "lib/libc10_cuda.so").exists():
         raise UnavailableError("the ROCm-shaped torch is made from a CUDA torch, and another is installed")
-    root, torch = rocm.toolkit(), site / "torch"
+    shutil.copytree(TORCH / "include", folder / "include")
+    run(sys.executable, "-c", _HIPIFY, folder / "include")
+    config = folder / "include/ATen/hip/HIPConfig.h"
+    config.write_text(
+        config.read_text()
+        .replace("ROCM_ENABLED() 0", "ROCM_ENABLED() 1")
+        .replace("MAGMA_ENABLED() 1", "MAGMA_ENABLED() 0")
+    )
+    for name in _EXPORTS:
+        _stub(name, folder)
+
+
+@cache
+def _parts():
+    """The headers and the stub libraries, which are the same for every ROCm."""
+    return prepared("rocm-torch-parts", __file__, _make_parts, TORCH, metadata.version("torch"))
+
+
+def relabel(site, local_version, **fields):
+    """The installed torch in `site`, with another `version.py`, and with no `include` or `__init__.py` yet."""
+    torch = site / "torch"
     for folder in ("", "lib", "utils"):  # Real folders, since torch takes its paths from `__file__`.
         (torch / folder).mkdir()
         for entry in (TORCH / folder).iterdir():
             if folder or entry.name not in ("lib", "utils", "include", "version.py", "__init__.py", "__pycache__"):
                 (torch / folder / entry.name).symlink_to(entry)
     (site / "nvidia").symlink_to(TORCH.parent / "nvidia")
-    shutil.copytree(TORCH / "include", torch / "include")
-    run(sys.executable, "-c", _HIPIFY, torch / "include")
-    config = torch / "include/ATen/hip/HIPConfig.h"
-    config.write_text(
-        config.read_text()
-        .replace("ROCM_ENABLED() 0", "ROCM_ENABLED() 1")
-        .replace("MAGMA_ENABLED() 1", "MAGMA_ENABLED() 0")
-    )
-    hip, version = rocm.hip_version(root), rocm.version(root)
-    name = f"{metadata.version('torch').partition('+')[0]}+rocm{'.'.join(version.split('.')[:2])}"
-    fields = f"\n__version__ = {name!r}\ncuda = None\nhip = {hip!r}\nrocm = {version!r}\n"
-    (torch / "version.py").write_text((TORCH / "version.py").read_text() + fields)
-    libraries = [root / "lib/libamdhip64.so", *(_stub(name, torch / "lib") for name in _EXPORTS)]
-    additions = [f"_C._cuda_getArchFlags = lambda: {TARGETS!r}", *(f"ctypes.CDLL({str(path)!r})" for path in libraries)]
+    fields["__version__"] = f"{metadata.version('torch').partition('+')[0]}+{local_version}"
+    assignments = "".join(f"{name} = {value!r}\n" for name, value in fields.items())
+    (torch / "version.py").write_text(f"{(TORCH / 'version.py').read_text()}\n{assignments}")
+    return torch
+
+
+def make(site, root, runtime):
+    """A torch in `site` that was built with the ROCm in `root`, and loads the HIP runtime in the file `runtime`."""
+    version = rocm.version(root)
+    label = f"rocm{'.'.join(version.split('.')[:2])}"
+    torch = relabel(site, label, cuda=None, hip=rocm.hip_version(root), rocm=version)
+    shutil.copytree(_parts() / "include", torch / "include", copy_function=os.link)
+    stubs = [shutil.copy(_parts() / f"lib{name}_hip.so", torch / "lib") for name in _EXPORTS]
+    # torch calls this first of all, so the runtime can bring a newer libstdc++ than the system's.
+    (torch / "_rocm_init.py").write_text(f"import ctypes\ndef initialize():\n    ctypes.CDLL({str(runtime)!r})\n")
+    loads = [f"ctypes.CDLL({str(path)!r})" for path in stubs]
+    additions = [f"_C._cuda_getArchFlags = lambda: {TARGETS!r}", *loads]
     (torch / "__init__.py").write_text("\n".join([(TORCH / "__init__.py").read_text(), *additions, ""]))
 
 
 @cache
 def overlay():
-    """Put it first on `sys.path`, with ROCM_HOME set to the toolkit."""
-    return prepared("rocm-torch", __file__, _make, rocm.toolkit(), TORCH, metadata.version("torch"))
+    """For ROCm 7.2. Put it first on `sys.path`, with ROCM_HOME set to the toolkit."""
+    root = rocm.toolkit()
+    return prepared("rocm-torch", __file__, lambda site: make(site, root, root / "lib/libamdhip64.so"), root, _parts())
+
+
+@cache
+def old_overlay():
+    """For ROCm 6.2. As in PyTorch's wheels of that time, the runtime is `torch/lib/libamdhip64.so`."""
+    root = old_rocm.toolkit()
+
+    def bundle(site):
+        runtime = (root / "lib/libamdhip64.so").resolve()
+        make(site, root, runtime)
+        (site / "torch/lib/libamdhip64.so").symlink_to(runtime)
+
+    return prepared("old-rocm-torch", __file__, bundle, root, _parts())
