@@ -10,10 +10,12 @@ from hipext._compile.ninja_file import Step
 from hipext._errors import FULL_DISK
 from hipext._host.facts import Host
 from hipext._host.files import is_utf_16
+from hipext._host.rocm_packages import header_cure
 from hipext._host.tree import is_inside
 from hipext._portability.check import check_files
 
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
+_MISSING_HEADER = re.compile(r"fatal error: '?([^\s':]+)(?:' file not found|: No such file)")
 _SHOWN_LINES, _SHOWN_WIDTH, _SHOWN_FINDINGS = 6, 300, 8
 _SLOW_SECONDS = 20
 _CAUSES = {
@@ -34,7 +36,13 @@ _CAUSES = {
         "ROCm's clang finds no C++ library headers. Install the g++ of the gcc version that it uses "
         "(Debian and Ubuntu: libstdc++-N-dev), or set CXX to a complete g++."
     ),
-    r"cannot find ROCm device library": "Install rocm-device-libs, or set HIP_DEVICE_LIB_PATH to its bitcode folder.",
+    r"cannot find ROCm device library for ": (
+        "ROCm's device libraries are older than its clang. Install those of the same release, or leave this target out."
+    ),
+    r"cannot find ROCm device library": (
+        "Install rocm-device-libs (Debian and Ubuntu: rocm-device-libs-N, for clang N), "
+        "or set HIP_DEVICE_LIB_PATH to its bitcode folder."
+    ),
     r"cannot find -l|unable to find library": "A library is missing. Install it, or add its folder to library-dirs.",
     r"unknown argument|unsupported option|[Uu]nknown option|unrecognized command.line option": (
         "This compiler does not take that flag. A vendor's own flags belong in cuda.flags or rocm.flags."
@@ -83,11 +91,20 @@ def _advice(inputs: Inputs, host: Host) -> Iterator[str]:
             )
 
 
+def _causes(text: str, host: Host) -> Iterator[str]:
+    """The most specific first."""
+    missing = _MISSING_HEADER.search(text)
+    toolkit = host.toolkit if host.backend == "rocm" else None
+    if missing and toolkit and (cure := header_cure(toolkit, missing[1])):
+        yield cure
+    yield from (cause for pattern, cause in _CAUSES.items() if re.search(pattern, text, re.DOTALL))
+
+
 def explain(headline: str, output: Sequence[str], host: Host, inputs: Inputs | None = None, status: str = "") -> str:
     error = first_error(output)
     text = "\n".join([status, *error])
     advice = list(_advice(inputs, host)) if inputs else []
-    causes = [cause for pattern, cause in _CAUSES.items() if re.search(pattern, text, re.DOTALL)][:1]
+    causes = list(_causes(text, host))[:1]
     return "\n".join(
         [headline, *(f"  {line}" for line in error), *(f"Likely cause: {cause}" for cause in causes), *advice]
     )

@@ -1,48 +1,77 @@
 """AMD's toolchain. clang is driven directly: hipcc is legacy, and runs nvcc when it finds no clang."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
+from hipext._archs.rocm import FIRST_HIP_WITH_GENERICS
+from hipext._archs.target import Release, Target
 from hipext._compile.inputs import Inputs
 from hipext._compile.toolchain import INCLUDE, Toolchain, uses_rdc
 from hipext._host.compilers import gcc_folder
+from hipext._host.toolkit import Toolkit
 from hipext._host.torch_install import release_of
 from hipext._plan.model import ExtensionPlan, Unit
 
 _CLANG_ONLY_HEADER = re.compile(r"(cuda|hip/hip)_(bf16|fp8)\.h")
+# The LLVM that each runtime unpacks device code with. That of HIP 7.2 knows every format so far.
+_RUNTIME_LLVM = {(6, 2): 18, (6, 3): 18, (6, 4): 19, (7, 0): 20, (7, 1): 20}
+
+
+def _can_compress(toolkit: Toolkit, runtime: Release) -> bool:
+    """torch's runtime unpacks the code, and may not know the format of a newer toolkit or a newer clang."""
+    return (6, 2) <= toolkit.hip <= runtime and 18 <= toolkit.clang <= _RUNTIME_LLVM.get(runtime, toolkit.clang)
 
 
 class HipClang(Toolchain):
     hipifies = True
 
     @cached_property
+    def _gcc_folder(self) -> Path | None:
+        return gcc_folder(self.cxx)
+
+    @cached_property
     def _clang(self) -> list[str]:
         assert self.host.toolkit
-        version = re.search(r"clang version (\d+)", self.host.toolkit.identity)
-        major = int(version[1]) if version else 0
         command = [self.program()]
         # clang takes the newest gcc that it sees, which often has no C++ headers installed.
-        if major >= 16 and (folder := gcc_folder(self.cxx)):
-            command.append(f"--gcc-install-dir={folder}")
+        if self.host.toolkit.clang >= 16 and self._gcc_folder:
+            command.append(f"--gcc-install-dir={self._gcc_folder}")
         # From 18, clang mangles some of torch's templates differently from the gcc that built torch.
-        return command + ["-fclang-abi-compat=17"] * (major >= 18)
+        if self.host.toolkit.clang >= 18:
+            command.append("-fclang-abi-compat=17")
+        return command
 
     @cached_property
     def _device_flags(self) -> list[str]:
         toolkit = self.host.toolkit
         assert toolkit and self.host.torch.hip
-        flags = [f"--rocm-path={self.workspace.short(toolkit.root)}"]
+        root = self.workspace.short(toolkit.root)
+        # Left to itself, clang follows HIP_PATH to another ROCm, and takes a HIP with no version file for 3.5.
+        flags = [f"--rocm-path={root}", f"--hip-path={root}", f"--hip-version={toolkit.hip_version}"]
         if toolkit.device_libraries:
             flags.append(f"--rocm-device-lib-path={self.workspace.short(toolkit.device_libraries)}")
-        # torch's runtime unpacks the code, and may not know a newer toolkit's format.
-        return flags + ["--offload-compress"] * ((6, 2) <= toolkit.hip <= release_of(self.host.torch.hip))
+        if _can_compress(toolkit, release_of(self.host.torch.hip)):
+            flags.append("--offload-compress")
+        return flags
+
+    def _target_flags(self, targets: Sequence[Target]) -> list[str]:
+        assert self.host.torch.hip
+        flags = [f"--offload-arch={target}" for target in targets]
+        # Generic targets need version 6 of the code object's format. clang's default depends on its own age.
+        if any(target.compiler_name.endswith("-generic") for target in targets):
+            flags.append("-mcode-object-version=6")
+        elif release_of(self.host.torch.hip) < FIRST_HIP_WITH_GENERICS:
+            flags.append("-mcode-object-version=5")
+        return flags
 
     def device_command(self, unit: Unit) -> list[str]:
         return [
             *self._clang,
             *("-x", "hip", "-fPIC"),
             *self._device_flags,
-            *(f"--offload-arch={target}" for target in unit.targets),
+            *self._target_flags(unit.targets),
             "-fgpu-rdc" if unit.options.rdc else "-fno-gpu-rdc",
             *(["-O1", "-g"] if self.debug else ["-O3"]),
             *("-include", f"{self.workspace.short(INCLUDE)}/hipext/rocm_compat.h"),
@@ -66,5 +95,14 @@ class HipClang(Toolchain):
             *self._clang,
             *("--hip-link", "-fgpu-rdc", "-no-hip-rt", "-fno-rtlib-add-rpath"),
             *self._device_flags,
-            *(f"--offload-arch={target}" for target in extension.targets),
+            *self._target_flags(extension.targets),
         ]
+
+    def runtime_archives(self) -> list[str]:
+        """clang's host code calls functions, such as `__truncsfbf2`, that the libgcc of gcc 12 lacks."""
+        builtins = self.host.toolkit and self.host.toolkit.builtins
+        if not builtins:
+            return []
+        # libgcc stays first, so that clang's library supplies only what would otherwise be undefined.
+        libgcc = [str(self._gcc_folder / "libgcc.a")] if self._gcc_folder else []
+        return [*libgcc, f"{self.workspace.short(builtins.parent)}/{builtins.name}"]

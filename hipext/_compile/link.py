@@ -89,4 +89,5 @@ def link_arguments(extension: ExtensionPlan, toolchain: Toolchain, *, program: b
         # A module needs only what it calls, which keeps a stable-ABI wheel free of torch's other libraries.
         *([*theirs, *(f"-Wl,-rpath,{folder}" for folder in folders)] if program else ["-Wl,--as-needed", *theirs]),
         *["-pthread", *["-lgomp"] * openmp],
+        *toolchain.runtime_archives(),
     ]

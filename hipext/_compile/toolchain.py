@@ -60,6 +60,10 @@ class Toolchain:
     def extra_libraries(self, extension: ExtensionPlan) -> list[str]:
         return []
 
+    def runtime_archives(self) -> list[str]:
+        """Static libraries that the device compiler's host code needs. They come last in a link."""
+        return []
+
     def thread_variables(self, threads: int) -> Mapping[str, str]:
         """Lets one compile use several cores. Not a flag, so that a change of it rebuilds nothing."""
         return {}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hipext._host.process import last_line, probe
-from hipext._host.toolkit import Toolkit, ToolkitError, existing, newest_first
+from hipext._host.toolkit import Toolkit, ToolkitError, existing, named_path, newest_first
 from hipext._host.torch_install import Torch, dotted, release_of
 
 _FIRST_WITH_COMPILER_WHEELS = (13, 0)
@@ -35,7 +35,7 @@ def _candidates(torch: Torch, environ: Mapping[str, str]) -> Iterator[tuple[Path
     variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if environ.get(name)), None)
     # A variable that is set rules out every other toolkit of the system; wheels belong to this torch.
     if variable:
-        yield Path(environ[variable]).expanduser().absolute() / "bin" / "nvcc", variable
+        yield named_path(environ[variable]) / "bin" / "nvcc", variable
     else:
         if on_path := shutil.which("nvcc", path=environ.get("PATH", "")):
             yield Path(on_path).absolute(), "PATH"
@@ -93,7 +93,7 @@ def find_cuda(torch: Torch, environ: Mapping[str, str]) -> Toolkit:
                 f"{nvcc} is CUDA {toolkit.version} and torch was built with {torch.cuda}. A minor difference "
                 "usually works; set CUDA_HOME to choose another toolkit."
             )
-        cudnn = [Path(environ[name]).absolute() for name in ("CUDNN_HOME", "CUDNN_PATH") if environ.get(name)][:1]
+        cudnn = [named_path(environ[name]) for name in ("CUDNN_HOME", "CUDNN_PATH") if environ.get(name)][:1]
         return replace(
             toolkit,
             notices=tuple(notices),

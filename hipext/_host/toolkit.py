@@ -1,5 +1,6 @@
 """A vendor's device compiler, with its headers and libraries."""
 
+import glob
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,8 +33,16 @@ class Toolkit:
     include_dirs: tuple[Path, ...]
     library_dirs: tuple[Path, ...]
     notices: tuple[str, ...] = ()
-    hip: Release = (0, 0)
+    hip_version: str = "0.0"
+    clang: int = 0
+    """The major version of ROCm's compiler."""
     device_libraries: Path | None = None
+    builtins: Path | None = None
+    """The archive of functions that clang's host code calls, such as the conversion to bfloat16."""
+
+    @property
+    def hip(self) -> Release:
+        return release_of(self.hip_version)
 
     @property
     def release(self) -> Release:
@@ -44,8 +53,14 @@ def existing(folders: Iterable[Path]) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(Path(os.path.normpath(folder)) for folder in folders if os.path.isdir(folder)))
 
 
+def named_path(value: str) -> Path:
+    """A path as a variable holds it. With no home folder a `~` stays, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(value)).absolute()
+
+
 def newest_first(folder: Path, pattern: str) -> list[Path]:
     def numbers(path: Path) -> list[int]:
         return [int(word) for word in "".join(c if c.isdecimal() else " " for c in str(path)).split()]
 
-    return sorted(folder.glob(pattern), key=numbers, reverse=True)
+    # Unlike `Path.glob`, this passes over a folder that only other users may enter.
+    return sorted((folder / name for name in glob.glob(pattern, root_dir=folder)), key=numbers, reverse=True)

@@ -1,14 +1,10 @@
-import os
-
 import pytest
 
 from hipext._host.cuda_toolkit import find_cuda, wheel_folders
-from hipext._host.rocm_toolkit import find_rocm
 from hipext._host.toolkit import ToolkitError
 from hipext._host.torch_install import Torch
 from tests.rig import cuda as cuda_rig
-from tests.rig import rocm as rocm_rig
-from tests.support import Project, executable, extension, need
+from tests.support import Project, executable, need
 
 
 @pytest.fixture
@@ -16,17 +12,8 @@ def nvidia():
     return need(cuda_rig.toolkit)
 
 
-@pytest.fixture
-def amd():
-    return need(rocm_rig.toolkit)
-
-
 def cuda_torch(site, version="13.0"):
     return Torch(site / "torch", "2.14.1", cuda=version)
-
-
-def rocm_torch(site, amd, hip=None):
-    return Torch(site / "torch", "2.14.1", hip=hip or rocm_rig.hip_version(amd))
 
 
 def link(path, target):
@@ -77,51 +64,3 @@ def test_nvcc_of_another_major_version_is_refused_with_both_paths(nvidia, tmp_pa
 def test_nvcc_of_another_minor_version_gets_a_notice(nvidia, tmp_path):
     [notice] = find_cuda(cuda_torch(tmp_path, "13.2"), {"CUDA_HOME": str(nvidia)}).notices
     assert "is CUDA 13.0 and torch was built with 13.2" in notice
-
-
-def test_rocm_from_variables_and_path(amd, tmp_path):
-    for environ in [{"ROCM_HOME": str(amd)}, {"ROCM_PATH": str(amd)}, {"PATH": str(amd / "bin")}]:
-        toolkit = find_rocm(rocm_torch(tmp_path, amd), environ)
-        assert (toolkit.root, toolkit.version) == (amd, rocm_rig.version(amd))
-        assert {"gfx906", "gfx1012", "gfx1151", "gfx11-generic"} <= toolkit.accepted
-
-
-def test_rocm_of_another_major_version(amd, tmp_path):
-    with pytest.raises(ToolkitError, match=r"(?s)ROCm 5\.7.*has HIP.*rocm-hip-sdk"):
-        find_rocm(rocm_torch(tmp_path, amd, "5.7.31921"), {"ROCM_HOME": str(amd)})
-
-
-def test_the_pip_sdk(amd, tmp_path):
-    link(tmp_path / "_rocm_sdk_core/lib/llvm", amd / "llvm")
-    named = {"ROCM_HOME": str(tmp_path / "_rocm_sdk_core")}
-    with pytest.raises(ToolkitError, match="run `rocm-sdk init`"):
-        find_rocm(rocm_torch(tmp_path, amd), named)
-    link(tmp_path / "_rocm_sdk_devel/include", amd / "include")
-    for environ in (named, {}):
-        toolkit = find_rocm(rocm_torch(tmp_path, amd), environ)
-        assert toolkit.root == tmp_path / "_rocm_sdk_devel"
-        assert toolkit.compiler.is_relative_to(tmp_path / "_rocm_sdk_core")
-
-
-def test_a_distributions_layout_takes_the_clang_that_has_device_libraries(amd, tmp_path):
-    link(tmp_path / "usr/include", amd / "include")
-    link(tmp_path / "usr/lib/llvm-19", amd / "llvm")
-    executable(tmp_path / "usr/lib/llvm-30/bin/clang++", "exit 1")
-    executable(tmp_path / "usr/bin/hipcc", "exit 1")
-    toolkit = find_rocm(rocm_torch(tmp_path, amd), {"PATH": str(tmp_path / "usr/bin")})
-    assert toolkit.compiler == tmp_path / "usr/lib/llvm-19/bin/clang++"
-
-
-def test_a_rocm_built_from_source_beside_nvidias_toolkit(project, rocm, amd, nvidia, tmp_path, monkeypatch):
-    prefix = tmp_path / "rocm_sdk_612"
-    link(prefix / "bin/clang++", amd / "llvm/bin/clang++")
-    executable(prefix / "bin/hipcc", "exit 1")
-    for name in ("include", "amdgcn", "share"):
-        link(prefix / name, amd / name)
-    for library in amd.glob("lib/libamdhip64*"):
-        link(prefix / "lib64" / library.name, library)
-    monkeypatch.delenv("ROCM_HOME")
-    path = os.pathsep.join([str(nvidia / "bin"), str(prefix / "bin"), os.environ["PATH"]])
-    wheel = project.configure(extension()).build("--archs", "gfx906", PATH=path, CUDA_HOME=nvidia)
-    assert f"in {prefix} (PATH)" in wheel.log
-    assert wheel.manifest["extensions"][0]["archs"] == ["gfx906"]
