@@ -24,6 +24,7 @@ from hipext._host.compilers import find_compiler, find_launcher, python_headers
 from hipext._host.facts import PROBES, Host
 from hipext._host.process import probe
 from hipext._host.resources import usable_cores, usable_memory
+from hipext._host.rocm_packages import aten_headers_cure
 from hipext._host.torch_install import release_of
 from hipext._host.torch_search import find_torch
 from hipext._host.tree import Tree
@@ -66,16 +67,20 @@ class _Checks:
         if not toolkit:
             return "none is needed for a CPU torch"
         found = f"{toolkit.version} in {toolkit.root} ({toolkit.origin}): {toolkit.identity}"
-        if toolkit.notices:
-            raise _Advice("\n".join([found, *toolkit.notices]))
+        advice = list(toolkit.notices)
+        if self._host.backend == "rocm" and (cure := aten_headers_cure(toolkit)):
+            advice.append(f"Device files that include ATen's headers will not compile. {cure}")
+        if advice:
+            raise _Advice("\n".join([found, *advice]))
         return found
 
     def compiler(self) -> str:
         return find_compiler("CXX", os.environ).identity
 
     def gpus(self) -> str:
-        visible = {backend: gpus for backend, probes in PROBES.items() if (gpus := probes.gpus(os.environ))}
-        found, host = join(gpu for gpus in visible.values() for gpu in gpus), self._host
+        host = self._host
+        visible = {name: gpus for name, probes in PROBES.items() if (gpus := probes.gpus(os.environ, host.torch))}
+        found = join(gpu for gpus in visible.values() for gpu in gpus)
         if not visible:
             return "none is visible, so builds take the project's allowlist"
         if host.backend not in visible:

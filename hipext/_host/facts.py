@@ -8,7 +8,9 @@ from pathlib import Path
 from hipext._archs.parse import VENDORS, split_words
 from hipext._archs.target import Target, Vendor
 from hipext._errors import HipextError
-from hipext._host import cuda_toolkit, gpus, rocm_toolkit
+from hipext._host import cuda_toolkit, rocm_toolkit
+from hipext._host.amd_gpus import amd_gpus
+from hipext._host.nvidia_gpus import nvidia_gpus
 from hipext._host.toolkit import Toolkit, ToolkitError
 from hipext._host.torch_install import Torch
 from hipext._host.torch_recipe import Recipe, torch_recipe
@@ -19,12 +21,12 @@ from hipext._host.tree import Tree
 class Probes:
     toolkit: Callable[[Torch, Mapping[str, str]], Toolkit]
     wheel_folders: Callable[[Torch, str], tuple[Path, ...]]
-    gpus: Callable[[Mapping[str, str]], tuple[Target, ...]]
+    gpus: Callable[[Mapping[str, str], Torch], tuple[Target, ...]]
 
 
 PROBES = {
-    "cuda": Probes(cuda_toolkit.find_cuda, cuda_toolkit.wheel_folders, gpus.nvidia_gpus),
-    "rocm": Probes(rocm_toolkit.find_rocm, rocm_toolkit.wheel_folders, gpus.amd_gpus),
+    "cuda": Probes(cuda_toolkit.find_cuda, cuda_toolkit.wheel_folders, lambda environ, _: nvidia_gpus(environ)),
+    "rocm": Probes(rocm_toolkit.find_rocm, rocm_toolkit.wheel_folders, amd_gpus),
 }
 
 
@@ -69,7 +71,7 @@ class Host:
 
     @cached_property
     def gpus(self) -> tuple[Target, ...]:
-        return PROBES[self.backend].gpus(self.environ) if self.vendor else ()
+        return PROBES[self.backend].gpus(self.environ, self.torch) if self.vendor else ()
 
     @cached_property
     def recipe(self) -> Recipe:

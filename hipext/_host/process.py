@@ -1,6 +1,7 @@
 """Child processes that never outlive this one."""
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,7 +41,11 @@ def supervised(command: Sequence[str | Path], **options: Any) -> Iterator["subpr
 
 
 def probe(
-    command: Sequence[str | Path], *, environ: Mapping[str, str] | None = None, cwd: str | Path | None = None
+    command: Sequence[str | Path],
+    *,
+    environ: Mapping[str, str] | None = None,
+    cwd: str | Path | None = None,
+    seconds: float = _LONGEST_PROBE_SECONDS,
 ) -> subprocess.CompletedProcess[str]:
     """A program that is missing or hangs is reported as one that failed. Its messages are in English."""
     try:
@@ -53,7 +58,11 @@ def probe(
             encoding="utf-8",
             errors="replace",
         ) as process:
-            output = process.communicate(timeout=_LONGEST_PROBE_SECONDS)
+            try:
+                output = process.communicate(timeout=seconds)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)  # A program that hangs in a driver may not heed SIGTERM.
+                raise
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 127, "", str(error))
     return subprocess.CompletedProcess(command, process.returncode, *output)

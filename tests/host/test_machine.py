@@ -1,4 +1,3 @@
-import os
 import sys
 import venv
 
@@ -7,41 +6,10 @@ from packaging.specifiers import SpecifierSet
 
 from hipext._errors import HipextError
 from hipext._host import cache, torch_search
-from hipext._host.gpus import amd_gpus, nvidia_gpus
 from hipext._host.resources import usable_cores, usable_memory
-from tests.support import Project, run, stub_torch
+from tests.support import Project, stub_torch
 
 GB = 2**30
-
-
-@pytest.mark.parametrize(
-    ("cards", "environ", "visible"),
-    [
-        ("gfx1036,gfx1100", {}, ["gfx1036", "gfx1100"]),
-        ("gfx1036,gfx1100", {"HIP_VISIBLE_DEVICES": "1"}, ["gfx1100"]),
-        ("gfx906,gfx1036,gfx1100", {"ROCR_VISIBLE_DEVICES": "2,0", "CUDA_VISIBLE_DEVICES": "1"}, ["gfx906"]),
-        ("gfx1100", {"HIP_VISIBLE_DEVICES": "-1"}, []),
-        ("gfx1032", {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}, ["gfx1030"]),
-        ("gfx90c", {"HSA_OVERRIDE_GFX_VERSION": "9.0.10"}, ["gfx90a"]),
-    ],
-)
-def test_amd_gpus(monkeypatch, cards, environ, visible):
-    monkeypatch.delenv("ROCM_BOOTSTRAP_DISABLE_DETECTION")
-    monkeypatch.setenv("ROCM_BOOTSTRAP_FORCE_GFX_ARCH", cards)
-    assert list(map(str, amd_gpus(environ))) == visible
-
-
-def test_nvidia_gpus_come_from_the_driver(tmp_path):
-    (tmp_path / "driver.c").write_text("""
-        int cuInit(unsigned flags) { return 0; }
-        int cuDeviceGetCount(int* count) { *count = 2; return 0; }
-        int cuDeviceGetAttribute(int* value, int which, int device) {
-          *value = which == 75 ? (device ? 8 : 12) : (device ? 6 : 0);
-          return 0;
-        }""")
-    run("cc", "-shared", "-o", tmp_path / "libcuda.so.1", tmp_path / "driver.c")
-    assert list(map(str, nvidia_gpus({"LD_LIBRARY_PATH": str(tmp_path)}))) == ["8.6", "12.0"]
-    assert nvidia_gpus(os.environ) == ()
 
 
 @pytest.mark.parametrize(
