@@ -5,6 +5,7 @@
 #include <hipext/launch.h>
 #include <hipext/wave.h>
 
+#include <atomic>
 #include <cmath>
 #include <utility>
 
@@ -65,6 +66,52 @@ void launch_blocks(const char* name, void (*kernel)(unsigned, Parameters...), in
   }
 }
 
+#if !defined(__HIP__)
+// What the kernel that this device runs was compiled for, such as 80. It may be an older GPU's PTX. The answer is kept
+// for all kernels of one type, so they must be built for the same targets.
+template <class Kernel>
+int ptx_version(Kernel* kernel, int32_t device) {
+  constexpr int kMostDevices = 128;  // torch's index of a device has seven bits.
+  static std::atomic<int> versions[kMostDevices];
+  if (!versions[device]) {
+    cudaFuncAttributes attributes{};
+    cudaFuncGetAttributes(&attributes, kernel);
+    hipext::check_launch("a kernel");
+    versions[device] = attributes.ptxVersion;
+  }
+  return versions[device];
+}
+#endif
+
+// As `launch_blocks`, but from NVIDIA's 9.0 on the kernel may start while the one before it still runs (programmatic
+// dependent launch). It must call `await_earlier_kernel` before it touches memory.
+template <class... Parameters, class... Arguments>
+void launch_dependent(const char* name, void (*kernel)(unsigned, Parameters...), int32_t device, int64_t count,
+                      unsigned threads, const Arguments&... arguments) {
+#if !defined(__HIP__)
+  if (count && ptx_version(kernel, device) >= 90) {
+    cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{blocks(count), threads, 0, hipext::current_stream(device), &early, 1};
+    cudaLaunchKernelEx(&config, kernel, 0u, arguments...);
+    return hipext::check_launch(name);
+  }
+#endif
+  launch_blocks(name, kernel, device, count, threads, 0, arguments...);
+}
+
+DEVICE void let_dependent_start() {
+#if !defined(__HIP__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void await_earlier_kernel() {
+#if !defined(__HIP__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Calls `body` with a value of the element type.
 template <class Body>
 void with_half_type(Dtype dtype, Body body) {
@@ -95,6 +142,17 @@ DEVICE bool in_any_lane(bool condition) {
   return __builtin_amdgcn_ballot_w64(condition);
 #else
   return __any_sync(0xffffffffu, condition);
+#endif
+}
+
+// `__syncthreads` for shared memory alone. On RDNA that also waits for global loads and stores, and empties a cache.
+DEVICE void sync_shared() {
+#if defined(__AMDGCN__) && __clang_major__ >= 20
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+#else
+  __syncthreads();
 #endif
 }
 
@@ -147,6 +205,16 @@ DEVICE Pack<T, N> load(const T* from) {
   return *reinterpret_cast<const Pack<T, N>*>(from);
 }
 
+// From global memory. Where AMD's compiler cannot tell, it uses a load that every read of shared memory waits for.
+DEVICE Pack<uint32_t, 4> load_global(const void* from) {
+#if defined(__AMDGCN__)
+  using Words = uint32_t __attribute__((vector_size(16)));
+  return bit_cast<Pack<uint32_t, 4>>(*(const Words __attribute__((address_space(1)))*)from);
+#else
+  return load<4>(static_cast<const uint32_t*>(from));
+#endif
+}
+
 // Asks for 128 bytes to be brought into the L2. Most AMD GPUs have no such instruction.
 DEVICE void prefetch([[maybe_unused]] const void* from) {
 #if !defined(__HIP__)
@@ -197,14 +265,16 @@ DEVICE uint32_t halves_of(uint32_t first, uint32_t second, bool high) {
 template <class T, int N>
 DEVICE Pack<T, N> narrow_results(const Pack<float, N>& wide) {
 #if defined(__HIP__) && !defined(__gfx950__)
-  if constexpr (std::is_same_v<T, bfloat16>) {
-    const auto to_nearest_even = [](float value) {
+  if constexpr (sizeof(T) == 2) {
+    constexpr bool kIsBfloat16 = std::is_same_v<T, bfloat16>;
+    // To nearest even: bf16 in a word's high half, and fp16 in its low one.
+    const auto round = [](float value) -> uint32_t {
       const uint32_t bits = bit_cast<uint32_t>(value);
-      return bits + 0x7fff + (bits >> 16 & 1);
+      return kIsBfloat16 ? bits + 0x7fff + (bits >> 16 & 1) : bit_cast<uint16_t>(from_float<float16>(value));
     };
     Pack<T, N> pack;
     UNROLL for (int i = 0; i < N / 2; ++i) {
-      pack.words[i] = halves_of(to_nearest_even(wide[2 * i]), to_nearest_even(wide[2 * i + 1]), true);
+      pack.words[i] = halves_of(round(wide[2 * i]), round(wide[2 * i + 1]), kIsBfloat16);
     }
     return pack;
   }

@@ -155,8 +155,10 @@ using Words = Pack<uint32_t, kOperandSize / 2>;
 // Some 160 instructions. Inlined a hundred times, they would outgrow the instruction cache.
 template <class T>
 __device__ __attribute__((noinline)) Accumulator product_in_floats(Accumulator sum, Words left, Words right) {
-  const auto own = widen(bit_cast<Pack<T, 16>>(left)), theirs = widen(bit_cast<Pack<T, 16>>(right));
-  UNROLL for (int k = 0; k < 16; ++k) add_products(sum, own[k], theirs[k], Columns());
+  UNROLL for (int i = 0; i < kOperandSize / 2; ++i) {
+    const auto own = widen(Pack<T, 2>{pinned(left[i])}), theirs = widen(Pack<T, 2>{pinned(right[i])});
+    UNROLL for (int k = 0; k < 2; ++k) add_products(sum, own[k], theirs[k], Columns());
+  }
   return sum;
 }
 
