@@ -36,6 +36,8 @@ def run(*command, **options):
 
 def prepared(name, recipe, make, *key):
     """The folder that `make` fills, made again when the file `recipe` or the key changes."""
+    if name == _ENVIRONMENT.get("HIPEXT_TEST_WITHOUT"):  # Rehearses a day on which that part's source is gone.
+        raise UnavailableError(f"HIPEXT_TEST_WITHOUT={name} is set")
     digest = hashlib.sha256(Path(recipe).read_bytes() + repr(key).encode()).hexdigest()[:10]
     folder = CACHE / f"{name}-{digest}"
     CACHE.mkdir(parents=True, exist_ok=True)
