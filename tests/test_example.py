@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.rig import cuda
 from tests.support import REPOSITORY, need, run, torch_path
 
@@ -24,6 +26,7 @@ def fatbin_targets(binary):
     return {f"{major}.{minor}" + "+PTX" * (f"{major}.{minor}" in with_ptx) for major, minor, _ in found}
 
 
+@pytest.mark.any_rocm
 def test_the_example(project, backend, cli, tmp_path):
     archs = {"cuda": ["7.5", "12.0+PTX"], "rocm": ["gfx942", "gfx1151"], "cpu": []}[backend.name]
     wheel = project.copy_of(REPOSITORY / "example_pkg").build("--archs", " ".join(archs))
@@ -35,7 +38,7 @@ def test_the_example(project, backend, cli, tmp_path):
     assert (manifest["format"], manifest["backend"], manifest["abi"]) == (1, backend.name, {"cxx11": True})
     built = {"swiglu._C": archs} | ({"swiglu._fast": ["12.0+PTX"]} if backend.name == "cuda" else {})
     assert {one["name"]: one["archs"] for one in manifest["extensions"]} == built
-    assert [one["name"] for one in manifest["skipped"]] == ["swiglu._fast"] * (backend.name != "cuda")
+    assert [one["name"] for one in manifest["skipped"]] == ([] if backend.name == "cuda" else ["swiglu._fast"])
 
     site = wheel.install()
     binary = site / "swiglu/_C.abi3.so"

@@ -4,19 +4,22 @@ import os
 import re
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
-from tests.rig import old_cuda, old_dependencies, rocm_torch
-from tests.support import Project, extension, need, run, torch_path
+from tests.rig import layouts, old_cuda, old_dependencies, rocm_torch
+from tests.support import REPOSITORY, Project, extension, need, run, torch_path
 from tests.test_example import fatbin_targets
+
+TORCH_IMPORTS = ["torchgen", "typing_extensions.py", "numpy", "numpy.libs", "sympy", "mpmath"]
 
 
 def new_environment(folder, torch_site):
     """Gives the Python of a user's environment, which has links to that torch and to what it imports."""
     venv.create(folder)
     site = next(folder.glob("lib/*/site-packages"))
-    for name in ("torch", "nvidia", "_rocm_sdk_core", "torchgen", "typing_extensions.py", "numpy", "numpy.libs"):
+    for name in ("torch", "nvidia", "_rocm_sdk_core", *TORCH_IMPORTS):
         for source in (torch_site / name, rocm_torch.TORCH.parent / name):
             if source.exists() and not (site / name).exists():
                 (site / name).symlink_to(source)
@@ -29,10 +32,39 @@ def pip_install(user, wheelhouse, *words):
     return result.stdout + result.stderr
 
 
+def install_and_run_the_example(project, user, wheelhouse):
+    log = pip_install(user, wheelhouse, "-C", "archs=gfx1100", project.copy_of(REPOSITORY / "example_pkg").root)
+    assert "up's gradient matches the reference" in run(user, "-m", "swiglu", cwd=user.parent).stdout
+    return log
+
+
+def test_pip_installs_the_example_for_rocm_6_2_with_clang_19(project, old_rocm, tmp_path, wheelhouse, monkeypatch):
+    user = new_environment(tmp_path / "user", Path(os.environ["HIPEXT_TORCH"]))
+    monkeypatch.delenv("HIPEXT_TORCH")
+    log = install_and_run_the_example(project, user, wheelhouse)
+    assert "Successfully installed hipext-example-1.0.0+rocm6.2" in log
+    [manifest] = tmp_path.glob("user/lib/*/site-packages/hipext_example-*/**/hipext.json")
+    assert "clang version 19." in manifest.read_text()
+
+
+def test_pip_installs_the_example_from_the_core_of_the_pip_sdk(project, tmp_path, wheelhouse):
+    log = install_and_run_the_example(project, new_environment(tmp_path / "user", need(layouts.pip_sdk)), wheelhouse)
+    assert "Successfully installed hipext-example-1.0.0+rocm7.2" in log
+    assert "_rocm_sdk_core (the pip SDK)" in log
+    assert "rocm[devel]" not in log
+
+
 def test_the_template_on_rocm_6_2(old_rocm, cli, tmp_path):
     cli("init", tmp_path / "ops")
     site = Project(tmp_path / "ops").build().install()
     assert "2 passed" in run(sys.executable, "-m", "pytest", cwd=tmp_path / "ops", PYTHONPATH=torch_path(site)).stdout
+
+
+def test_the_kernel_suite_on_rocm_6_2(project, old_rocm):
+    wheel = project.copy_of(REPOSITORY / "kernels").build("--archs", "gfx1100")
+    assert {one["name"]: one["archs"] for one in wheel.manifest["extensions"]} == {"hipext_kernels._C": ["gfx1100"]}
+    report = run(sys.executable, "-m", "hipext_kernels", PYTHONPATH=torch_path(wheel.install())).stdout
+    assert "agree with float64" in report
 
 
 @pytest.mark.parametrize("more", ["", "rdc = true"])

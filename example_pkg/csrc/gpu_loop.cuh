@@ -1,7 +1,6 @@
 #pragma once
 
 #include <hipext/launch.h>
-#include <torch/csrc/stable/accelerator.h>
 
 #include "launch_shape.h"
 #include "swiglu.h"
@@ -14,15 +13,11 @@ __global__ void for_each_element(int64_t count, Body body) {
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) body(i);
 }
 
-struct GpuLoop {
-  template <class Body>
-  static void run(const Tensor& like, Body body) {
-    const int device = like.get_device_index();
-    const torch::stable::accelerator::DeviceGuard guard(device);
-    const LaunchShape shape = launch_shape(device);
-    for_each_element<<<shape.blocks, shape.threads, 0, hipext::current_stream(device)>>>(like.numel(), body);
-    hipext::check_launch("swiglu");
-  }
-};
+template <class Body>
+void launch(int device, int64_t count, Body body) {
+  const LaunchShape shape = launch_shape(device);
+  for_each_element<<<shape.blocks, shape.threads, 0, hipext::current_stream(device)>>>(count, body);
+  hipext::check_launch("swiglu");
+}
 
 }  // namespace swiglu

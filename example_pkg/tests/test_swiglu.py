@@ -2,7 +2,7 @@ import pytest
 import torch
 from swiglu import _hipext, reference, swiglu
 
-DEVICES = ["cpu"] + ["cuda"] * _hipext.has_code("_C")
+DEVICES = ["cpu", "cuda"] if _hipext.has_code("_C") else ["cpu"]
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
 

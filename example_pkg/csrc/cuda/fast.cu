@@ -1,5 +1,6 @@
 // A forward pass on NVIDIA's one-instruction tanh, which is good to about three digits: enough for bf16.
 #include "gpu_loop.cuh"
+#include "ops.h"
 
 namespace {
 
