@@ -30,7 +30,8 @@ def run(*command, **options):
     except OSError as error:
         raise UnavailableError(str(error)) from None
     if result.returncode:
-        raise UnavailableError(f"`{' '.join(map(str, command))[:200]}` failed: {result.stderr.strip()[-600:]}")
+        without_options = " ".join(word for word in map(str, command) if not word.startswith("-"))
+        raise UnavailableError(f"`{without_options[:200]}` failed: {result.stderr.strip()[-600:]}")
     return result.stdout
 
 

@@ -1,25 +1,37 @@
 """conda-forge's packages, installed in a folder by a library, so that the machine needs no conda."""
 
 import asyncio
+import os
+import sys
+import traceback
+from pathlib import Path
 
-from tests.rig import CACHE, UnavailableError
+from tests.rig import CACHE, run
 
 
-async def _install(prefix, specs):
+def install(prefix, specs):
+    """In a child process, which gets the proxy settings that the tests remove from their own environment."""
+    run(sys.executable, "-m", __name__, prefix, *specs, cwd=Path(__file__).parents[2])
+
+
+async def _install(prefix, *specs):
     import rattler
 
     cache = CACHE / "conda-downloads"
     records = await rattler.solve(
         ["conda-forge"],
-        specs,
+        list(specs),
         gateway=rattler.Gateway(cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
 
 
-def install(prefix, specs):
+if __name__ == "__main__":
+    # rattler's threads can crash a Python that is shutting down, so this one ends without doing so.
     try:
-        asyncio.run(_install(prefix, specs))
-    except Exception as error:  # The library's errors have no base class of their own.
-        raise UnavailableError(f"conda-forge does not supply {' '.join(specs)}: {error}") from None
+        asyncio.run(_install(*sys.argv[1:]))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
