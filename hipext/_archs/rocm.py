@@ -156,7 +156,8 @@ class Amd(Vendor):
         machine_code = [listed for listed in servers if listed.processor != SPIRV]
         if servers:
             return [_with_features(listed, wanted) for listed in best or machine_code or servers]
-        if wanted.processor in GENERIC_MEMBERS:
+        # A generic target's members can stand in for it. Those of SPIR-V would be every processor that there is.
+        if wanted.processor in GENERIC_MEMBERS and wanted.processor != SPIRV:
             members = (replace(wanted, processor=member) for member in wanted.members)
             return [built for member in members for built in self.match(member, allowlist, toolkit)]
         return []

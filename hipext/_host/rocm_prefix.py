@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipext._archs.rocm import FIRST_HIP_WITH_GENERICS, SPIRV
+from hipext._archs.target import Release
 from hipext._host.process import last_line, probe
 from hipext._host.rocm_packages import SDK_CORE, SDK_DEVEL
 from hipext._host.toolkit import Toolkit, ToolkitError, existing, named_path, newest_first
@@ -112,7 +113,8 @@ def _makes_spirv(clang: Path, major: int, environ: Mapping[str, str]) -> bool:
     return major >= 19 and any(shutil.which(name, path=path) for name in translators)
 
 
-def open_toolkit(prefix: Prefix, environ: Mapping[str, str]) -> Toolkit:
+def open_toolkit(prefix: Prefix, runtime: Release, environ: Mapping[str, str]) -> Toolkit:
+    """`runtime` is the HIP that torch brings, which will load the code."""
     root = prefix.root
     homes = [root.with_name(SDK_CORE), root] if root.name == SDK_DEVEL else [root]
     clang, bitcode = _compiler(prefix, homes, environ)
@@ -124,7 +126,7 @@ def open_toolkit(prefix: Prefix, environ: Mapping[str, str]) -> Toolkit:
     if not accepted or not version:
         raise ToolkitError(f"{clang} ({prefix.origin}) cannot compile for AMD GPUs: {last_line(text)}")
     major = int(version[1])
-    if release_of(prefix.hip) < FIRST_HIP_WITH_GENERICS:
+    if min(release_of(prefix.hip), runtime) < FIRST_HIP_WITH_GENERICS:
         accepted = {name for name in accepted if not name.endswith("-generic")}
     elif _makes_spirv(clang, major, environ):
         accepted.add(SPIRV)

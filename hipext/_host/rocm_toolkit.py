@@ -98,7 +98,7 @@ def find_rocm(torch: Torch, environ: Mapping[str, str], system: Path = Path("/")
                 passed_over.append(str(problem))
     for prefix in sorted(fitting, key=lambda prefix: _rank(prefix, torch)):
         try:
-            toolkit = open_toolkit(prefix, environ)
+            toolkit = open_toolkit(prefix, release_of(torch.hip), environ)
         except ToolkitError as problem:
             if os.path.realpath(prefix.root) not in rejected:
                 rejected[os.path.realpath(prefix.root)] = str(problem)

@@ -113,8 +113,9 @@ def test_a_match_with_no_compiler_gives_way_and_is_named(install, find):
     assert f"because {exact} (the usual prefixes) has HIP's headers and no clang++" in toolkit.notices[0]
 
 
-def test_a_runtime_before_6_4_takes_no_generic_target(install, find):
-    install("opt/rocm", "6.2")
+@pytest.mark.parametrize("toolkit", ["6.2", "6.4"])
+def test_a_runtime_before_6_4_takes_no_generic_target(install, find, toolkit):
+    install("opt/rocm", toolkit)
     assert {"gfx1100", "gfx11-generic"} & find("6.2").accepted == {"gfx1100"}
 
 
@@ -128,3 +129,8 @@ def test_a_runtime_before_6_4_takes_no_generic_target(install, find):
 )
 def test_labels_name_rocms_release_and_not_hips(plan, fields, label):
     assert plan(extension(), "--archs", "gfx942", torch=fields)["label"] == label
+
+
+def test_a_tilde_that_names_no_home_gets_a_message(find):
+    with pytest.raises(ToolkitError, match=r"~nobody-here/rocm \(ROCM_HOME\) has no include/hip"):
+        find("7.2", ROCM_HOME="~nobody-here/rocm")

@@ -65,6 +65,7 @@ def test_a_toolkit_before_the_rename(plan):
         ('"rdna"', "gfx11-generic gfx942", ["gfx11-generic"]),
         ('"gfx11-generic", "amdgcnspirv"', "gfx1100", ["gfx11-generic"]),
         ('"gfx1100", "amdgcnspirv"', "gfx942:xnack- gfx1100", ["amdgcnspirv", "gfx1100"]),
+        ('"gfx942", "gfx1100"', "amdgcnspirv gfx1100", ["gfx1100"]),
         ('"cdna3", "rdna4"', "all", ["gfx942", "gfx1200", "gfx1201"]),
         ('">=gfx942"', "gfx90a gfx950 gfx1310", ["gfx950", "gfx1310"]),
     ],
