@@ -23,7 +23,8 @@ def fatbin_targets(binary):
     listing = run(need(cuda.cuobjdump), "--list-elf", "--list-ptx", binary).stdout
     found = re.findall(r"sm_(\d+)(\d[af]?)\.(cubin|ptx)", listing)
     with_ptx = {f"{major}.{minor}" for major, minor, kind in found if kind == "ptx"}
-    return {f"{major}.{minor}" + "+PTX" * (f"{major}.{minor}" in with_ptx) for major, minor, _ in found}
+    names = {f"{major}.{minor}" for major, minor, _ in found}
+    return {f"{name}+PTX" if name in with_ptx else name for name in names}
 
 
 @pytest.mark.any_rocm

@@ -46,7 +46,8 @@ class CudaTarget(Target):
     ptx: bool = False
 
     def __str__(self) -> str:
-        return f"{self.number[0]}.{self.number[1]}{self.suffix}{'+PTX' * self.ptx}"
+        name = f"{self.number[0]}.{self.number[1]}{self.suffix}"
+        return f"{name}+PTX" if self.ptx else name
 
     @property
     def capabilities(self) -> frozenset[str]:
@@ -106,7 +107,7 @@ class Nvidia(Vendor):
         *older, newest = _only_cuda(target for target in self.known if family.admits(target))
         # As in torch: the newest member of a desktop family carries PTX, and a Tegra family is one part.
         if family.text.endswith("+tegra"):
-            return (older or [newest])[:1]
+            return [older[0] if older else newest]
         return [*older, replace(newest, ptx=True)]
 
     def match(self, wanted: Target, allowlist: Sequence[Entry], toolkit: Release) -> Sequence[Target]:
@@ -127,8 +128,10 @@ class Nvidia(Vendor):
         assert isinstance(target, CudaTarget)
         if toolkit < {"": (0, 0), "a": (12, 0), "f": (12, 9)}[target.suffix]:
             return False
-        if target.number not in _TABLE:
-            return target.number > (10, 0) if toolkit >= (13, 0) else target.number < (5, 0) and toolkit < (12, 0)
+        if target.number not in _TABLE:  # It is newer or older than all that the table has.
+            if toolkit >= (13, 0):
+                return target.number > (10, 0)
+            return target.number < (5, 0) and toolkit < (12, 0)
         _, first, gone = _TABLE[target.number]
         return first <= toolkit < gone
 

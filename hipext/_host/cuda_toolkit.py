@@ -93,7 +93,8 @@ def find_cuda(torch: Torch, environ: Mapping[str, str]) -> Toolkit:
                 f"{nvcc} is CUDA {toolkit.version} and torch was built with {torch.cuda}. A minor difference "
                 "usually works; set CUDA_HOME to choose another toolkit."
             )
-        cudnn = [named_path(environ[name]) for name in ("CUDNN_HOME", "CUDNN_PATH") if environ.get(name)][:1]
+        named = environ.get("CUDNN_HOME") or environ.get("CUDNN_PATH")
+        cudnn = [named_path(named)] if named else []
         return replace(
             toolkit,
             notices=tuple(notices),

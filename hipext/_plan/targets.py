@@ -114,10 +114,11 @@ class Selector:
         return wanted in self._host.gpus and not all(map(self._vendor.is_retired, self._host.gpus))
 
     def _why_not(self, wanted: Target, limits: Limits, *, forced: bool) -> str:
-        listed = self._vendor.match(wanted, self._listed(limits), self._release) or [wanted] * forced
-        if not listed:
+        listed = self._vendor.match(wanted, self._listed(limits), self._release)
+        if not listed and not forced:
             return _UNLISTED
-        if lacking := limits.needs - listed[0].capabilities:
+        candidate = listed[0] if listed else wanted
+        if lacking := limits.needs - candidate.capabilities:
             return f"without {join(sorted(lacking))}, which the extension needs"
         return f"not supported by {self._vendor.title} {self._host.toolkit_version}"
 

@@ -18,8 +18,11 @@ def make_label(project: Project, torch: Torch, backend: str) -> str:
     extensions = project.for_backend(backend) or project.extensions
     stable = extensions and all(extension.stable_abi for extension in extensions)
     parts = [{"cuda": f"cu{major}{minor}", "rocm": f"rocm{major}.{minor}", "cpu": "cpu"}[backend]]
-    parts += [] if stable else [f"torch{dotted(torch.release)}"]
-    return ".".join(parts + ["cxx11abifalse"] * (not torch.cxx11_abi))
+    if not stable:
+        parts.append(f"torch{dotted(torch.release)}")
+    if not torch.cxx11_abi:
+        parts.append("cxx11abifalse")
+    return ".".join(parts)
 
 
 def file_name_of(project: str) -> str:
