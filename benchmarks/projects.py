@@ -90,7 +90,7 @@ def example(vendor: str) -> tuple[Files, Files]:
     root = _REPOSITORY / "example_pkg"
     paths = [root / "pyproject.toml", *root.glob("csrc/**/*.*"), *root.glob("src/swiglu/*.py")]
     files = {str(path.relative_to(root)): path.read_text(encoding="utf-8") for path in paths}
-    extensions = {"_C": ["csrc/cpu.cpp", "csrc/gpu.cu", f"csrc/{vendor}/launch_shape.cpp"]}
+    extensions = {"_C": ["csrc/ops.cpp", "csrc/gpu.cu", f"csrc/{vendor}/launch_shape.cpp"]}
     if vendor == "cuda":
         extensions["_fast"] = ["csrc/cuda/fast.cu", "csrc/cuda/launch_shape.cpp"]
     flags = (

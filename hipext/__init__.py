@@ -25,4 +25,6 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'hipext' has no attribute {name!r}")
+    if _HOMES[name].startswith("hipext._setup"):
+        import_module("hipext._setup.plugin").register()
     return getattr(import_module(_HOMES[name]), name)

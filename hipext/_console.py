@@ -19,9 +19,13 @@ def notice(message: str) -> None:
     print(f"hipext: notice: {message}", file=sys.stderr, flush=True)
 
 
+def error_text(failure: Exception) -> str:
+    return f"hipext: error: {failure}\n{FULL_DISK}" if is_full_disk(failure) else f"hipext: error: {failure}"
+
+
 def error(failure: Exception) -> None:
     sys.stdout.flush()
-    print(f"hipext: error: {failure}" + f"\n{FULL_DISK}" * is_full_disk(failure), file=sys.stderr, flush=True)
+    print(error_text(failure), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from hipext import _console as console
+from hipext._build.checkout import Checkout
 from hipext._config.kinds import keys_of
 from hipext._config.settings import ConfigSettings, Settings, setting_name
 from hipext._errors import did_you_mean
 from hipext._setup import artifacts
-from hipext._setup.hooks import read_setup
-from hipext._setup.job import Job
+from hipext._setup.hooks import setup_requirements
 from hipext._setup.sdist import OutsideSourceError
 
 __all__ = [
@@ -28,19 +28,19 @@ class UnsupportedOperation(SystemExit):
     """PEP 517's way to say that only a wheel can be built. A front end that does not catch it shows no traceback."""
 
 
-def _start(config_settings: ConfigSettings | None, *, editable: bool = False) -> tuple[Job, ConfigSettings]:
-    """The job, and the settings that go on to setuptools."""
-    job = Job.at(Path.cwd(), config_settings)
-    job.editable = editable
-    return job, {key: value for key, value in (config_settings or {}).items() if not setting_name(key)}
+def _start(config_settings: ConfigSettings | None) -> tuple[Checkout, ConfigSettings]:
+    """The project, and the settings that go on to setuptools."""
+    checkout = Checkout.at(Path.cwd(), config_settings)
+    return checkout, {key: value for key, value in (config_settings or {}).items() if not setting_name(key)}
 
 
 def _build(out: str, config_settings: ConfigSettings | None, metadata: str | None, *, editable: bool) -> str:
-    job, others = _start(config_settings, editable=editable)
+    checkout, others = _start(config_settings)
     for key in others:
         if not key.startswith(("-", "editable")) and (hint := did_you_mean(key, keys_of(Settings))):
             console.notice(f"'{key}' is no setting of hipext's, and goes on to setuptools.{hint}")
-    return artifacts.write_wheel(job, Path(out).absolute(), others, Path(metadata) if metadata else None).name
+    prepared = Path(metadata) if metadata else None
+    return artifacts.write_wheel(checkout, Path(out).absolute(), others, prepared, editable=editable).path.name
 
 
 @console.short_errors()
@@ -50,18 +50,18 @@ def get_requires_for_build_wheel(config_settings: ConfigSettings | None = None) 
 
 @console.short_errors()
 def get_requires_for_build_editable(config_settings: ConfigSettings | None = None) -> list[str]:
-    return artifacts.wheel_requirements(*_start(config_settings, editable=True))
+    return artifacts.wheel_requirements(*_start(config_settings), editable=True)
 
 
 @console.short_errors()
 def get_requires_for_build_sdist(config_settings: ConfigSettings | None = None) -> list[str]:
-    return read_setup(*_start(config_settings))
+    return setup_requirements(*_start(config_settings))
 
 
 @console.short_errors()
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: ConfigSettings | None = None) -> str:
-    job, others = _start(config_settings)
-    return artifacts.write_metadata(job, Path(metadata_directory).absolute(), others)
+    checkout, others = _start(config_settings)
+    return artifacts.write_metadata(checkout, Path(metadata_directory).absolute(), others)
 
 
 prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
@@ -69,9 +69,9 @@ prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
 
 @console.short_errors()
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings | None = None) -> str:
-    job, others = _start(config_settings)
+    checkout, others = _start(config_settings)
     try:
-        return artifacts.write_sdist(job, Path(sdist_directory).absolute(), others)
+        return artifacts.write_sdist(checkout, Path(sdist_directory).absolute(), others)
     except OutsideSourceError as error:
         console.error(error)
         raise UnsupportedOperation(1) from None

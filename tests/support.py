@@ -124,7 +124,7 @@ class Project:
 
     def commands(self):
         [graph] = self.root.glob("build/hipext/*/build.ninja")
-        return run("ninja", "-t", "commands", cwd=graph.parent).stdout.splitlines()
+        return [line.partition(" = ")[2] for line in graph.read_text().splitlines() if line.startswith("  run = ")]
 
 
 class Wheel:
@@ -155,6 +155,12 @@ class Wheel:
         with zipfile.ZipFile(self.path) as archive:
             archive.extractall(folder)
         return folder
+
+    @property
+    def answer(self):
+        """What the `answer()` of its one binary returns."""
+        [library] = self.unpack().rglob("_C*.so")
+        return number_in(library)
 
     def install(self):
         folder = Path(tempfile.mkdtemp(dir=self.path.parent))
@@ -209,4 +215,28 @@ def executable(path, script):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{textwrap.dedent(script)}\n")
     path.chmod(0o755)
+    return path
+
+
+def number_in(library, function="answer"):
+    """Calls a function of a binary that needs nothing of torch's, in a process of its own."""
+    code = f"import ctypes, sys; print(ctypes.CDLL(sys.argv[1], 1).{function}())"
+    return int(run(sys.executable, "-S", "-c", code, library).stdout)
+
+
+def keeping_time(path, content):
+    """Writes a file as `cp -p`, `rsync -t` or an unpacked archive would: the time does not show the change."""
+    before = path.stat()
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def static_library(path, source):
+    """From C source. The same source gives the same bytes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "part.c").write_text(source)
+        run("cc", "-fPIC", "-c", "part.c", cwd=scratch)
+        run("ar", "rcD", "made.a", "part.o", cwd=scratch)
+        path.write_bytes(Path(scratch, "made.a").read_bytes())
     return path

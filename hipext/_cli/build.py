@@ -19,7 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     from hipext._setup.artifacts import write_wheel
 
-    job = open_project(arguments, RELEASE_DEFAULTS)
-    wheel = write_wheel(job, (arguments.out or job.root / "dist").absolute(), {"quiet": "1"})
-    assert job.manifest
-    return Report({"wheel": str(wheel), "notices": job.notices, **asdict(job.manifest)}, [str(wheel)])
+    checkout = open_project(arguments, RELEASE_DEFAULTS)
+    wheel = write_wheel(checkout, (arguments.out or checkout.root / "dist").absolute(), {"quiet": "1"})
+    return Report({"wheel": str(wheel.path), "notices": wheel.notices, **asdict(wheel.manifest)}, [str(wheel.path)])

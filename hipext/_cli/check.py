@@ -4,9 +4,9 @@ import argparse
 import os
 from pathlib import Path
 
+from hipext._build.checkout import Checkout
 from hipext._cli.common import Report
 from hipext._portability.check import Finding, check_files, check_project, loose_sources
-from hipext._setup.job import Job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(path: Path) -> list[Finding]:
-    if (path / "pyproject.toml").is_file() and (job := Job.at(path)).project.extensions:
-        return check_project(job.project, job.tree, Path.cwd())
+    if (path / "pyproject.toml").is_file() and (checkout := Checkout.at(path)).pyproject.project.extensions:
+        return check_project(checkout.pyproject.project, checkout.tree, Path.cwd())
     return check_files(loose_sources(path), Path.cwd())
 
 

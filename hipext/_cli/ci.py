@@ -11,12 +11,12 @@ from packaging.utils import canonicalize_name
 from hipext import _console as console
 from hipext._archs.parse import split_words
 from hipext._archs.target import Release
+from hipext._build.checkout import Checkout, Description
 from hipext._cli.common import Report, add_folder, open_project, with_setup_py
 from hipext._cli.templates import TEMPLATES, add_source_option, hipext_requirement, write_new
 from hipext._config.model import BACKENDS, VendorBlock
 from hipext._errors import HipextError
 from hipext._host.torch_install import dotted, release_of
-from hipext._setup.job import Job
 
 _DEFAULTS = {"torch": "2.14", "cuda": "13.0", "rocm": "7.2", "python": "3.10,3.11,3.12,3.13,3.14"}
 
@@ -38,24 +38,26 @@ def _versions(arguments: argparse.Namespace, name: str, bounds: Sequence[Specifi
     return sorted(set(map(release_of, kept)))
 
 
-def _matrix(job: Job, arguments: argparse.Namespace) -> Iterator[dict[str, str]]:
+def _matrix(checkout: Checkout, description: Description, arguments: argparse.Namespace) -> Iterator[dict[str, str]]:
     try:
-        requires_python = SpecifierSet(str(job.pyproject.metadata.get("requires-python", "")))
+        requires_python = SpecifierSet(str(checkout.pyproject.metadata.get("requires-python", "")))
     except InvalidSpecifier as error:
         raise HipextError(f"project.requires-python: {error}") from None
     for backend in BACKENDS:
-        if not (extensions := job.project.for_backend(backend)):
+        if not (extensions := description.project.for_backend(backend)):
             continue
         required = [section for section in extensions if not section.optional]
         torch_floors = [SpecifierSet(f">={dotted(e.stable_abi)}") for e in required if e.stable_abi]
-        torches = _versions(arguments, "torch", [job.project.torch, job.pyproject.torch_dependency, *torch_floors])
+        torches = _versions(
+            arguments, "torch", [description.project.torch, checkout.pyproject.torch_dependency, *torch_floors]
+        )
         python_floors = [SpecifierSet(f">={dotted(e.abi3)}") for e in extensions if e.abi3]
         pythons = _versions(arguments, "python", [requires_python, *python_floors])
-        blocks = [block for section in (job.project, *required) for block in section.only_for(backend)]
+        blocks = [block for section in (description.project, *required) for block in section.only_for(backend)]
         bounds = [block.version for block in blocks if isinstance(block, VendorBlock)]
         toolkits = [(0, 0)] if backend == "cpu" else _versions(arguments, backend, bounds)
         stable = all(extension.stable_abi for extension in extensions)
-        limited = all(extension.abi3 for extension in extensions) and not job.has_other_native_modules
+        limited = all(extension.abi3 for extension in extensions) and not description.has_other_native_modules
         for toolkit in map(dotted, toolkits):
             image = "cpu" if backend == "cpu" else backend + toolkit
             index = f"cu{toolkit.replace('.', '')}" if backend == "cuda" else image
@@ -64,9 +66,9 @@ def _matrix(job: Job, arguments: argparse.Namespace) -> Iterator[dict[str, str]]
                     yield {"backend": index, "image": image, "torch": dotted(torch), "python": dotted(python)}
 
 
-def _requirements(job: Job, url: str | None) -> list[str]:
+def _requirements(checkout: Checkout, url: str | None) -> list[str]:
     """The workflow builds without isolation, in an environment that it has given the right torch."""
-    declared = [(canonicalize_name(one.name), one) for one in job.pyproject.build_requirements]
+    declared = [(canonicalize_name(one.name), one) for one in checkout.pyproject.build_requirements]
     pinned = next((one.url for name, one in declared if name == "hipext"), None)
     hipext = hipext_requirement(url or pinned)
     if "file:" in hipext:
@@ -80,12 +82,16 @@ def _yaml_string(text: str) -> str:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    job = with_setup_py(open_project(arguments))
-    if not (matrix := list(_matrix(job, arguments))):
-        raise HipextError(f"{job.root} declares no extension.")
-    requirements = "\n".join(_requirements(job, arguments.hipext_url))
-    repository = next((folder for folder in (job.root, *job.root.parents) if (folder / ".git").exists()), job.root)
-    values = {"PROJECT": str(job.root.relative_to(repository)), "REQUIREMENTS": requirements}
+    checkout = open_project(arguments)
+    for notice in checkout.notices():
+        console.notice(notice)
+    if not (matrix := list(_matrix(checkout, with_setup_py(checkout), arguments))):
+        raise HipextError(f"{checkout.root} declares no extension.")
+    requirements = "\n".join(_requirements(checkout, arguments.hipext_url))
+    repository = next(
+        (folder for folder in (checkout.root, *checkout.root.parents) if (folder / ".git").exists()), checkout.root
+    )
+    values = {"PROJECT": str(checkout.root.relative_to(repository)), "REQUIREMENTS": requirements}
     if any("${" in value for value in values.values()):
         raise HipextError("the project's path or a build requirement holds `${`, which the workflow would evaluate.")
     filled = {f'"@{name}@"': _yaml_string(value) for name, value in values.items()}

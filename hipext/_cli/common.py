@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hipext._build.checkout import Checkout, Description
 from hipext._config.kinds import keys_of
 from hipext._config.settings import SWITCH, Settings
 from hipext._errors import HipextError
-from hipext._setup.job import Job
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,19 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, list[str]]:
     return {key.split()[1]: value for key, value in vars(arguments).items() if key.startswith("setting ") and value}
 
 
-def open_project(arguments: argparse.Namespace, defaults: Mapping[str, str] | None = None) -> Job:
+def open_project(arguments: argparse.Namespace, defaults: Mapping[str, str] | None = None) -> Checkout:
     folder = arguments.folder.parent if arguments.folder.is_file() else arguments.folder
     if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
         raise HipextError(f"{folder.resolve()} has no pyproject.toml. Name a project, or make one with `hipext init`.")
-    return Job.at(folder, given_settings(arguments), defaults)
+    return Checkout.at(folder, given_settings(arguments), defaults)
 
 
-def with_setup_py(job: Job) -> Job:
-    if (job.root / "setup.py").exists():
-        from hipext._setup.hooks import read_setup
+def with_setup_py(checkout: Checkout) -> Description:
+    """Runs the project's `setup.py`, if it has one, and no command."""
+    if not (checkout.root / "setup.py").exists():
+        return Description(checkout.name, "", checkout.pyproject.project)
+    from hipext._setup.description import describe
+    from hipext._setup.hooks import configured
 
-        read_setup(job)
-    return job
+    with configured(checkout) as distribution:
+        return describe(checkout, distribution)

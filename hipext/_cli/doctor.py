@@ -15,8 +15,9 @@ from packaging.specifiers import SpecifierSet
 from hipext import __version__
 from hipext import _console as console
 from hipext._archs.target import join
+from hipext._build import build
 from hipext._cli.common import Report, add_settings, given_settings
-from hipext._compile.build import building, require_linux
+from hipext._compile.build import require_linux
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import Settings, read_settings
 from hipext._errors import HipextError
@@ -28,7 +29,7 @@ from hipext._host.rocm_packages import aten_headers_cure
 from hipext._host.torch_install import release_of
 from hipext._host.torch_search import find_torch
 from hipext._host.tree import Tree
-from hipext._plan.planner import make_plan
+from hipext._plan.build_request import BuildRequest
 from hipext._variables import BINARY_VARIABLES
 from hipext._wheels.prebuilt.fetch import redact
 
@@ -115,8 +116,12 @@ class _Checks:
         project = Project(extensions=(Extension(name="trial", sources=("host.cpp", "device.cu"), backends=BACKENDS),))
         targets = host.vendor and (host.gpus or host.vendor.usual[1:2])
         settings = replace(self._settings, archs=join(targets) if targets else None, launcher="none")
-        with console.quiet(), building(project, settings, host, make_plan(project, settings, host), verbose=False):
-            return f"a small extension compiles and links for {join(targets or ['the CPU'])}"
+        request = BuildRequest(
+            project=project, settings=settings, host=host, destination=root, files={"trial": "trial.so"}, verbose=False
+        )
+        with console.quiet():
+            build(request)
+        return f"a small extension compiles and links for {join(targets or ['the CPU'])}"
 
     def variables(self) -> str:
         shown = (

@@ -7,9 +7,13 @@ from dataclasses import asdict
 from typing import Any
 
 from hipext._archs.target import join
+from hipext._build import describe_host
 from hipext._cli.common import Report, add_folder, add_settings, open_project, with_setup_py
 from hipext._errors import HipextError
+from hipext._plan.facts import resolve_facts
 from hipext._plan.model import ExtensionPlan
+from hipext._plan.planner import make_plan
+from hipext._wheels.labels import make_label
 
 _LISTED_SOURCES = 12
 
@@ -31,7 +35,7 @@ def _data(extension: ExtensionPlan) -> dict[str, Any]:
         "link_flags": list(extension.link_flags),
         "libraries": list(extension.libraries),
         "defines": list(host.defines),
-        "macros": list(dict.fromkeys([*extension.macros, *(unit.macro for unit in extension.units if unit.macro)])),
+        "macros": list(dict.fromkeys([*extension.macros, *(m for unit in extension.units for m in unit.macros)])),
         "generate": list(map(list, extension.generate)),
         "files": {
             unit.source: {
@@ -40,7 +44,7 @@ def _data(extension: ExtensionPlan) -> dict[str, Any]:
                 "defines": list(unit.options.defines),
             }
             for unit in extension.units
-            if unit.macro
+            if unit.macros
         },
         "dropped": list(extension.dropped),
     }
@@ -61,15 +65,17 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    job = with_setup_py(open_project(arguments))
-    plan, host = job.plan, job.host
-    notices, toolkit = job.notices, host.toolkit if plan.needs_toolkit else None
+    checkout = open_project(arguments)
+    description, host, settings = with_setup_py(checkout), checkout.host, checkout.settings
+    plan = make_plan(description.project, settings, resolve_facts(host, settings))
+    label = make_label(description.project, host.torch, host.backend)
+    notices, toolkit = [*plan.notices, *checkout.notices()], host.toolkit if plan.needs_toolkit else None
     if plan.needs_toolkit and isinstance(host.toolkit_search, HipextError):
         notices.append(f"a build would stop: {host.toolkit_search}")
     extensions = list(map(_data, plan.extensions))
     data = {
         "backend": plan.backend,
-        "label": job.label,
+        "label": label,
         "torch": {"version": host.torch.version, "path": str(host.torch.folder), "origin": host.torch.origin},
         "toolkit": toolkit and {"version": toolkit.version, "path": str(toolkit.root), "origin": toolkit.origin},
         "request": plan.request,
@@ -77,7 +83,8 @@ def run(arguments: argparse.Namespace) -> Report:
         "extensions": extensions,
         "skipped": list(map(asdict, plan.skipped)),
     }
-    lines = [f"{job.name} for {plan.backend}, labelled {job.label}", *(f"  {line}" for line in job.describe_host())]
+    lines = [f"{description.name} for {plan.backend}, labelled {label}"]
+    lines += [f"  {line}" for line in describe_host(host, plan)]
     lines += [line for extension in extensions for line in _lines(extension)]
     lines += [f"\n{skipped.name}\n  skipped    {skipped.reason}" for skipped in plan.skipped]
     return Report(data, lines + [""] * bool(notices) + [f"notice: {notice}" for notice in notices])

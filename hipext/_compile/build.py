@@ -1,11 +1,12 @@
 """Carrying out a plan."""
 
+import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import filterfalse
 from pathlib import Path
 
 from hipext import __version__
@@ -13,41 +14,49 @@ from hipext import _console as console
 from hipext._compile.commands import Commands
 from hipext._compile.explain import explain, slowest
 from hipext._compile.generate import run_generators
-from hipext._compile.graph import Graph, Product
+from hipext._compile.graph import Graph
 from hipext._compile.hip_clang import HipClang
-from hipext._compile.inputs import read_inputs
+from hipext._compile.inputs import InputReader, Inputs, reached_files
 from hipext._compile.jobs import fit_jobs
 from hipext._compile.layout import Layout
+from hipext._compile.ninja_file import Step, StepError, ninja_file
 from hipext._compile.nvcc import Nvcc
 from hipext._compile.preflight import preflight
-from hipext._compile.runner import pending_steps, run_ninja, step_seconds
+from hipext._compile.record import Record
+from hipext._compile.recorder import Recorder
+from hipext._compile.runner import run_ninja, step_seconds
 from hipext._compile.stage import stage
 from hipext._compile.toolchain import INCLUDE, Toolchain
-from hipext._compile.workspace import open_workspace
-from hipext._config.model import Project
-from hipext._config.settings import Settings
+from hipext._compile.workspace import Workspace, open_workspace
 from hipext._errors import HipextError
-from hipext._host.compilers import Compiler, find_compiler, find_launcher, python_headers
+from hipext._host.compilers import Compiler, find_compiler, find_launcher, python_headers, system_header_folders
 from hipext._host.facts import Host
-from hipext._host.files import digest_of, stamp_of, write_if_changed
-from hipext._host.includes import Scanner
+from hipext._host.files import digest_of
+from hipext._host.fingerprints import ABSENT, Fingerprint, was_written_since
 from hipext._host.resources import usable_cores, usable_memory
+from hipext._host.scanner import Scanner
+from hipext._host.tree import Tree, is_inside
+from hipext._plan.ambient import Ambient
+from hipext._plan.build_request import BuildRequest
+from hipext._plan.facts import resolve_facts
+from hipext._plan.headers import Predictor
 from hipext._plan.model import Plan
 from hipext._plan.planner import make_plan
 from hipext._variables import COMPILER_VARIABLES
 
 _TOOLCHAINS: dict[str, type[Toolchain]] = {"cuda": Nvcc, "rocm": HipClang, "cpu": Toolchain}
+EDITED = Fingerprint("edited during the build")
 
 
 @dataclass(frozen=True)
-class Built:
+class Compiled:
     plan: Plan
     """With the generated sources in it."""
     binaries: dict[str, Path]
-    new: frozenset[str]
-    """The extensions that this build linked. An earlier build has checked the others."""
-    read: frozenset[str]
-    """The project's files that went in, and the paths at which a new file would change the result."""
+    read: dict[str, Fingerprint]
+    """The files that went in, by their absolute paths, and the paths at which a new file would change the result."""
+    generated: frozenset[str]
+    """Those among them that a generator has written into the project."""
 
 
 def require_linux() -> None:
@@ -55,86 +64,146 @@ def require_linux() -> None:
         raise HipextError(f"hipext compiles on Linux only so far, and this is {sys.platform}. Sdists work anywhere.")
 
 
-def _identity(host: Host, cxx: Compiler) -> str:
+def _identity(host: Host, cxx: Compiler, ambient: Ambient) -> str:
     headers = [path.read_text(encoding="utf-8") for path in sorted(INCLUDE.rglob("*.h"))]
-    variables = [host.environ.get(name, "") for name in COMPILER_VARIABLES]
+    variables = [ambient.environ.get(name, "") for name in COMPILER_VARIABLES]
     python = [sysconfig.get_config_var("SOABI"), sys.hexversion]
-    toolkit = host.toolkit and host.toolkit.identity
-    return digest_of(__version__, headers, host.backend, host.torch.identity, toolkit, cxx.identity, python, variables)
+    compilers = [host.toolkit and host.toolkit.identity, cxx.identity, cxx.script]
+    return digest_of(__version__, headers, host.backend, host.torch.identity, compilers, python, variables)
 
 
-def _graph(
-    project: Project, settings: Settings, toolchain: Toolchain, plan: Plan, identity: str, product: Product
-) -> tuple[Graph, Plan, frozenset[str]]:
-    """Also gives the plan with its generated sources, and the paths that the result depends on."""
-    host, workspace = toolchain.host, toolchain.workspace
-    if generated := run_generators(plan, workspace.folder, host):
-        plan = make_plan(project, settings, host, generated)
+def _link_foreign_folders(host: Host, workspace: Workspace) -> list[str]:
+    """Gives the header folders of hipext, torch, the toolkit and Python."""
+    workspace.link(".hipext", INCLUDE)
     workspace.link(".torch", host.torch.folder)
-    foreign = [host.torch.folder, python_headers(), *host.wheel_folders("include")]
+    workspace.link(".python", python_headers())
+    folders = [INCLUDE, host.torch.folder, *host.recipe.include_dirs, python_headers(), *host.wheel_folders("include")]
     if host.toolkit:
         workspace.link(".toolkit", host.toolkit.root)
-        foreign += host.toolkit.include_dirs
-    scanner = Scanner(host.tree)
-    inputs = read_inputs(plan, host.tree, generated, scanner, foreign)
-    layout = Layout(workspace, host.tree, generated.values(), inputs)
-    if toolchain.hipifies:
-        stage([one for one in inputs if one.unit.options.hipify], layout, workspace, scanner, host.torch)
-    graph = Graph(toolchain, Commands(toolchain, layout), identity)
-    graph.add(plan.extensions, inputs, product)
-    graph.write()
-    read = {path for one in inputs for path in one.closure.files} | scanner.absent
-    read.update(path for step in graph.steps.values() if step.objects for path in step.reads)
-    return graph, plan, frozenset(read)
+        folders += host.toolkit.include_dirs
+    return list(map(str, folders))
 
 
-def _is_as_left(binary: Path) -> bool:
-    mark = binary.with_suffix(".stamp")
-    return mark.is_file() and mark.read_bytes() == str(stamp_of(binary)).encode()
+class _Build:
+    def __init__(self, request: BuildRequest, toolchain: Toolchain, scanner: Scanner, identity: str) -> None:
+        self._request, self._toolchain, self._scanner, self._identity = request, toolchain, scanner, identity
+        self._host, self._workspace = toolchain.host, toolchain.workspace
+        foreign = _link_foreign_folders(self._host, self._workspace)
+        self._installed = [*foreign, *system_header_folders(toolchain.cxx)]
+        self._reader = InputReader(Predictor(scanner, foreign, toolchain.ambient), toolchain.ambient, self._installed)
+        path = self._workspace.folder / "record.json"
+        self._record = Record(path, scanner.snapshot, self._workspace.path_of, forget=request.force)
+        self._unrecorded: set[str] = set()
 
+    def _graph(self, plan: Plan, generated: Mapping[str, Tree], inputs: Sequence[Inputs]) -> Graph:
+        toolchain = self._toolchain
+        layout = Layout(self._workspace, self._host.tree, generated.values(), inputs)
+        if toolchain.hipifies:
+            hipified = [one for one in inputs if one.unit.options.hipify]
+            stage(hipified, layout, self._workspace, self._scanner, self._host.torch)
+        graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity)
+        graph.add(plan.extensions, inputs, self._request.product)
+        graph.remove_other_objects()
+        return graph
 
-def _run(graph: Graph, plan: Plan, settings: Settings, *, verbose: bool) -> None:
-    host, workspace = graph.toolchain.host, graph.toolchain.workspace
-    if not (pending := pending_steps(graph)):
-        console.say("nothing to compile")
-        return
-    inputs = [step.inputs for step in pending if step.inputs]
-    jobs = fit_jobs(inputs, settings.jobs, plan.memory_per_job, host.environ, usable_cores(), usable_memory())
-    if jobs.notice:
-        console.notice(jobs.notice)
-    preflight(graph, pending, jobs.count)
-    cache = f", through {graph.toolchain.launcher[0]}" if graph.toolchain.launcher else ""
-    total = sum(bool(step.inputs) for step in graph.steps.values())
-    console.say(f"compiling {len(inputs)} of {total} files, {jobs.count} at a time{cache}")
-    variables = graph.toolchain.thread_variables(jobs.threads)
-    if failure := run_ninja(graph, pending, jobs.count, variables, verbose=verbose):
-        title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
-        message = explain(f"{title} failed:", failure.output, host, failed, failure.status)
-        raise HipextError(f"{message}\nThe full log is {workspace.folder / 'build.log'}")
-    for line in slowest(pending, step_seconds(graph)):
-        console.say(line)
+    def _pending(self, graph: Graph) -> list[Step]:
+        current = self._record.keep_current({output: step.key for output, step in graph.steps.items()})
+        pending: dict[str, Step] = {}
+        for output, step in graph.steps.items():  # A link comes after its objects.
+            if output not in current or any(name in pending for name in step.objects):
+                pending[output] = step
+        self._record.save()
+        self._workspace.write("build.ninja", ninja_file(graph.steps.values(), pending))
+        return list(pending.values())
+
+    def _run(self, graph: Graph, pending: Sequence[Step], recorder: Recorder, memory_per_job: int | None) -> None:
+        host, request, launcher = self._host, self._request, self._toolchain.launcher
+        inputs = [step.inputs for step in pending if step.inputs]
+        jobs = fit_jobs(inputs, request.settings.jobs, memory_per_job, host.environ, usable_cores(), usable_memory())
+        if jobs.notice:
+            console.notice(jobs.notice)
+        preflight(graph, pending, jobs.count)
+        cache = f", through {launcher[0]}" if launcher else ""
+        total = sum(bool(step.inputs) for step in graph.steps.values())
+        console.say(f"compiling {len(inputs)} of {total} files, {jobs.count} at a time{cache}")
+        variables = dict(self._toolchain.thread_variables(jobs.threads))
+        if request.force:
+            variables |= {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"}
+        recorder.prepare(pending)
+        if failure := run_ninja(graph, pending, jobs.count, variables, recorder.finished, verbose=request.verbose):
+            title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
+            message = explain(f"{title} failed:", failure.output, host, failed, failure.status)
+            raise StepError(
+                f"{message}\nThe full log is {self._workspace.folder / 'build.log'}", failed, failure.output
+            )
+        for line in slowest(pending, step_seconds(graph)):
+            console.say(line)
+
+    def run(self, plan: Plan, generated: Mapping[str, Tree]) -> tuple[Graph, list[Inputs]]:
+        """Goes round again when a compiler has read a file that the prediction missed, and that matters."""
+        while True:
+            inputs = self._reader.read(plan, generated, self._record.learned)
+            graph = self._graph(plan, generated, inputs)
+            if not (pending := self._pending(graph)):
+                console.say("nothing to compile")
+                return graph, inputs
+            recorder = Recorder(graph, self._record, self._scanner, self._installed)
+            try:
+                self._run(graph, pending, recorder, plan.memory_per_job)
+            except StepError as error:
+                if error.inputs and self._toolchain.hipifies:
+                    recorder.failed(error.inputs, error.output)
+                if not recorder.has_learned:
+                    raise
+            if not recorder.has_learned:
+                self._unrecorded = recorder.unrecorded
+                return graph, inputs
+
+    def read(self, inputs: Sequence[Inputs]) -> dict[str, Fingerprint]:
+        workspace, snapshot = self._workspace, self._scanner.snapshot
+        paths = {workspace.origin_of(name) for name in self._record.files()} | reached_files(inputs)
+        paths |= self._unrecorded | self._scanner.absent
+        read = {}
+        for path in paths:
+            if not is_inside(path, [workspace.folder]):
+                snapshot.digest(path)
+                was_found = path in self._scanner.absent and os.path.isfile(path)
+                read[path] = EDITED if was_found or path in self._unrecorded else snapshot.seen[path]
+        return read
 
 
 @contextmanager
-def building(
-    project: Project, settings: Settings, host: Host, plan: Plan, *, product: Product = "module", verbose: bool = True
-) -> Iterator[Built]:
+def compiling(request: BuildRequest, plan: Plan, scanner: Scanner) -> Iterator[Compiled]:
     """The binaries stay as they are until the context is left."""
     require_linux()
+    host, settings = request.host, request.settings
     if plan.needs_toolkit and isinstance(host.toolkit_search, HipextError):
         raise host.toolkit_search
-    cxx = find_compiler("CXX", host.environ)
-    identity, launcher = _identity(host, cxx), find_launcher(settings.launcher, host.environ)
+    cxx, ambient = find_compiler("CXX", host.environ), Ambient(host.environ, os.getcwd())
+    identity, launcher = _identity(host, cxx, ambient), find_launcher(settings.launcher, host.environ)
     targets = sorted({str(target) for extension in plan.extensions for target in extension.targets})
-    folder = host.tree.build_base / f"{host.backend}-{digest_of(identity, targets, settings.debug)[:12]}"
-    with open_workspace(folder, host.tree.root) as workspace:
-        toolchain = _TOOLCHAINS[host.backend](host, workspace, cxx, settings.debug, launcher)
-        graph, plan, read = _graph(project, settings, toolchain, plan, identity, product)
-        binaries = {name: folder / output for name, output in graph.products.items()}
-        for binary in filterfalse(_is_as_left, binaries.values()):
-            binary.unlink(missing_ok=True)  # ninja would trust a damaged one, for its newer time.
-        _run(graph, plan, settings, verbose=verbose)
-        new = {name: binary for name, binary in binaries.items() if not _is_as_left(binary)}
-        yield Built(plan, binaries, frozenset(new), read)
-        for binary in new.values():
-            write_if_changed(binary.with_suffix(".stamp"), str(stamp_of(binary)))
+    key = digest_of(identity, targets, settings.debug, request.part)
+    has_generators = any(extension.generate for extension in plan.extensions)
+    if has_generators:  # They may write into the project too, so nothing that was read before them holds.
+        scanner = Scanner(host.tree)
+    with open_workspace(host.tree.build_base / f"{host.backend}-{key[:12]}", scanner) as workspace:
+        started, generated = time.time_ns(), {}
+        if has_generators:
+            generated = run_generators(plan, workspace.folder, host)
+            host.tree.forget()
+            plan = make_plan(request.project, settings, resolve_facts(host, settings, request.gpus), generated)
+        toolchain = _TOOLCHAINS[host.backend](host, workspace, cxx, settings.debug, launcher, ambient)
+        build = _Build(request, toolchain, scanner, identity)
+        graph, inputs = build.run(plan, generated)
+        read = build.read(inputs)
+        for folder in host.tree.walked:
+            scanner.snapshot.digest(folder)
+            read[folder] = EDITED if was_written_since(folder, started) else scanner.snapshot.seen[folder]
+        written = frozenset(
+            path
+            for path, fingerprint in read.items()
+            if has_generators and fingerprint not in (EDITED, Fingerprint(ABSENT)) and was_written_since(path, started)
+        )
+        yield Compiled(
+            plan, {name: workspace.folder / output for name, output in graph.products.items()}, read, written
+        )

@@ -2,15 +2,19 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from hipext._compile.inputs import Inputs
 from hipext._compile.layout import Layout
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._errors import HipextError
-from hipext._host.compilers import Compiler, find_compiler, python_headers, words_of
+from hipext._host.compilers import python_headers
+from hipext._host.scanner import BUILD_MACRO
+from hipext._host.tree import is_inside
+from hipext._plan.flag_paths import rooted
 from hipext._plan.options import read_options
 
 _NO_HALF = re.compile(r"-D__(CUDA|HIP)_NO_(HALF|BFLOAT)")
@@ -19,13 +23,12 @@ _ALWAYS_SEARCHED = (Path("/usr/include"), Path("/usr/local/include"))
 
 
 class Commands:
-    def __init__(self, toolchain: Toolchain, layout: Layout) -> None:
-        self._toolchain, self._layout = toolchain, layout
+    def __init__(self, toolchain: Toolchain, layout: Layout, inputs: Iterable[Inputs]) -> None:
+        self._toolchain, self.layout = toolchain, layout
         self._host, self._workspace = toolchain.host, toolchain.workspace
-
-    @cached_property
-    def cc(self) -> Compiler:
-        return find_compiler("CC", self._host.environ)
+        self._uses = Counter(one.source for one in inputs)
+        self._short = cache(self._workspace.short)
+        self._ambient_flags = cache(toolchain.ambient.flags)
 
     @cached_property
     def _system_includes(self) -> list[str]:
@@ -36,67 +39,74 @@ class Commands:
         )
 
     def _foreign(self, folders: Iterable[Path]) -> list[str]:
-        names = dict.fromkeys(self._workspace.short(folder) for folder in folders if folder not in _ALWAYS_SEARCHED)
+        names = dict.fromkeys(self._short(folder) for folder in folders if folder not in _ALWAYS_SEARCHED)
         return [word for name in names for word in ("-isystem", name)]
 
     def _name(self, path: str, inputs: Inputs, *, staged: bool | None = None) -> str:
         if staged is None:
             staged = self._toolchain.hipifies and inputs.unit.options.hipify
-        name = self._layout.name_of(path, staged=staged)
+        name = self.layout.name_of(path, staged=staged)
         if inputs.unit.language != "device" or self._toolchain.can_spell(name):
             return name
         if os.path.isdir(path):
-            return self._workspace.own_link(path)
-        if not self._toolchain.can_spell(os.path.basename(path)):
-            raise HipextError(
-                f"nvcc cannot read a file named {os.path.basename(path)}. Rename it: no , $ ` \\ or quotes."
-            )
-        return f"{self._workspace.own_link(os.path.dirname(path))}/{os.path.basename(path)}"
+            return self._workspace.plain_link(name)
+        folder, file = os.path.split(name)
+        if not self._toolchain.can_spell(file):
+            raise HipextError(f"nvcc cannot read a file named {file}. Rename it: no , $ ` \\ or quotes.")
+        return f"{self._workspace.plain_link(folder)}/{file}"
 
     def source(self, inputs: Inputs) -> str:
         return self._name(inputs.source, inputs)
 
     def _includes(self, inputs: Inputs) -> list[str]:
-        flags = [f"-I{self._name(folder, inputs)}" for folder in inputs.include_dirs]
+        headers = inputs.headers
+        flags = [f"-I{self._name(folder, inputs)}" for folder in headers.include_dirs]
         # The copy holds only the vendored headers that the project reaches; torch's may reach others.
         vendored = [
-            self._name(d, inputs, staged=staged) for staged in (None, False) for d in inputs.system_include_dirs
+            self._name(folder, inputs, staged=staged)
+            for staged in (None, False)
+            for folder in headers.system_include_dirs
         ]
         flags += [word for name in dict.fromkeys(vendored) for word in ("-isystem", name)]
-        flags += self._foreign([INCLUDE / "lean"] * inputs.unit.options.lean_headers)
-        flags += self._system_includes + self._foreign(map(Path, inputs.foreign_dirs))
-        for name in inputs.forced_includes:
-            flags += ["-include", self._name(name, inputs) if os.path.isabs(name) else name]
+        if inputs.unit.options.lean_headers:
+            flags += self._foreign([INCLUDE / "lean"])
+        flags += self._system_includes + self._foreign(map(Path, headers.foreign_dirs))
+        for name in headers.forced_includes:
+            is_foreign = is_inside(name, inputs.closure.graph.search.ambient) and not is_inside(name, self.layout.roots)
+            flags += ["-include", self._name(name, inputs) if os.path.isabs(name) and not is_foreign else name]
         return flags
 
-    @staticmethod
-    def _defines(inputs: Inputs) -> tuple[str, ...]:
-        """A file gets the macros that differ between extensions only if it names them, so it can be shared."""
+    def _defines(self, inputs: Inputs) -> tuple[str, ...]:
+        """Macros that differ between extensions go to a file that they share only if it names them.
+
+        It can then be compiled once. Those that tell what was built can be thousands, so they always go by that rule.
+        """
         extension, options = inputs.extension, inputs.unit.options
-        named = re.findall(r"HIPEXT_BUILT_\w*|TORCH_EXTENSION_NAME", " ".join(options.defines + options.flags))
-        prefixes = (*inputs.macros, *named)
-        own = [f"TORCH_EXTENSION_NAME={extension.name.rpartition('.')[2]}"]
-        own += [unit.macro for unit in extension.units if unit.macro] if prefixes else []
-        return (
-            *extension.macros,
-            *dict.fromkeys(macro for macro in own if macro.startswith(prefixes)),
-            *options.defines,
-        )
+        flags = [*options.defines, *options.flags, *self._toolchain.ambient.all_flags(inputs.unit.language)]
+        named = (*inputs.closure.macros, *BUILD_MACRO.findall(" ".join(flags)))
+        own = []
+        if "TORCH_EXTENSION_NAME" in named or self._uses[inputs.source] == 1:
+            own.append(f"TORCH_EXTENSION_NAME={extension.name.rpartition('.')[2]}")
+        if prefixes := tuple(name for name in named if name.startswith("HIPEXT_BUILT_")):
+            own += [macro for unit in extension.units for macro in unit.macros if macro.startswith(prefixes)]
+        return (*extension.macros, *dict.fromkeys(own), *options.defines)
 
     def compile(self, inputs: Inputs) -> list[str]:
         """Without the source and the outputs."""
         unit, toolchain = inputs.unit, self._toolchain
         options = read_options(unit.options.flags)
         own = [token for o in options if not (toolchain.debug and o.name == "optimize") for token in o.tokens]
+        own = rooted(own, str(self._host.tree.root))
         recipe = self._host.recipe.device_flags if unit.language == "device" else self._host.recipe.host_flags
         if unit.language == "c" or any(option.name == "std" for option in options):
             recipe = tuple(flag for flag in recipe if not flag.startswith("-std="))
         if unit.options.half_operators:
             recipe = tuple(flag for flag in recipe if not _NO_HALF.match(flag))
-        prefix_maps = self._layout.prefix_maps(absolute=toolchain.debug)
+        prefix_maps = self.layout.prefix_maps(absolute=toolchain.debug)
         if unit.language == "device":
             command = toolchain.device_command(unit) + toolchain.for_host_pass(prefix_maps)
             defines = toolchain.device_defines(self._defines(inputs))
+            own = toolchain.device_flags([*self._ambient_flags("device"), *own])
         else:
             command = self._host_command(inputs) + prefix_maps
             defines = [f"-D{define}" for define in self._defines(inputs)]
@@ -104,9 +114,10 @@ class Commands:
 
     def _host_command(self, inputs: Inputs) -> list[str]:
         toolchain, is_c = self._toolchain, inputs.unit.language == "c"
-        compiler = list(self.cc.command) if is_c else toolchain.cxx_command(inputs)
+        compiler = list(toolchain.cc.command) if is_c else toolchain.cxx_command(inputs)
+        variables = self._ambient_flags(inputs.unit.language)
+        defaults = [*variables, "-O0", "-g"] if toolchain.debug else ["-O3", "-DNDEBUG", *variables]
         # ROCm's clang would bring a second OpenMP runtime into a process that has torch's.
-        openmp = inputs.unit.options.openmp and (is_c or compiler == list(toolchain.cxx.command))
-        variable = words_of("CFLAGS" if is_c else "CXXFLAGS", self._host.environ)
-        defaults = [*variable, "-O0", "-g"] if toolchain.debug else ["-O3", "-DNDEBUG", *variable]
-        return [*compiler, "-fPIC", "-fwrapv", *defaults, *["-fopenmp"] * openmp]
+        if inputs.unit.options.openmp and (is_c or compiler == list(toolchain.cxx.command)):
+            defaults.append("-fopenmp")
+        return [*compiler, "-fPIC", "-fwrapv", *defaults]

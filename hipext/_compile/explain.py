@@ -81,7 +81,7 @@ def _advice(inputs: Inputs, host: Host) -> Iterator[str]:
             f"  [[tool.hipext.overrides]]\n  files = [{json.dumps(inputs.unit.source)}]\n  lean-headers = false"
         )
     if host.backend == "rocm":
-        own = [path for path in inputs.closure.files if not is_inside(path, inputs.system_include_dirs)]
+        own = [path for path in inputs.closure.files if not is_inside(path, inputs.headers.system_include_dirs)]
         report = check_files(sorted(map(Path, own)), host.tree.root)
         if blockers := [finding for finding in report if finding.rule.kind == "compile"]:
             listed = "".join(f"  {finding}\n" for finding in blockers[:_SHOWN_FINDINGS])
@@ -94,8 +94,7 @@ def _advice(inputs: Inputs, host: Host) -> Iterator[str]:
 def _causes(text: str, host: Host) -> Iterator[str]:
     """The most specific first."""
     missing = _MISSING_HEADER.search(text)
-    toolkit = host.toolkit if host.backend == "rocm" else None
-    if missing and toolkit and (cure := header_cure(toolkit, missing[1])):
+    if missing and host.backend == "rocm" and host.toolkit and (cure := header_cure(host.toolkit, missing[1])):
         yield cure
     yield from (cause for pattern, cause in _CAUSES.items() if re.search(pattern, text, re.DOTALL))
 

@@ -1,6 +1,5 @@
 """Running a project's source generators."""
 
-import os
 import re
 import shlex
 import shutil
@@ -29,19 +28,11 @@ def _run(command: Strings, out: Path, host: Host) -> None:
 
 
 def _regenerate(commands: tuple[Strings, ...], out: Path, host: Host) -> None:
-    """What a script reads is unknown, so it always runs. Files that come out the same keep their times."""
-    previous = out.with_suffix(".previous")
-    shutil.rmtree(previous, ignore_errors=True)
-    if out.exists():
-        out.rename(previous)
+    """What a script reads is unknown, so it always runs."""
+    shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
     for command in commands:
         _run(command, out, host)
-    for path in out.rglob("*"):
-        old = previous / path.relative_to(out)
-        if old.is_file() and path.is_file() and old.read_bytes() == path.read_bytes():
-            os.replace(old, path)
-    shutil.rmtree(previous, ignore_errors=True)
 
 
 def run_generators(plan: Plan, folder: Path, host: Host) -> dict[str, Tree]:

@@ -1,15 +1,18 @@
 """Each unit's files on disk: its source, its header folders and everything that it may include."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
 from hipext._errors import HipextError
 from hipext._host.files import digest_of
-from hipext._host.includes import Closure, Scanner
-from hipext._host.tree import Tree, is_inside
-from hipext._plan.model import OUT, ExtensionPlan, Plan, Unit
+from hipext._host.includes import Closure
+from hipext._host.tree import Tree
+from hipext._plan.ambient import Ambient
+from hipext._plan.flag_paths import named_files, rooted
+from hipext._plan.headers import Headers, Predictor, locate
+from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Plan, Unit
 
 HEAVY_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h", "torch/python.h", "torch/script.h")
 _FAIRLY_HEAVY_HEADERS = ("torch/types.h", "ATen/ATen.h")
@@ -23,15 +26,12 @@ class Inputs:
     extension: ExtensionPlan
     unit: Unit
     source: str
-    include_dirs: tuple[str, ...]
-    system_include_dirs: tuple[str, ...]
-    foreign_dirs: tuple[str, ...]
-    """Folders of torch, the toolkit or Python that the project names. They are never read or staged."""
-    forced_includes: tuple[str, ...]
-    """A bare name where no folder of the project holds the file."""
+    headers: Headers
+    overriding: tuple[str, ...]
+    """Headers with the name of one of torch's, the toolkit's or the system's, whose headers may then include them."""
     closure: Closure
     digest: str
-    macros: frozenset[str]
+    """Changes whenever the prediction does."""
 
     @property
     def heavy_header(self) -> str | None:
@@ -42,35 +42,68 @@ class Inputs:
     @property
     def cost(self) -> float:
         """A rough guess at the compile time, to start the long jobs first."""
-        passes = 1 + len(self.unit.targets)
-        return passes * (
-            (30 if self.heavy_header else 1) + len(self.closure.files) / 20 + os.path.getsize(self.source) / 1e4
-        )
+        headers = 30 if self.heavy_header else 1 + len(self.closure.external) / 10
+        return (1 + len(self.unit.targets)) * (headers + os.path.getsize(self.source) / 1e4)
 
 
-def read_inputs(
-    plan: Plan, tree: Tree, generated: Mapping[str, Tree], scanner: Scanner, foreign: list[Path]
-) -> list[Inputs]:
-    def read(extension: ExtensionPlan, unit: Unit) -> Inputs:
-        def locate(name: str) -> str:
-            if name.startswith(OUT):
-                if extension.name not in generated:
+class InputReader:
+    def __init__(self, predictor: Predictor, ambient: Ambient, foreign: Sequence[str]) -> None:
+        self._predictor, self._ambient, self._foreign = predictor, ambient, foreign
+        self._tree, self._snapshot = predictor.scanner.tree, predictor.scanner.snapshot
+        self._listing = cache(self._list)
+        self._overriding = cache(lambda folder: sorted(self._same_names(folder, self._foreign)))
+
+    @staticmethod
+    def _list(folder: str) -> frozenset[str]:
+        return frozenset(os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ())
+
+    def _same_names(self, folder: str, others: Sequence[str]) -> Iterator[str]:
+        """The files below a folder that also lie, under the same name, below one of the others."""
+        self._tree.walked.add(folder)
+        for name in self._listing(folder):
+            path = os.path.join(folder, name)
+            if not (twins := [os.path.join(other, name) for other in others if name in self._listing(other)]):
+                continue
+            if os.path.isfile(path):
+                yield path
+            elif not any(os.path.realpath(path) == os.path.realpath(twin) for twin in twins):
+                yield from self._same_names(path, twins)
+
+    def _shared_part(
+        self, options: Options, language: Language, compiled: frozenset[str], generated: Tree | None
+    ) -> tuple[Headers, tuple[str, ...], str]:
+        """What all the files with these options have in common."""
+        headers = self._predictor.headers(options, language, compiled, generated)
+        overriding = {folder: self._overriding(folder) for folder in headers.graph.search.folders}
+        names = [[os.path.relpath(path, folder) for path in paths] for folder, paths in overriding.items()]
+        flags = [*rooted(options.flags, str(self._tree.root)), *self._ambient.all_flags(language)]
+        digest = digest_of(names, [self._snapshot.digest(path) for path in named_files(flags)])
+        return headers, tuple(path for paths in overriding.values() for path in paths), digest
+
+    def read(self, plan: Plan, generated: Mapping[str, Tree], learned: Mapping[str, Sequence[str]]) -> list[Inputs]:
+        """`learned` has, for a source, the files that a compiler has read for it and the prediction missed."""
+        inputs, shared_part = [], cache(self._shared_part)
+        for extension in plan.extensions:
+            out = generated.get(extension.name)
+            for unit in extension.units:
+                options = unit.options
+                names = (unit.source, *options.include_dirs, *options.system_include_dirs, *options.forced_includes)
+                if not out and (name := next((name for name in names if name.startswith(OUT)), None)):
                     raise HipextError(f"{extension.name} names {name}, and has no `generate` command.")
-                return generated[extension.name].path_of(f".{name.removeprefix(OUT)}")
-            return tree.path_of(name)
+            sources = [locate(unit.source, self._tree, out) for unit in extension.units]
+            compiled = frozenset(sources)
+            for unit, source in zip(extension.units, sources, strict=True):
+                headers, overriding, digest = shared_part(unit.options, unit.language, compiled, out)
+                closure = headers.closure(source, filter(os.path.isfile, learned.get(source, ())))
+                inputs.append(Inputs(extension, unit, source, headers, overriding, closure, digest + closure.digest))
+        return inputs
 
-        options, source = unit.options, locate(unit.source)
-        named = [list(map(locate, names)) for names in (options.include_dirs, options.system_include_dirs)]
-        theirs = tuple(dict.fromkeys(folder for folders in named for folder in folders if is_inside(folder, foreign)))
-        own, system = (tuple(folder for folder in folders if folder not in theirs) for folders in named)
-        forced = tuple(
-            scanner.resolve(locate(name), [""]) or scanner.resolve(name, own + system) or name
-            for name in options.forced_includes
-        )
-        closure = scanner.closure(source, own + system, filter(os.path.isabs, forced))
-        scans = [scanner.scan(path) for path in sorted(closure.files)]
-        digest = digest_of([scan.digest for scan in scans])
-        macros = frozenset(name for scan in scans for name in scan.macros)
-        return Inputs(extension, unit, source, own, system, theirs, forced, closure, digest, macros)
 
-    return [read(extension, unit) for extension in plan.extensions for unit in extension.units]
+def reached_files(inputs: Sequence[Inputs], *, with_overriding: bool = False) -> set[str]:
+    """All that any of them can read, in one walk for each search path."""
+    roots = {one.closure.graph: set[str]() for one in inputs}
+    for one in inputs:
+        roots[one.closure.graph].update(one.closure.roots)
+        if with_overriding:
+            roots[one.closure.graph].update(one.overriding)
+    return {path for graph, own in roots.items() for path in graph.files(own)}

@@ -9,35 +9,39 @@ from hipext._host.tree import Tree, is_inside
 
 
 class Layout:
-    """Files are grouped under a few roots, each wide enough that no `../` leads out of it."""
+    """Each root has two links in the build folder: `.source` to the root itself, and `.staged` to its copy.
+
+    The roots are the project, each folder of generated files, and each folder elsewhere on the machine that the
+    project names. The last are roots of their own so that no name depends on where they are.
+    """
 
     def __init__(self, workspace: Workspace, tree: Tree, generated: Iterable[Tree], inputs: Sequence[Inputs]) -> None:
-        self._workspace = workspace
-        self._roots = [str(tree.root), *dict.fromkeys(str(out.root) for out in generated)]
-        named = dict.fromkeys(
-            name for one in inputs for name in (*one.unit.options.include_dirs, *one.unit.options.system_include_dirs)
-        )
-        folders = dict.fromkeys(folder for one in inputs for folder in one.include_dirs + one.system_include_dirs)
-        # A folder elsewhere on the machine is a root of its own, so that the project's names do not depend on it.
-        self._roots += [name for name in named if name in folders and not is_inside(name, [tree.root])]
-        for folder in [*folders, *sorted({os.path.dirname(path) for one in inputs for path in one.closure.files})]:
-            if not is_inside(folder, self._roots):
-                nearest = max(self._roots, key=lambda root: len(os.path.commonpath([root, folder])))
-                self._roots[self._roots.index(nearest)] = os.path.commonpath([nearest, folder])
-        self._names: dict[str, tuple[str, str]] = {}
-        for index, root in enumerate(dict.fromkeys(self._roots)):
-            self._names[root] = (workspace.link(f".source{index or ''}", root), f".staged{index or ''}")
-            workspace.stands_for(self._names[root][1], root)
+        self._workspace, self._top = workspace, str(tree.root)
+        self.roots = [self._top, *dict.fromkeys(str(out.root) for out in generated)]
+        for one in inputs:
+            options, own = one.unit.options, one.headers.include_dirs + one.headers.system_include_dirs
+            folders = [name for name in options.include_dirs + options.system_include_dirs if name in own]
+            folders += (os.path.dirname(name) for name in (one.unit.source, *options.forced_includes))
+            for folder in filter(os.path.isabs, folders):
+                if not is_inside(folder, self.roots):
+                    self.roots.append(folder)
+        self._numbers = {root: str(index or "") for index, root in enumerate(self.roots)}
+
+    def _link(self, root: str, *, staged: bool) -> str:
+        if staged:
+            return self._workspace.link(f".staged{self._numbers[root]}", self._workspace.mirror + root, stands_for=root)
+        return self._workspace.link(f".source{self._numbers[root]}", root)
 
     def name_of(self, path: str, *, staged: bool) -> str:
-        root = max((root for root in self._names if is_inside(path, [root])), key=len)
-        return os.path.normpath(os.path.join(self._names[root][staged], path[len(root) :].lstrip("/")))
+        if not is_inside(path, self.roots):  # The system takes `.source/..` for the parent of the project.
+            return f"{self._link(self._top, staged=staged)}/{os.path.relpath(path, os.path.realpath(self._top))}"
+        root = max((root for root in self.roots if is_inside(path, [root])), key=len)
+        return os.path.join(self._link(root, staged=staged), path[len(root) :].lstrip("/")).rstrip("/")
 
     def prefix_maps(self, *, absolute: bool) -> list[str]:
         """For `__FILE__`, and for a debugger, which needs the real path."""
-        roots = self._names if absolute else {self._roots[0]: self._names[self._roots[0]]}
         return [
-            f"-ffile-prefix-map={name}/={os.path.join(root, '') if absolute else ''}"
-            for root, names in roots.items()
-            for name in names
+            f"-ffile-prefix-map=.{kind}{self._numbers[root]}/={os.path.join(root, '') if absolute else ''}"
+            for root in (self.roots if absolute else [self._top])
+            for kind in ("source", "staged")
         ]

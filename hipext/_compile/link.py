@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hipext._compile.toolchain import Toolchain
-from hipext._host.compilers import words_of
 from hipext._host.facts import Host
-from hipext._plan.inputs import paths_in
+from hipext._plan.ambient import Ambient
+from hipext._plan.flag_paths import named_files, operands, rooted
 from hipext._plan.model import ExtensionPlan
 
 _ABSOLUTE_RPATH = re.compile(r"-Wl,(-rpath|-R)[,=]/[^,]*")
@@ -40,6 +40,14 @@ def library_dirs(extension: ExtensionPlan, host: Host) -> list[Path]:
     return list(dict.fromkeys([*own, *host.recipe.library_dirs, *host.wheel_folders("lib"), *toolkit, *stubs]))
 
 
+def searched_folders(extension: ExtensionPlan, host: Host) -> list[Path]:
+    """All in which the linker looks for a library, but for the system's."""
+    ambient = Ambient(host.environ, os.getcwd())
+    flags = [*rooted(extension.link_flags, str(host.tree.root)), *ambient.link_flags]
+    others = [*operands(flags, ["-L"]), *map(os.path.dirname, named_files(flags)), *ambient.search_path("LIBRARY_PATH")]
+    return [*library_dirs(extension, host), *map(Path, others)]
+
+
 def _library(name: str, folders: Sequence[Path]) -> str | None:
     for folder in folders:
         if (folder / f"lib{name}.so").exists():
@@ -50,29 +58,11 @@ def _library(name: str, folders: Sequence[Path]) -> str | None:
     return None
 
 
-def linked_files(extension: ExtensionPlan, host: Host) -> dict[str, str]:
-    """The objects, archives and scripts that the link flags name, each with its absolute path."""
-    paths = {part: host.tree.path_of(part) for flag in extension.link_flags for part in paths_in(flag)}
-    return {part: path for part, path in paths.items() if os.path.isfile(path)}
-
-
-def static_libraries(extension: ExtensionPlan, host: Host) -> list[str]:
-    paths = (host.tree.path_of(f"{d}/lib{name}.a") for d in extension.library_dirs for name in extension.libraries)
-    return [path for path in paths if os.path.isfile(path)]
-
-
 def link_arguments(extension: ExtensionPlan, toolchain: Toolchain, *, program: bool) -> list[str]:
     """What follows the objects."""
     host = toolchain.host
-    folders, files = library_dirs(extension, host), linked_files(extension, host)
-
-    def rooted(flag: str) -> str:
-        if flag.startswith("-L") and flag != "-L":
-            return f"-L{host.tree.path_of(flag[2:])}"
-        if flag.startswith("-l") and flag != "-l":
-            return _library(flag[2:], folders) or flag
-        return re.sub(r"[^,=]+", lambda part: files.get(part[0], part[0]), flag)
-
+    folders = library_dirs(extension, host)
+    own = [*rooted(extension.link_flags, str(host.tree.root)), *(f"-l{name}" for name in extension.libraries)]
     limited = program or extension.abi3 or extension.stable_abi
     theirs = [
         _library(name, folders) or f"-l{name}"
@@ -83,9 +73,8 @@ def link_arguments(extension: ExtensionPlan, toolchain: Toolchain, *, program: b
     openmp = any(unit.options.openmp for unit in extension.units)
     return [
         *(f"-L{folder}" for folder in folders),
-        *(flag for flag in words_of("LDFLAGS", host.environ) if not _ABSOLUTE_RPATH.fullmatch(flag)),
-        *map(rooted, extension.link_flags),
-        *(rooted(f"-l{name}") for name in extension.libraries),
+        *(flag for flag in toolchain.ambient.link_flags if not _ABSOLUTE_RPATH.fullmatch(flag)),
+        *((flag.startswith("-l") and _library(flag[2:], folders)) or flag for flag in own),
         # A module needs only what it calls, which keeps a stable-ABI wheel free of torch's other libraries.
         *([*theirs, *(f"-Wl,-rpath,{folder}" for folder in folders)] if program else ["-Wl,--as-needed", *theirs]),
         *["-pthread", *["-lgomp"] * openmp],

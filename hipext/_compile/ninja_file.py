@@ -1,23 +1,16 @@
-"""The steps of a build, and their text for ninja."""
+"""The steps of a build, and their text for ninja, which only runs them: the record decides what is out of date."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hipext._compile.inputs import Inputs
 from hipext._errors import HipextError
 
-_RULES = """\
-rule compile
+_RULE = """\
+rule run
   command = $run
   description = $out
-  depfile = $out.d
-  deps = gcc
-rule link
-  command = $run
-  description = $out
-  rspfile = $out.objects
-  rspfile_content = $in
 """
 
 
@@ -26,22 +19,32 @@ class Step:
     output: str
     title: str
     command: str
-    reads: Sequence[str]
+    key: str
+    """A digest of the command, and of all else that decides the output but the files in its report."""
+    arguments: Sequence[str]
+    """The command without its launcher, its files and its outputs."""
+    source: str = ""
+    inputs: Inputs | None = None
     objects: Sequence[str] = ()
     """For a link. They go through a file, since a shell takes only so long a command."""
-    inputs: Inputs | None = None
-    arguments: Sequence[str] = ()
-    """The command without its launcher, its files and its outputs."""
+    watched: Sequence[str] = ()
+    """Paths that count whether or not the report has them, or they exist."""
 
 
-def _statement(step: Step) -> str:
+class StepError(HipextError):
+    def __init__(self, message: str, inputs: Inputs | None, output: Sequence[str]) -> None:
+        super().__init__(message)
+        self.inputs, self.output = inputs, output
+
+
+def _statement(step: Step, pending: Collection[str]) -> str:
     if broken := re.search(r"\S{0,60}[\r\n]\S{0,60}", step.command):
         raise HipextError(f"a path or flag holds a line break, which ninja cannot take: {broken[0]!r}. Remove it.")
-    # ninja cannot spell these in a path, and its own Python writer gets `$ ` wrong.
-    reads = [re.sub(r"[$ :]", r"$\g<0>", path) for path in step.reads if not re.search(r"[|\r\n]", path)]
-    rule = " ".join(["link", *step.objects]) if step.objects else "compile"
-    return f"build {step.output}: {rule} | {' '.join(reads)}\n  run = {step.command.replace('$', '$$')}\n"
+    awaited = " ".join(name for name in step.objects if name in pending)
+    return f"build {step.output}: run {awaited}\n  run = {step.command.replace('$', '$$')}\n"
 
 
-def ninja_file(steps: Iterable[Step]) -> str:
-    return _RULES + "".join(map(_statement, steps))
+def ninja_file(steps: Iterable[Step], pending: Collection[str]) -> str:
+    statements = {step.output: _statement(step, pending) for step in steps}
+    defaults = [f"default {output}\n" for output in statements if output in pending]
+    return "".join([_RULE, *statements.values(), *defaults])

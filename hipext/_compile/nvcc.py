@@ -1,16 +1,16 @@
 """NVIDIA's toolchain."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from hipext._archs.cuda import CudaTarget
 from hipext._archs.target import Target
+from hipext._compile.nvcc_quoting import as_text, macro_flag
 from hipext._compile.toolchain import Toolchain, uses_rdc
 from hipext._config.model import Strings
 from hipext._config.settings import read_source_date
-from hipext._host.compilers import find_compiler
-from hipext._host.files import digest_of
+from hipext._plan.flag_paths import library_candidates, named_files
 from hipext._plan.model import ExtensionPlan, Unit
 from hipext._plan.options import read_options
 
@@ -34,7 +34,7 @@ class Nvcc(Toolchain):
         if environ.get("NVCC_CCBIN") or any(option.name == "compiler-bindir" for option in read_options(flags)):
             return command
         if self.cxx.chosen or environ.get("CC"):
-            return [*command, "-ccbin", (self.cxx if self.cxx.chosen else find_compiler("CC", environ)).command[0]]
+            return [*command, *as_text(["-ccbin", (self.cxx if self.cxx.chosen else self.cc).command[0]])]
         return command
 
     def device_command(self, unit: Unit) -> list[str]:
@@ -72,26 +72,27 @@ class Nvcc(Toolchain):
         return not _MANGLED.search(name)
 
     def device_defines(self, defines: Strings) -> list[str]:
-        awkward = [define for define in defines if not self.can_spell(define)]
-        flags = super().device_defines(tuple(define for define in defines if define not in awkward))
-        if not awkward:
-            return flags
-        parts = (define.partition("=") for define in awkward)
-        header = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in parts)
-        return [*flags, "-include", self.workspace.write(f"support/defines-{digest_of(header)[:12]}.h", header)]
+        return [macro_flag("D", define) for define in defines]
 
-    def device_link_command(self, extension: ExtensionPlan, library_dirs: Sequence[Path]) -> list[str] | None:
+    def device_flags(self, flags: Sequence[str]) -> list[str]:
+        return as_text(flags)
+
+    def device_link_command(self, extension: ExtensionPlan, libraries: Sequence[str]) -> list[str] | None:
         if not uses_rdc(extension):
             return None
         flags = extension.device_options.flags
         kept = ("compiler-bindir", "allow-unsupported-compiler")
+        candidates = [*named_files(libraries), *library_candidates(libraries, self.ambient.search_path("LIBRARY_PATH"))]
+        archives: dict[str, str] = {}
+        for path in candidates:
+            if path.endswith(".a") and os.path.isfile(path) and self.can_spell(os.path.basename(path)):
+                archives.setdefault(os.path.basename(path), os.path.dirname(path))
         return [
             *self._driver(flags),
             "-dlink",
             *_gencode(extension.targets),
-            *(token for option in read_options(flags) if option.name in kept for token in option.tokens),
-            *(f"-L{self.workspace.short(folder)}" for folder in library_dirs),
-            *(f"-l{name}" for name in extension.libraries if any((d / f"lib{name}.a").exists() for d in library_dirs)),
+            *as_text(token for option in read_options(flags) if option.name in kept for token in option.tokens),
+            *(f"{self.workspace.short(folder)}/{name}" for name, folder in archives.items()),
             "--options-file",
         ]
 

@@ -1,6 +1,7 @@
 """Faults that would otherwise show late: a broken toolchain, a missing library, a missing header."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,11 +9,11 @@ from dataclasses import replace
 from hipext._compile.explain import explain
 from hipext._compile.graph import Graph
 from hipext._compile.inputs import Inputs
-from hipext._compile.ninja_file import Step
-from hipext._errors import HipextError
+from hipext._compile.ninja_file import Step, StepError
 from hipext._host.cache import remembered
 from hipext._host.process import probe
 
+_MOST_PREPROCESSED = 16
 _TRIALS = {
     "c": "#include <math.h>\n",
     "c++": "#include <cstdlib>\n",
@@ -22,9 +23,10 @@ _TRIALS = {
 
 def _run(graph: Graph, command: Sequence[str], headline: str, inputs: Inputs | None = None) -> bool:
     host, workspace = graph.toolchain.host, graph.toolchain.workspace
-    result = probe(command, environ=host.environ, cwd=workspace.folder)
+    result = probe(command, environ=graph.toolchain.ambient.environ, cwd=workspace.folder)
     if result.returncode:
-        raise HipextError(explain(headline, workspace.restore_names(result.stderr).splitlines(), host, inputs))
+        output = workspace.restore_names(result.stderr).splitlines()
+        raise StepError(explain(headline, output, host, inputs), inputs, output)
     return True
 
 
@@ -32,7 +34,7 @@ def _try_compilers(graph: Graph, pending: Sequence[Inputs]) -> None:
     """A few lines, with the project's flags, since those can choose the host compiler."""
     for one in {(one.unit.language, one.unit.options.flags): one for one in pending}.values():
         unit = replace(one.unit, targets=one.unit.targets[:1])
-        command = graph.commands.compile(replace(one, unit=unit, forced_includes=()))
+        command = graph.commands.compile(replace(one, unit=unit, headers=replace(one.headers, forced_includes=())))
         suffix = {"c": "c", "c++": "cpp", "device": "cu"}[unit.language]
         source = graph.toolchain.workspace.write(f"support/trial.{suffix}", _TRIALS[unit.language])
         command += ["-c", source, "-o", "support/trial.o"]
@@ -51,21 +53,27 @@ def _try_links(graph: Graph, pending: Sequence[Step]) -> None:
 
 
 def _try_headers(graph: Graph, compiles: Sequence[Step], jobs: int) -> None:
-    """Preprocess one file for each set of outside headers, so that the last file does not fail after an hour."""
+    """Preprocess enough files to open every outside header, so that the last file does not fail after an hour."""
 
     def preprocess(step: Step) -> None:
         assert step.inputs
         unit, outside = step.inputs.unit, sorted(step.inputs.closure.external)
         only = graph.toolchain.preprocess_only() if unit.language == "device" else ["-E"]
-        command = [*step.arguments, *only, *step.reads, "-o", os.devnull]
+        command = [*step.arguments, *only, step.source, "-o", os.devnull]
         headline = f"{unit.source} cannot be compiled:"
         remembered(
             "headers", [graph.identity, unit.source, outside], lambda: _run(graph, command, headline, step.inputs)
         )
 
-    kinds = {(step.inputs.unit.language, step.inputs.closure.external): step for step in compiles[jobs:] if step.inputs}
+    opened: dict[str, set[str]] = defaultdict(set)
+    chosen = []
+    for step in compiles[jobs:]:
+        assert step.inputs
+        if not step.inputs.closure.external <= opened[step.inputs.unit.language]:
+            opened[step.inputs.unit.language] |= step.inputs.closure.external
+            chosen.append(step)
     with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(preprocess, kinds.values()))
+        list(pool.map(preprocess, chosen[-_MOST_PREPROCESSED:]))
 
 
 def preflight(graph: Graph, pending: Sequence[Step], jobs: int) -> None:

@@ -5,18 +5,19 @@ import re
 import select
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 
 from hipext._compile.graph import Graph
 from hipext._compile.ninja_file import Step
 from hipext._compile.progress import Progress
-from hipext._errors import HipextError
 from hipext._host.compilers import find_ninja
-from hipext._host.process import last_line, probe, supervised
+from hipext._host.process import supervised
 
 _UNSET = ("LD_RUN_PATH", "MAKEFLAGS", "CCACHE_DEPEND")
+_RECORD_SECONDS = 5
 _STATUS = "hipext-step "
 _STATUS_LINE = re.compile(r"^hipext-step (\S+)$", re.MULTILINE)
 
@@ -28,22 +29,13 @@ class Failure:
     output: list[str] = field(default_factory=list)
 
 
-def pending_steps(graph: Graph) -> list[Step]:
-    host, folder = graph.toolchain.host, graph.toolchain.workspace.folder
-    result = probe([find_ninja(host.environ), "-n"], environ={**host.environ, "NINJA_STATUS": _STATUS}, cwd=folder)
-    if result.returncode:
-        raise HipextError(f"ninja cannot read {folder / 'build.ninja'}: {last_line(result.stdout + result.stderr)}")
-    outputs = set(_STATUS_LINE.findall(result.stdout))
-    return [step for step in graph.steps.values() if step.output in outputs]
-
-
 def _ninja(graph: Graph, jobs: int, variables: Mapping[str, str]) -> AbstractContextManager[subprocess.Popen[bytes]]:
     host, folder = graph.toolchain.host, graph.toolchain.workspace.folder
     sloppiness = [host.environ.get("CCACHE_SLOPPINESS"), "include_file_mtime", "include_file_ctime"]
     environ = {
-        **{name: value for name, value in host.environ.items() if name not in _UNSET},
+        **{name: value for name, value in graph.toolchain.ambient.environ.items() if name not in _UNSET},
         "CCACHE_SLOPPINESS": ",".join(filter(None, sloppiness)),  # Staged and unpacked files are always new.
-        "CCACHE_NODEPEND": "1",  # That mode trusts the depfile, which leaves out the system's headers.
+        "CCACHE_NODEPEND": "1",  # That mode trusts the depfile alone.
         "NINJA_STATUS": _STATUS,
         "LC_ALL": "C",
         "PWD": str(folder),
@@ -53,12 +45,13 @@ def _ninja(graph: Graph, jobs: int, variables: Mapping[str, str]) -> AbstractCon
     return supervised(command, cwd=folder, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
-def _lines(process: subprocess.Popen[bytes], progress: Progress) -> Iterator[str]:
+def _lines(process: subprocess.Popen[bytes]) -> Iterator[str | None]:
+    """`None` for each second of silence."""
     assert process.stdout
     rest = b""
     while True:
         if not select.select([process.stdout], [], [], 1)[0]:
-            progress.tick()
+            yield None
             continue
         if not (chunk := os.read(process.stdout.fileno(), 65536)):
             return
@@ -66,24 +59,61 @@ def _lines(process: subprocess.Popen[bytes], progress: Progress) -> Iterator[str
         yield from (line.decode(errors="replace") for line in lines)
 
 
+class _Successes:
+    """Passes finished steps on in batches, so that a build which is stopped or killed keeps most of its work."""
+
+    def __init__(self, receiver: Callable[[Sequence[Step]], None]) -> None:
+        self._receiver, self._passed_on = receiver, time.monotonic()
+        self._steps: list[Step] = []
+        self.latest: Step | None = None
+        """ninja names a step first, and only then says whether it failed."""
+
+    def confirm(self) -> None:
+        if self.latest:
+            self._steps.append(self.latest)
+            self.latest = None
+        if time.monotonic() - self._passed_on > _RECORD_SECONDS:
+            self.close()
+
+    def close(self) -> None:
+        steps, self._steps = self._steps, []
+        if steps:
+            self._receiver(steps)
+        self._passed_on = time.monotonic()
+
+
 def run_ninja(
-    graph: Graph, pending: Sequence[Step], jobs: int, variables: Mapping[str, str], *, verbose: bool
+    graph: Graph,
+    pending: Sequence[Step],
+    jobs: int,
+    variables: Mapping[str, str],
+    on_success: Callable[[Sequence[Step]], None],
+    *,
+    verbose: bool,
 ) -> Failure | None:
     """Returns the first failure. Everything that is printed also goes into `build.log`, with the commands."""
     workspace = graph.toolchain.workspace
+    (workspace.folder / ".ninja_log").unlink(missing_ok=True)
     failures: list[Failure] = []
     step, failure, stray = None, None, []
     with (
         open(workspace.folder / "build.log", "w", encoding="utf-8", errors="replace") as log,
         closing(Progress({step.output: step.title for step in pending}, visible=verbose)) as progress,
+        closing(_Successes(on_success)) as successes,
         _ninja(graph, jobs, variables) as process,
     ):
-        for line in _lines(process, progress):
-            if status := _STATUS_LINE.match(line):
-                step, failure = graph.steps[status[1]], None
+        for line in _lines(process):
+            if line is None:
+                successes.confirm()
+                progress.tick()
+            elif status := _STATUS_LINE.match(line):
+                successes.confirm()
+                successes.latest = step = graph.steps[status[1]]
+                failure = None
                 progress.finished(step.output)
                 print(f"\n== {step.title}\n{step.command}", file=log)
             elif line.startswith("FAILED: "):
+                successes.latest = None
                 failures.append(failure := Failure(step, line))
                 print(line, file=log)
             elif not (step and line == step.command):
@@ -95,6 +125,8 @@ def run_ninja(
                 elif verbose:
                     progress.clear()
                     print(line, file=sys.stderr)
+        if process.wait() == 0 or failures:
+            successes.confirm()
     return next(iter(failures), Failure(None, output=stray)) if process.returncode else None
 
 

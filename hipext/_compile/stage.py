@@ -1,84 +1,114 @@
 """The hipified copy of the sources. It keeps every file's name and every line's number."""
 
 import codecs
-import json
+import hashlib
 import os
 import re
-import sys
-import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from hipext._compile.inputs import Inputs
+from hipext._compile.hipify import hipify
+from hipext._compile.inputs import Inputs, reached_files
 from hipext._compile.layout import Layout
+from hipext._compile.mirror import Mirror
 from hipext._compile.workspace import Workspace
-from hipext._errors import HipextError
-from hipext._host.files import stamp_of
-from hipext._host.includes import Scanner
-from hipext._host.process import last_line, probe
+from hipext._host.files import load_checked, save_checked
+from hipext._host.fingerprints import Fingerprint
+from hipext._host.scanner import Scanner
 from hipext._host.torch_install import Torch
 from hipext._host.tree import is_inside
 
-# hipify puts lines of its own in front. Whatever precedes this one is cut off again.
-_FIRST_LINE = "// start of the source\n"
 _QUOTED_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_BATCH_BYTES = 24 * 2**20
 
 
-def _hipify(paths: Sequence[str], torch: Torch) -> list[tuple[list[str], list[str]]]:
-    """Each file's lines before and after. Latin-1 carries any bytes through hipify, which insists on UTF-8."""
-    contents = [Path(path).read_bytes().removeprefix(codecs.BOM_UTF8) for path in paths]
-    texts = [b"\n".join(content.splitlines()).decode("latin-1") + "\n" for content in contents]
-    with tempfile.TemporaryDirectory(prefix="hipext-hipify-") as scratch:
-        copies = [Path(scratch, f"{index}{Path(path).suffix}") for index, path in enumerate(paths)]
-        for copy, text in zip(copies, texts, strict=True):
-            copy.write_text(_FIRST_LINE + text, encoding="utf-8")
-        script = Path(__file__).with_name("run_hipify.py")
-        result = probe([sys.executable, "-I", "-X", "utf8", script, torch.folder / "utils" / "hipify", scratch])
-        if result.returncode:
-            raise HipextError(f"the hipify of the torch in {torch.folder} failed: {last_line(result.stderr)}")
-        results = [copy.read_text(encoding="utf-8").partition(_FIRST_LINE)[2] for copy in copies]
-    return [(before.split("\n"), after.split("\n")) for before, after in zip(texts, results, strict=True)]
+@dataclass(frozen=True)
+class _Copy:
+    original: str
+    is_translated: bool
+    own_includes: list[str]
+    """hipify renames `"cuda.h"` even where it is the project's own header, so these keep their names."""
 
 
-def _keep_own_includes(before: list[str], after: list[str], folders: Sequence[str], scanner: Scanner) -> bytes:
-    """hipify renames `"cuda.h"` even where it is the project's own header."""
-    for index, (old, new) in enumerate(zip(before, after, strict=True)):
-        if old != new and (found := _QUOTED_INCLUDE.match(old)) and scanner.resolve(found[1], folders):
-            after[index] = old
-    return "\n".join(after).encode("latin-1")
+def _keep_own_includes(before: str, after: str, own: Sequence[str]) -> str:
+    lines = []
+    for old, new in zip(before.split("\n"), after.split("\n"), strict=True):
+        found = old != new and _QUOTED_INCLUDE.match(old)
+        lines.append(old if found and os.fsdecode(found[1].encode("latin-1")) in own else new)
+    return "\n".join(lines)
+
+
+def _translated(copies: Sequence[_Copy], contents: Sequence[bytes], torch: Torch) -> Iterator[bytes]:
+    """Latin-1 carries any bytes through hipify, which insists on UTF-8."""
+    texts = {
+        index: b"\n".join(content.removeprefix(codecs.BOM_UTF8).splitlines()).decode("latin-1") + "\n"
+        for index, content in enumerate(contents)
+        if copies[index].is_translated
+    }
+    named = [(os.path.splitext(copies[index].original)[1], text) for index, text in texts.items()]
+    results = dict(zip(texts, hipify(named, torch) if texts else [], strict=True))
+    for index, content in enumerate(contents):
+        if index in texts:
+            yield _keep_own_includes(texts[index], results[index], copies[index].own_includes).encode("latin-1")
+        else:
+            yield content
+
+
+def _batches(copies: Sequence[_Copy]) -> Iterator[list[_Copy]]:
+    batch, size = [], 0
+    for copy in copies:
+        batch.append(copy)
+        if (size := size + os.path.getsize(copy.original)) > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner) -> list[_Copy]:
+    vendored = {folder for one in inputs for folder in one.headers.system_include_dirs}
+    search = list(dict.fromkeys(folder for one in inputs for folder in one.headers.include_dirs))
+    ambient = {folder for one in inputs for folder in one.closure.graph.search.ambient}
+    sources = {one.source for one in inputs}
+    copies = []
+    for path in sorted(reached_files(inputs, with_overriding=True)):
+        if is_inside(path, ambient) and not is_inside(path, layout.roots):
+            continue  # The compiler finds it in place.
+        quoted = [include.name for include in scanner.scan(path).includes if include.is_quoted]
+        own = [name for name in quoted if scanner.resolve(name, [os.path.dirname(path), *search])]
+        # A source is the project's own even where it lies among vendored headers.
+        copies.append(_Copy(path, path in sources or not is_inside(path, vendored), own))
+    return copies
 
 
 def stage(inputs: Sequence[Inputs], layout: Layout, workspace: Workspace, scanner: Scanner, torch: Torch) -> None:
-    vendored = {folder for one in inputs for folder in one.system_include_dirs}
-    search = list(dict.fromkeys(folder for one in inputs for folder in one.include_dirs))
-    # A source is the project's own even where it lies among vendored headers.
-    sources = {one.source for one in inputs}
-    paths = {layout.name_of(path, staged=True): path for path in {p for one in inputs for p in one.closure.files}}
-    wanted = {
-        name: [scanner.scan(path).digest, path in sources or not is_inside(path, vendored)]
-        for name, path in paths.items()
-    }
-    index, staged = workspace.folder / "staged.json", {}
-    with suppress(OSError, ValueError, TypeError):
-        staged = dict(json.loads(index.read_bytes()))
-    for folder in workspace.folder.glob(".staged*"):
-        for path in folder.rglob("*"):
-            if path.is_file() and str(path.relative_to(workspace.folder)) not in wanted:
-                path.unlink()  # It could hide a header of the same name in a later folder.
-    for folder_name in (*search, *vendored):
-        (workspace.folder / layout.name_of(folder_name, staged=True)).mkdir(parents=True, exist_ok=True)
-
-    def state_of(name: str) -> list[object]:
-        return [*wanted[name], stamp_of(workspace.folder / name)]
-
-    stale = [name for name in wanted if staged.get(name) != state_of(name)]
-    if not stale:
-        return
-    index.unlink(missing_ok=True)
-    translated = [name for name in stale if wanted[name][1]]
-    for name, lines in zip(translated, _hipify([paths[name] for name in translated], torch), strict=True):
-        workspace.write(name, _keep_own_includes(*lines, [os.path.dirname(paths[name]), *search], scanner))
-    for name in set(stale) - set(translated):
-        workspace.write(name, Path(paths[name]).read_bytes())
-    workspace.write(index.name, json.dumps({name: state_of(name) for name in wanted}))
+    mirror, snapshot, copies = Mirror(workspace.mirror), scanner.snapshot, _copies(inputs, layout, scanner)
+    folders = {folder for one in inputs for folder in one.headers.include_dirs + one.headers.system_include_dirs}
+    mirror.arrange(
+        [copy.original for copy in copies], filter(os.path.isdir, {*layout.roots, *folders, *scanner.passed})
+    )
+    # Through links a file can have several names, and it has one copy.
+    by_place = {mirror.real(copy.original): copy for copy in sorted(copies, key=lambda copy: copy.is_translated)}
+    index = workspace.folder / "staged.json"
+    earlier, staged, stale = load_checked(index) or {}, {}, []
+    for place, copy in by_place.items():
+        recipe, made = earlier.get(place, [None, [""]])
+        is_current = recipe == [snapshot.digest(copy.original), copy.is_translated, copy.own_includes]
+        if is_current and snapshot.digest(workspace.mirror + place, Fingerprint(*made)) == made[0]:
+            staged[place] = [recipe, list(snapshot.seen[workspace.mirror + place])]
+        else:
+            stale.append(copy)
+    for batch in _batches(stale):
+        contents = [Path(copy.original).read_bytes() for copy in batch]
+        for copy, content, result in zip(batch, contents, _translated(batch, contents, torch), strict=True):
+            place = mirror.real(copy.original)
+            Path(workspace.mirror + place).write_bytes(result)
+            snapshot.renew(workspace.mirror + place)
+            recipe = [hashlib.sha256(content).hexdigest(), copy.is_translated, copy.own_includes]
+            staged[place] = [recipe, list(snapshot.seen[workspace.mirror + place])]
+    for copy in copies:
+        if mirror.real(copy.original) != copy.original:
+            snapshot.renew(workspace.mirror + copy.original)
+    if staged != earlier:
+        save_checked(index, staged)

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from hipext._compile.inputs import Inputs
 from hipext._compile.workspace import Workspace
 from hipext._config.model import Strings
-from hipext._host.compilers import Compiler
+from hipext._host.compilers import Compiler, find_compiler
 from hipext._host.facts import Host
+from hipext._plan.ambient import Ambient
 from hipext._plan.model import ExtensionPlan, Unit
 
 INCLUDE = Path(__file__).parent.parent / "include"
@@ -21,8 +23,13 @@ class Toolchain:
     cxx: Compiler
     debug: bool
     launcher: Strings
+    ambient: Ambient
 
     hipifies = False
+
+    @cached_property
+    def cc(self) -> Compiler:
+        return find_compiler("CC", self.host.environ)
 
     def device_command(self, unit: Unit) -> list[str]:
         """The compiler, with its targets and hipext's defaults."""
@@ -34,6 +41,10 @@ class Toolchain:
 
     def device_defines(self, defines: Strings) -> list[str]:
         return [f"-D{define}" for define in defines]
+
+    def device_flags(self, flags: Sequence[str]) -> list[str]:
+        """The project's own, so that the compiler gets their text as it is."""
+        return list(flags)
 
     def can_spell(self, name: str) -> bool:
         """Whether the device compiler can be given this path."""
@@ -50,8 +61,8 @@ class Toolchain:
     def cxx_command(self, inputs: Inputs) -> list[str]:
         return list(self.cxx.command)
 
-    def device_link_command(self, extension: ExtensionPlan, library_dirs: Sequence[Path]) -> list[str] | None:
-        """For relocatable device code: makes one more object. The output and a list of objects follow it."""
+    def device_link_command(self, extension: ExtensionPlan, libraries: Sequence[str]) -> list[str] | None:
+        """For relocatable device code: makes one more object. `libraries` are the flags of the host's link."""
         return None
 
     def link_command(self, extension: ExtensionPlan) -> list[str]:

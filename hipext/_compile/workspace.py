@@ -8,50 +8,69 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from hipext import _console as console
-from hipext._host.files import write_if_changed
+from hipext._host.files import digest_of, write_if_changed
+from hipext._host.scanner import Scanner
+from hipext._host.tree import is_inside
 
 
 class Workspace:
-    def __init__(self, folder: Path, project_root: Path) -> None:
+    def __init__(self, folder: Path, scanner: Scanner) -> None:
         self.folder = folder
-        self._project_root = project_root
+        self.mirror = str(folder / "staged")
+        """Put before a file's absolute path, it gives the staged copy's."""
+        self._scanner = scanner
         self._links: dict[str, str] = {}
+        self._targets: dict[str, str] = {}
         self._meanings: dict[str, str] = {}
+        self.path_of = cache(self._path_of)
 
-    def link(self, name: str, target: str | Path) -> str:
-        if (real := os.path.normpath(target)) not in self._links:
-            path = self.folder / name
-            path.unlink(missing_ok=True)
-            path.symlink_to(real)
-            self._links[real] = name
-            self.stands_for(name, real)
-        return self._links[real]
-
-    def stands_for(self, name: str, folder: str) -> None:
-        self._meanings[name] = folder
+    def link(self, name: str, target: str | Path, *, stands_for: str = "") -> str:
+        if name not in self._targets:
+            self._targets[name] = real = os.path.normpath(target)
+            self._meanings[name] = stands_for or real
+            self._links.setdefault(real, name)
+            (self.folder / name).unlink(missing_ok=True)
+            (self.folder / name).symlink_to(real)
+        return name
 
     def short(self, folder: str | Path) -> str:
+        """For a folder of torch, the toolkit or Python. It never goes through the project, which may hold them."""
         path = Path(folder)
         for parent in (path, *path.parents):
-            if name := self._links.get(str(parent)):
+            if (name := self._links.get(str(parent))) and not name.startswith(".source"):
                 return os.path.normpath(name / path.relative_to(parent))
-        return self.own_link(path)
+        return self.link(f".dir{sum(name.startswith('.dir') for name in self._targets)}", path)
 
-    def own_link(self, folder: str | Path) -> str:
-        return self.link(f".dir{len(self._links)}", folder)
+    def plain_link(self, name: str) -> str:
+        """Another name for a folder of the project, without its odd characters."""
+        return self.link(f".folder-{digest_of(name)[:12]}", self.path_of(name), stands_for=self.origin_of(name))
+
+    def _path_of(self, name: str) -> str:
+        """The file that a command or a report means, by a path that outlasts the links."""
+        link, _, rest = name.removeprefix(f"{self.folder}/").removeprefix("./").partition("/")
+        if link in self._targets:
+            return self._scanner.follow(self._targets[link], rest.lstrip("/"))
+        return self._scanner.follow(str(self.folder), name)
+
+    def origin_of(self, name: str) -> str:
+        """As `path_of`, but a staged copy stands for the user's own file."""
+        path = self.path_of(name)
+        return path.removeprefix(self.mirror) if is_inside(path, [self.mirror]) else path
 
     def restore_names(self, text: str) -> str:
         """Compiler output, with the user's own paths in it."""
         names = "|".join(map(re.escape, self._meanings)) or "(?!)"
         pattern = rf"(?<![\w./-])(?:{re.escape(str(self.folder))}/|\./)?({names})/"
         restored = re.sub(pattern, lambda found: os.path.join(self._meanings[found[1]], ""), text)
-        return restored.replace(f"{self._project_root}/", "")
+        return restored.replace(f"{self._scanner.tree.root}/", "")
 
     def write(self, name: str, content: str | bytes) -> str:
         write_if_changed(self.folder / name, content)
+        self._scanner.snapshot.renew(str(self.folder / name))
         return name
 
     def remove_links(self) -> None:
@@ -62,7 +81,7 @@ class Workspace:
 
 
 @contextmanager
-def open_workspace(folder: Path, project_root: Path) -> Iterator[Workspace]:
+def open_workspace(folder: Path, scanner: Scanner) -> Iterator[Workspace]:
     """Holds a lock of the operating system's, which a killed process cannot leave behind."""
     from filelock import FileLock, Timeout
 
@@ -74,7 +93,7 @@ def open_workspace(folder: Path, project_root: Path) -> Iterator[Workspace]:
     except Timeout:
         console.say(f"waiting for another build in {folder}")
         lock.acquire()
-    workspace = Workspace(folder, project_root)
+    workspace = Workspace(folder.resolve(), scanner)
     try:
         yield workspace
     finally:

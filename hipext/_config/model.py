@@ -135,6 +135,7 @@ class Extension(Section):
     optional: bool = key(BOOLEAN, "It may be skipped for lack of a target. Compile errors still fail.", False)
     stable_abi: Release | None = key(kinds.release((2, 9)), "Use torch's stable ABI: the oldest torch served.")
     abi3: Release | None = key(kinds.release((3, 9)), "Use Python's limited API: the oldest Python served.")
+    allow_undefined_symbols: bool = key(BOOLEAN, "Do not check that its symbols and libraries will be found.", False)
     overrides: tuple[Override, ...] = key(_OVERRIDES, "Blocks that apply under a condition or to some files.", ())
 
     def __post_init__(self) -> None:

@@ -36,6 +36,9 @@ class Pyproject:
     build_requirements: tuple[Requirement, ...]
     torch_dependency: SpecifierSet
     """What the project's own `dependencies` ask of torch."""
+    backend: str
+    """`build-system.build-backend`, or nothing."""
+    has_own_backend: bool
 
 
 def _torch_dependency(dependencies: Iterable[Requirement]) -> SpecifierSet:
@@ -83,4 +86,6 @@ def read_pyproject(root: Path) -> Pyproject:
         metadata,
         REQUIREMENTS.read(system.get("requires", []), "build-system.requires"),
         _torch_dependency(REQUIREMENTS.read(metadata.get("dependencies", []), "project.dependencies")),
+        str(system.get("build-backend", "")),
+        "backend-path" in system,
     )

@@ -47,6 +47,7 @@ class Settings:
     backend: str | None = key(choice(BACKENDS), "`cpu` builds for the CPU with any torch. Others must be torch's own.")
     archs: str | None = key(_WORDS, "The targets to build; `all` for the allowlist, `native` for the visible GPUs.")
     allow_unlisted_archs: bool = key(SWITCH, "Build requested targets that the allowlist lacks.", False)
+    allow_undefined_symbols: bool = key(SWITCH, "Do not check that symbols and libraries will be found.", False)
     jobs: int | None = key(_COUNT, "The most compilers at once. Lowered to fit the memory.")
     debug: bool = key(SWITCH, "Debug information, assertions and little optimisation.", False)
     build_dir: str | None = key(TEXT, "Where build folders are kept. The default is `build/hipext`.")

@@ -1,6 +1,5 @@
 """Answers that are slow to get and stay true, kept in the user's cache folder."""
 
-import json
 import os
 import tempfile
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from platformdirs import user_cache_path
 
 from hipext import __version__
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, write_if_changed
+from hipext._host.files import digest_of, load_checked, save_checked
 
 T = TypeVar("T")
 
@@ -24,24 +23,23 @@ def is_writable(folder: Path) -> bool:
 
 
 def cache_folder() -> Path:
-    if is_writable(usual := user_cache_path("hipext")):
+    # A container's user may have neither HOME nor an entry in the password file.
+    has_home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~") != "~"
+    if has_home and is_writable(usual := user_cache_path("hipext")):
         return usual
     spare = Path(tempfile.gettempdir(), f"hipext-{os.getuid()}")
     spare.mkdir(mode=0o700, exist_ok=True)
     # Code is loaded from here, and anyone can make a folder of this name first.
     if spare.lstat().st_uid != os.getuid():
-        raise HipextError(f"{usual} is read-only and {spare} belongs to another user. Set XDG_CACHE_HOME.")
+        raise HipextError(f"no cache folder is writable, and {spare} belongs to another user. Set XDG_CACHE_HOME.")
     return spare
 
 
 def remembered(topic: str, key: object, compute: Callable[[], T]) -> T:
     """`compute()` returns JSON data. A failure is not remembered, and a damaged entry is made again."""
-    path = cache_folder() / topic / f"{digest_of(__version__, key)[:32]}.json"
-    with suppress(OSError, ValueError, TypeError):
-        check, value = json.loads(path.read_bytes())
-        if check == digest_of(value):
-            return cast(T, value)
-    value = compute()
-    with suppress(OSError):
-        write_if_changed(path, json.dumps([digest_of(value), value]))
-    return value
+    path = cache_folder() / topic / digest_of(__version__, key)[:32]
+    if (value := load_checked(path)) is None:
+        value = compute()
+        with suppress(OSError):
+            save_checked(path, value)
+    return cast(T, value)

@@ -4,13 +4,15 @@ import os
 import shlex
 import shutil
 import sysconfig
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from hipext._errors import HipextError
-from hipext._host.cache import is_writable
+from hipext._host.cache import is_writable, remembered
+from hipext._host.files import hash_file, stamp_of
 from hipext._host.process import last_line, probe
+from hipext._variables import SEARCH_PATH_VARIABLES
 
 _CACHES = ("ccache", "sccache")
 
@@ -21,6 +23,9 @@ class Compiler:
     identity: str
     chosen: bool
     """Whether a variable named it."""
+    program: str
+    script: str
+    """The digest of a wrapper script, which can change what is compiled and still report the same version."""
 
 
 def words_of(variable: str, environ: Mapping[str, str]) -> list[str]:
@@ -44,7 +49,30 @@ def find_compiler(variable: str, environ: Mapping[str, str]) -> Compiler:
             f"Correct {variable}." if words else f"Install g++ (Debian and Ubuntu: build-essential), or set {variable}."
         )
         raise HipextError(f"the host compiler `{shlex.join(command)}` does not run: {last_line(about.stderr)}\n{cure}")
-    return Compiler(tuple(command), about.stdout.strip().splitlines()[0], bool(words))
+    program = shutil.which(command[0], path=environ.get("PATH")) or command[0]
+    with open(program, "rb") as stream:
+        script = hash_file(program) if stream.read(2) == b"#!" else ""
+    return Compiler(tuple(command), about.stdout.strip().splitlines()[0], bool(words), program, script)
+
+
+def system_header_folders(compiler: Compiler) -> list[str]:
+    """Those that the compiler searches unasked."""
+
+    def ask() -> list[str]:
+        bare = {name: value for name, value in os.environ.items() if name not in SEARCH_PATH_VARIABLES}
+        said = probe([*compiler.command, "-xc++", "-E", "-v", os.devnull], environ=bare).stderr
+        listing = said.partition("#include <...>")[2].partition("End of search list")[0].splitlines()[1:]
+        return [os.path.realpath(line.strip()) for line in listing]
+
+    return remembered("compilers", [asdict(compiler), stamp_of(compiler.program)], ask)
+
+
+def linker_reports(driver: str, flags: Sequence[str], cwd: Path) -> bool:
+    """Whether the linker lists what it read, as GNU's do from binutils 2.35 and lld from 12."""
+    command = [driver, *(flag for flag in flags if flag.startswith(("-fuse-ld", "--ld-path", "-B"))), "-Wl,--help"]
+    programs = [shutil.which(name) or cwd / name for name in (driver, "ld")]
+    key = [command, [[str(program), stamp_of(program)] for program in programs]]
+    return remembered("linkers", key, lambda: "--dependency-file" in probe(command, cwd=cwd).stdout)
 
 
 def gcc_folder(compiler: Compiler) -> Path | None:

@@ -5,8 +5,9 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 
 def digest_of(*parts: object) -> str:
@@ -59,3 +60,17 @@ def write_if_changed(path: Path, content: str | bytes, mode: int | None = None) 
             temporary.write_bytes(data)
             if mode:
                 temporary.chmod(mode)
+
+
+def save_checked(path: Path, value: object) -> None:
+    text = json.dumps(value).encode()
+    write_if_changed(path, hashlib.sha256(text).hexdigest().encode() + b"\n" + text)
+
+
+def load_checked(path: Path) -> Any:
+    """What `save_checked` wrote, or `None` if that is missing or damaged."""
+    with suppress(OSError):
+        check, _, text = path.read_bytes().partition(b"\n")
+        if check == hashlib.sha256(text).hexdigest().encode():
+            return json.loads(text)
+    return None

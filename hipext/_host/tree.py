@@ -9,6 +9,7 @@ from pathlib import Path
 from hipext._errors import HipextError, did_you_mean
 
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp", ".def")
+SOURCE_SUFFIXES = (".c", ".cpp", ".cc", ".cxx", ".c++", ".C", ".cu", ".hip")
 
 
 def is_inside(path: str, folders: Iterable[str | Path]) -> bool:
@@ -16,16 +17,31 @@ def is_inside(path: str, folders: Iterable[str | Path]) -> bool:
     return f"{path}/".startswith(tuple(os.path.join(folder, "") for folder in folders))
 
 
-@dataclass
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir() or folder.name == "site-packages"
+
+
+@dataclass(eq=False)
 class Tree:
     """Paths are relative to the root. Only those given as absolute and lying outside it stay absolute."""
 
     root: Path
     build_base: Path
-    _found: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    _found: dict[str, tuple[str, ...]] = field(default_factory=dict, init=False)
+    _installed: dict[str, bool] = field(default_factory=dict, init=False)
+    walked: set[str] = field(default_factory=set, init=False)
+    """The folders whose listings have gone into a result."""
+
+    def forget(self) -> None:
+        """For when a generator may have written into the project."""
+        self._found.clear()
 
     def name_of(self, path: str) -> str:
         return os.path.normpath(path).removeprefix(f"{self.root}/") if path != str(self.root) else "."
+
+    def relative(self, path: str) -> str:
+        """As `name_of`, but with `..` for a path outside."""
+        return self.name_of(path) if is_inside(path, [self.root]) else os.path.relpath(path, self.root)
 
     def path_of(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.root, name))
@@ -61,9 +77,24 @@ class Tree:
         """Absolute paths. Hidden folders, build output and environments are not searched."""
         paths = []
         for parent, children, names in os.walk(folder):
+            self.walked.add(parent)
             paths += [os.path.join(parent, name) for name in names if name.endswith(suffixes)]
             children[:] = [child for child in children if deep and self._is_source_folder(Path(parent, child))]
         return sorted(path for path in paths if os.path.isfile(path))
+
+    def holds(self, path: str) -> bool:
+        """Whether a file is the project's own, and not part of a build folder or an environment inside it."""
+        if not is_inside(path, [self.root]) or is_inside(path, [self.build_base]):
+            return False
+        return not self._is_installed(os.path.dirname(path))
+
+    def _is_installed(self, folder: str) -> bool:
+        if folder not in self._installed:
+            is_top = folder == str(self.root)
+            self._installed[folder] = not is_top and (
+                _is_environment(Path(folder)) or self._is_installed(os.path.dirname(folder))
+            )
+        return self._installed[folder]
 
     def _is_source_folder(self, folder: Path) -> bool:
         made = folder in (self.build_base, self.root / "build") or (folder / "pyvenv.cfg").exists()

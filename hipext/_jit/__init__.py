@@ -72,13 +72,18 @@ def load(
         folder=folder_for(name, build_directory),
     )
     if not (path := find_built(call)):
-        from hipext._jit.build import build
+        from hipext._jit.build import build_and_publish
 
-        path = build(call, verbose=verbose)
-    if is_python_module:
-        return _import(name, path)
-    if not is_standalone:
-        torch.ops.load_library(str(path))
+        path = build_and_publish(call, verbose=verbose)
+    try:
+        if is_python_module:
+            return _import(name, path)
+        if not is_standalone:
+            torch.ops.load_library(str(path))
+    except (ImportError, OSError) as failure:
+        from hipext._jit.explain import load_error
+
+        raise load_error(call, path, failure) from failure.__cause__
     return str(path)
 
 

@@ -4,25 +4,27 @@ import os
 import shlex
 import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from hipext import _console as console
 from hipext._archs.parse import parse_request
-from hipext._archs.target import join
-from hipext._compile.build import building, require_linux
+from hipext._build import build
+from hipext._compile.build import require_linux
 from hipext._config.kinds import read_table
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import read_settings
 from hipext._errors import HipextError
 from hipext._host.compilers import find_compiler
 from hipext._host.facts import Host, choose_backend
+from hipext._host.fingerprints import fingerprint_of
 from hipext._host.torch_install import read_torch
 from hipext._host.tree import Tree
 from hipext._jit.store import Call, publish
-from hipext._plan.planner import make_plan
-from hipext._wheels.verify import verify
+from hipext._plan.build_request import BuildRequest
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 
@@ -60,27 +62,32 @@ def _work_folder(call: Call) -> Path:
     return folder
 
 
-def build(call: Call, *, verbose: bool) -> Path:
+def this_host(call: Call) -> Host:
     import torch
 
+    installed = read_torch(Path(torch.__file__).parent, tuple(filter(None, sys.path)), "this process")
+    backend = choose_backend(installed, read_settings({}, os.environ).backend)
+    return Host(installed, backend, os.environ, Tree(call.root, _work_folder(call)))
+
+
+def build_and_publish(call: Call, *, verbose: bool) -> Path:
     require_linux()
     if not call.sources:
         raise HipextError(f"load({call.name}) was given no source.")
-    started, settings, project = time.time_ns(), read_settings({}, os.environ), _project(call)
-    installed = read_torch(Path(torch.__file__).parent, tuple(filter(None, sys.path)), "this process")
-    root = Path(os.path.commonpath([os.path.dirname(source) for source in call.sources]))
-    host = Host(installed, choose_backend(installed, settings.backend), os.environ, Tree(root, _work_folder(call)))
-    if host.vendor and call.gpus is not None:
-        host.gpus = parse_request(host.vendor, " ".join(call.gpus))
-    with console.quiet(not verbose):
-        plan = make_plan(project, settings, host)
-        console.say(f"{call.name}: {join(plan.extensions[0].targets or ['host code'])}")
-        for notice in plan.notices:
-            console.notice(notice)
-        with building(project, settings, host, plan, product=call.product, verbose=verbose) as built:
-            verify(built, is_program=call.product == "program")
-            compilers = [
-                shutil.which(find_compiler("CXX", os.environ).command[0]),
-                host.toolkit and host.toolkit.compiler,
-            ]
-            return publish(call, built.binaries[call.name], [*built.read, *map(str, filter(None, compilers))], started)
+    project, host = _project(call), this_host(call)
+    compilers = [find_compiler("CXX", os.environ).program, *([host.toolkit.compiler] if host.toolkit else [])]
+    programs = {str(path): fingerprint_of(str(path)) for path in compilers}
+    with console.quiet(not verbose), tempfile.TemporaryDirectory(dir=host.tree.build_base) as scratch:
+        request = BuildRequest(
+            project=project,
+            # This process may have loaded what the binary needs. If not, the import fails and is explained.
+            settings=replace(read_settings({}, os.environ), allow_undefined_symbols=True),
+            host=host,
+            destination=Path(scratch),
+            files={call.name: call.name if call.product == "program" else f"{call.name}.so"},
+            product=call.product,
+            gpus=parse_request(host.vendor, " ".join(call.gpus or ())) if host.vendor else (),
+            verbose=verbose,
+        )
+        result = build(request)
+        return publish(call, result.binaries[call.name], {**programs, **result.read})

@@ -1,13 +1,10 @@
 """Finished JIT builds. This is all that a warm call runs, so it imports little and starts no process."""
 
-import hashlib
-import json
 import os
 import re
 import shutil
 import sys
-import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -16,8 +13,9 @@ from typing import Literal
 
 from hipext import __version__
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, stamp_of, write_if_changed
-from hipext._variables import BINARY_VARIABLES, TARGET_VARIABLES
+from hipext._host.files import digest_of, hash_file, load_checked, save_checked, stamp_of
+from hipext._host.fingerprints import Fingerprint, fingerprint_of
+from hipext._variables import BINARY_VARIABLES, FLAG_VARIABLES, SEARCH_PATH_VARIABLES, TARGET_VARIABLES
 
 
 def folder_for(name: str, build_directory: str | os.PathLike[str] | None) -> Path:
@@ -25,7 +23,7 @@ def folder_for(name: str, build_directory: str | os.PathLike[str] | None) -> Pat
         raise HipextError(f"the name of an extension must be a C identifier, not {name!r}.")
     chosen = build_directory or os.environ.get("HIPEXT_BUILD_DIR") or os.environ.get("TORCH_EXTENSIONS_DIR")
     if chosen:
-        return Path(os.path.abspath(Path(chosen).expanduser())) / "hipext" / name
+        return Path(os.path.abspath(os.path.expanduser(chosen))) / "hipext" / name
     from hipext._host.cache import cache_folder
 
     return cache_folder() / "jit" / name
@@ -46,6 +44,10 @@ class Call:
     include_dirs: tuple[str, ...]
     product: Literal["module", "library", "program"]
     folder: Path
+
+    @property
+    def root(self) -> Path:
+        return Path(os.path.commonpath([os.path.dirname(source) for source in self.sources]))
 
     @property
     def has_device_code(self) -> bool:
@@ -72,7 +74,11 @@ class Call:
         import torch
 
         variables = [os.environ.get(name, "") for name in BINARY_VARIABLES]
-        programs = [shutil.which(name) for name in ("c++", "hipcc" if torch.version.hip else "nvcc")]
+        if any(map(os.environ.get, (*FLAG_VARIABLES, *SEARCH_PATH_VARIABLES, "LDFLAGS"))):
+            variables.append(os.getcwd())  # They may hold relative paths.
+        compilers = [os.environ.get(name, "").strip().partition(" ")[0] for name in ("CXX", "CC")]
+        names = ("c++", "cc", "hipcc" if torch.version.hip else "nvcc", *filter(None, compilers))
+        programs = [shutil.which(name) for name in names]
         identity = [
             torch.__file__,
             torch.version.__version__,
@@ -84,20 +90,26 @@ class Call:
 
 
 def find_built(call: Call) -> Path | None:
-    with suppress(OSError, ValueError, TypeError, AttributeError):
-        binary, stamps = json.loads(call.record.read_bytes())
-        if binary in stamps and all(_stamp(path) == known for path, known in stamps.items()):
-            return Path(binary)
-    return None
+    if not (record := load_checked(call.record)):
+        return None
+    binary, known = record
+    current = {}
+    for path, (digest, stamp) in known.items():
+        current[path] = list(fingerprint := fingerprint_of(path, Fingerprint(digest, stamp)))
+        if fingerprint.digest != digest:
+            return None
+    if current != known:  # The same contents with other times: the next call need not read them again.
+        with suppress(OSError):
+            save_checked(call.record, [binary, current])
+    return Path(binary)
 
 
-def publish(call: Call, built: Path, read: Iterable[str], started: int) -> Path:
+def publish(call: Call, built: Path, read: Mapping[str, Fingerprint]) -> Path:
     """Named by its contents, so whichever machine or process wins a race leaves the same file."""
-    content = built.read_bytes()
-    path = call.folder / hashlib.sha256(content).hexdigest()[:24] / (call.name + ".so" * (call.product != "program"))
-    write_if_changed(path, content, mode=0o755)
-    stamps = {name: _stamp(name) for name in read}
-    # A file that changed during the build may not be in it.
-    if not any(started < known[1] <= time.time_ns() for known in stamps.values() if known):
-        write_if_changed(call.record, json.dumps([str(path), {**stamps, str(path): _stamp(path)}]))
+    digest = hash_file(built)
+    path = call.folder / digest[:24] / built.name
+    if not path.is_file() or hash_file(path) != digest:
+        path.parent.mkdir(exist_ok=True)
+        built.replace(path)
+    save_checked(call.record, [str(path), {**read, str(path): fingerprint_of(str(path))}])
     return path

@@ -3,16 +3,17 @@
 import sys
 import sysconfig
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from hipext._archs.target import Release, Target, join, sort_targets
 from hipext._config.model import Block, Extension, Override, Project, Strings, VendorBlock
 from hipext._errors import HipextError
-from hipext._host.facts import Host
 from hipext._host.torch_install import dotted
+from hipext._plan.facts import Facts
 from hipext._plan.flags import OptionReader, written_targets
 from hipext._plan.layers import active_overrides, base_blocks, blocks_of, for_targets
-from hipext._plan.macros import extension_macros, file_macro
+from hipext._plan.macros import extension_macros, file_macros
 from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Unit
 from hipext._plan.sources import Files, choose_sources
 from hipext._plan.targets import Limits, Selection, Selector
@@ -28,14 +29,14 @@ def abi3_of(extension: Extension) -> Release | None:
     return None if sysconfig.get_config_var("Py_GIL_DISABLED") else extension.abi3
 
 
-def unmet_version(blocks: Iterable[Block], host: Host) -> str:
+def unmet_version(blocks: Iterable[Block], facts: Facts) -> str:
     for block in blocks:
-        if isinstance(block, VendorBlock) and block.version is not None and host.toolkit_version not in block.version:
-            assert host.vendor
-            where = host.toolkit.root if host.toolkit else "the version of torch's own build"
+        if isinstance(block, VendorBlock) and block.version is not None and facts.toolkit_version not in block.version:
+            assert facts.vendor
+            where = facts.toolkit.root if facts.toolkit else "the version of torch's own build"
             return (
-                f"{block.where}.version asks for {host.vendor.title} {block.version}, "
-                f"and this build has {host.toolkit_version} ({where})."
+                f"{block.where}.version asks for {facts.vendor.title} {block.version}, "
+                f"and this build has {facts.toolkit_version} ({where})."
             )
     return ""
 
@@ -45,22 +46,22 @@ class ExtensionPlanner:
         self,
         project: Project,
         extension: Extension,
-        host: Host,
+        facts: Facts,
         files: Files,
         reader: OptionReader,
         selector: Selector | None,
     ) -> None:
-        self._project, self._extension, self._host = project, extension, host
+        self._project, self._extension, self._facts = project, extension, facts
         self._files, self._reader, self._selector = files, reader, selector
-        self._base = base_blocks(project, extension, host.backend)
-        self._overrides = active_overrides(project, extension, host)
+        self._base = base_blocks(project, extension, facts.backend)
+        self._overrides = active_overrides(project, extension, facts)
         self.notices: list[str] = []
 
     def _blocks(self, overrides: Iterable[Override]) -> list[Block]:
-        return self._base + blocks_of(overrides, self._host.backend)
+        return self._base + blocks_of(overrides, self._facts.backend)
 
     def plan(self) -> ExtensionPlan:
-        extension, backend = self._extension, self._host.backend
+        extension, backend = self._extension, self._facts.backend
         general = [override for override in self._overrides if not override.files]
         settled = self._blocks(override for override in general if not override.condition.arch)
         self._check_versions(settled)
@@ -96,11 +97,12 @@ class ExtensionPlanner:
             generate=self._commands(everything, selection.built),
             stable_abi=extension.stable_abi,
             abi3=abi3_of(extension),
+            allow_undefined_symbols=extension.allow_undefined_symbols,
         )
 
     def _check_versions(self, blocks: Iterable[Block]) -> None:
-        extension, torch = self._extension, self._host.torch
-        if problem := unmet_version(blocks, self._host):
+        extension, torch = self._extension, self._facts.torch
+        if problem := unmet_version(blocks, self._facts):
             raise UnbuildableError(problem)
         if extension.stable_abi and extension.stable_abi > torch.release:
             raise UnbuildableError(
@@ -113,9 +115,9 @@ class ExtensionPlanner:
         if not self._selector or not self._has_targets():
             return Selection()
         # Flags speak for their own extension, so they outrank the project's list and yield to its own.
-        inherited = list(self._project.only_for(self._host.backend))
+        inherited = list(self._project.only_for(self._facts.backend))
         own = [block for block in blocks if not any(block is other for other in inherited)]
-        from_flags = written_targets(blocks, self._host.backend)
+        from_flags = written_targets(blocks, self._facts.backend)
         if from_flags and Limits.of(own).allowlist:
             self.notices.append(f"archs is set, so the targets in its flags ({join(from_flags)}) are ignored")
         allowlist = Limits.of(own, from_flags).allowlist or Limits.of(inherited).allowlist
@@ -127,10 +129,12 @@ class ExtensionPlanner:
 
     def _has_targets(self) -> bool:
         """Host code has none, unless it sets limits itself: it may call a library that only some GPUs can use."""
-        own = Limits.of(self._extension.only_for(self._host.backend))
+        own = Limits.of(self._extension.only_for(self._facts.backend))
         if own.allowlist or own.needs or any(override.condition.arch for override in self._overrides):
             return True
-        sources = choose_sources(self._blocks(self._overrides), Files(self._files.tree), self._host.backend)
+        sources = choose_sources(
+            self._blocks(self._overrides), replace(self._files, generated=None), self._facts.backend
+        )
         return "device" in sources.values()
 
     def _units(
@@ -148,17 +152,19 @@ class ExtensionPlanner:
                 self._blocks(chosen), language, self._files
             )
 
+        macros, notices = file_macros(source for source in sources if any(source in names for names in members))
+        self.notices += notices
         units, dropped = [], []
         for source, language in sources.items():
             applies = tuple(source in names for names in members)
             if found := settings_for(applies, language):
-                units.append(Unit(source, language, *found, file_macro(source) if any(applies) else ""))
+                units.append(Unit(source, language, *found, macros.get(source, ())))
             else:
                 dropped.append(source)
         if not sources:
             raise HipextError(
-                f"{self._extension.where}: {self._extension.name} has no source for the {self._host.backend} backend. "
-                f"Add sources, or take {self._host.backend} out of its backends."
+                f"{self._extension.where}: {self._extension.name} has no source for the {self._facts.backend} backend. "
+                f"Add sources, or take {self._facts.backend} out of its backends."
             )
         if not units:
             raise UnbuildableError(f"none of its files is for {join(selection.built)}.")
@@ -168,12 +174,12 @@ class ExtensionPlanner:
 
     def _narrow(self, selection: Selection, entries: list[Override]) -> tuple[Target, ...] | None:
         """`None` drops the file."""
-        blocks = blocks_of(entries, self._host.backend)
-        if unmet_version(blocks, self._host):
+        blocks = blocks_of(entries, self._facts.backend)
+        if unmet_version(blocks, self._facts):
             return None
         if not (self._selector and selection.built):
             return ()
-        limits = Limits.of(blocks, written_targets(blocks, self._host.backend))
+        limits = Limits.of(blocks, written_targets(blocks, self._facts.backend))
         return self._selector.narrow(selection, limits) or None
 
     def _commands(self, blocks: Sequence[Block], targets: Sequence[Target]) -> tuple[Strings, ...]:

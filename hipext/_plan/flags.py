@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hipext._archs.parse import VENDORS, parse_allowlist
 from hipext._archs.target import Entry
@@ -46,6 +46,26 @@ def written_targets(blocks: Iterable[Block], backend: str) -> tuple[Entry, ...]:
     return tuple(entries)
 
 
+def path_options(blocks: Sequence[Block], language: Language, files: Files) -> Options:
+    """Where headers are found, which needs no torch. `flags` has all the other flags, untranslated."""
+    paths: dict[str, list[str]] = {name: [] for name in _PATH_OPTIONS}
+    flags: list[str] = []
+    for block in blocks:
+        paths["include-path"] += files.folders(block.include_dirs, f"{block.where}.include-dirs")
+        paths["system-include"] += files.folders(block.system_include_dirs, f"{block.where}.system-include-dirs")
+        for option in _options(block, language):
+            if option.name in paths:
+                paths[option.name].append(files.name_of(option.value))
+            else:
+                flags += option.tokens
+    return Options(
+        flags=tuple(flags),
+        include_dirs=tuple(dict.fromkeys(paths["include-path"])),
+        system_include_dirs=tuple(dict.fromkeys(paths["system-include"])),
+        forced_includes=tuple(paths["pre-include"]),
+    )
+
+
 def _last(values: Iterable[bool | None], default: bool) -> bool:
     return [default, *(value for value in values if value is not None)][-1]
 
@@ -61,26 +81,19 @@ class OptionReader:
 
     def read(self, blocks: Sequence[Block], language: Language, files: Files) -> Options:
         flags: list[str] = []
-        paths: dict[str, list[str]] = {name: [] for name in _PATH_OPTIONS}
         rdc, threads = [block.rdc for block in blocks], None
         for block in blocks:
-            paths["include-path"] += files.folders(block.include_dirs, f"{block.where}.include-dirs")
-            paths["system-include"] += files.folders(block.system_include_dirs, f"{block.where}.system-include-dirs")
             for option in _options(block, language):
-                if option.name in paths:
-                    paths[option.name].append(files.name_of(option.value))
-                elif option.name == "relocatable-device-code" or option.tokens[0] in _RDC:
+                if option.name == "relocatable-device-code" or option.tokens[0] in _RDC:
                     rdc.append(_RDC.get(option.tokens[0], option.value == "true"))
                 elif option.name == "threads":
                     threads = read_count(option.value, f"{block.where}.flags: --threads")
-                elif not is_about_targets(option):
+                elif option.name not in _PATH_OPTIONS and not is_about_targets(option):
                     flags += self._tokens(option, block, language)
-        return Options(
+        return replace(
+            path_options(blocks, language, files),
             defines=tuple(define for block in blocks for define in block.defines),
             flags=tuple(flags),
-            include_dirs=tuple(dict.fromkeys(paths["include-path"])),
-            system_include_dirs=tuple(dict.fromkeys(paths["system-include"])),
-            forced_includes=tuple(paths["pre-include"]),
             openmp=_last((block.openmp for block in blocks), False),
             half_operators=_last((block.half_operators for block in blocks), False),
             hipify=_last((block.hipify for block in blocks), True),

@@ -6,7 +6,7 @@ from hipext._archs.parse import describes
 from hipext._archs.target import Target
 from hipext._config.model import Block, Condition, Extension, Override, Project, Section
 from hipext._config.settings import read_switch
-from hipext._host.facts import Host
+from hipext._plan.facts import Facts
 
 
 def blocks_of(sections: Iterable[Section], backend: str) -> list[Block]:
@@ -32,15 +32,15 @@ def holds_anywhere(condition: Condition, backend: str, environ: Mapping[str, str
     )
 
 
-def active_overrides(project: Project, extension: Extension, host: Host) -> list[Override]:
+def active_overrides(project: Project, extension: Extension, facts: Facts) -> list[Override]:
     """`if.arch` is left for `for_targets`, since the targets are not known yet."""
 
     def holds(condition: Condition) -> bool:
-        toolkit = getattr(condition, host.backend, None)
+        toolkit = getattr(condition, facts.backend, None)
         return (
-            holds_anywhere(condition, host.backend, host.environ)
-            and (condition.torch is None or host.torch.base_version in condition.torch)
-            and (toolkit is None or host.toolkit_version in toolkit)
+            holds_anywhere(condition, facts.backend, facts.environ)
+            and (condition.torch is None or facts.torch.base_version in condition.torch)
+            and (toolkit is None or facts.toolkit_version in toolkit)
         )
 
     return [override for override in project.overrides + extension.overrides if holds(override.condition)]

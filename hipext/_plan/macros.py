@@ -1,19 +1,43 @@
 """The macros that tell every source what was built."""
 
-import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
-from hipext._archs.target import Release, Target
+from hipext._archs.target import Release, Target, join
 from hipext._config.model import Strings
+from hipext._plan.model import OUT
 
 
 def _macro(*words: str) -> str:
     return re.sub(r"\W", "_", "_".join(["HIPEXT", *words]), flags=re.ASCII).upper()
 
 
-def file_macro(source: str) -> str:
-    return _macro("BUILT", os.path.basename(source)) + "=1"
+def _built(source: str, folders: int) -> str:
+    return _macro("BUILT", *source.removeprefix(f"{OUT}/").split("/")[-1 - folders :])
+
+
+def file_macros(sources: Iterable[str]) -> tuple[dict[str, Strings], list[str]]:
+    """Each file's macros, and a notice for each macro that several files share.
+
+    Files of one name also get a macro each, with as many of their folders in it as tell them apart.
+    """
+    sharing: dict[str, list[str]] = defaultdict(list)
+    for source in sources:
+        sharing[_built(source, 0)].append(source)
+    macros, notices = {}, []
+    for shared, group in sharing.items():
+        depths = range(max(source.count("/") for source in group) + 1)
+        depth = next((d for d in depths if len({_built(source, d) for source in group}) == len(group)), None)
+        for source in group:
+            macros[source] = tuple(f"{name}=1" for name in dict.fromkeys([shared, _built(source, depth or 0)]))
+        if len(group) > 1:
+            own = join(_built(source, depth or 0) for source in group[:3])
+            cure = f"Each also has its own, such as {own}" if depth else "Rename one to tell them apart"
+            notices.append(
+                f"{shared} is defined if any of {join(group[:3])}{', ...' * (len(group) > 3)} is built. {cure}"
+            )
+    return macros, notices
 
 
 def extension_macros(

@@ -36,8 +36,8 @@ class Unit:
     language: Language
     targets: tuple[Target, ...]
     options: Options
-    macro: str = ""
-    """Tells other sources that this file, which could have been dropped, was built."""
+    macros: Strings = ()
+    """These tell other sources that this file, which could have been dropped, was built."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +60,7 @@ class ExtensionPlan:
     generate: tuple[Strings, ...]
     stable_abi: Release | None
     abi3: Release | None
+    allow_undefined_symbols: bool
 
     @property
     def device_units(self) -> list[Unit]:

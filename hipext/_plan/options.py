@@ -98,3 +98,8 @@ def read_options(flags: Iterable[str]) -> list[Option]:
         else:
             options.append(Option("", "", (token,)))
     return options
+
+
+def is_forwarding(option: Option) -> bool:
+    """Whether its value is an option for one of nvcc's tools."""
+    return option.name in _FORWARDING_NAMES.values()

@@ -6,7 +6,7 @@ from hipext._archs.parse import VENDORS, parse_request, split_words
 from hipext._archs.target import Target, Vendor, join
 from hipext._config.settings import Settings
 from hipext._errors import HipextError, naming
-from hipext._host.facts import Host
+from hipext._plan.facts import Facts
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Request:
         return f"{what} ({self.origin})"
 
 
-def _written(text: str, origin: str, host: Host, vendor: Vendor) -> Request:
+def _written(text: str, origin: str, facts: Facts, vendor: Vendor) -> Request:
     words = split_words(text)
     if "all" in words:
         if len(words) > 1:
@@ -32,15 +32,15 @@ def _written(text: str, origin: str, host: Host, vendor: Vendor) -> Request:
     with naming(origin):
         targets = parse_request(vendor, " ".join(word for word in words if word != "native"))
         if "native" in words:
-            if not host.gpus:
+            if not facts.gpus:
                 raise HipextError(f"`native` finds no {vendor.title} GPU here. Name the targets, or use `all`.")
-            targets = tuple(dict.fromkeys(targets + host.gpus))
+            targets = tuple(dict.fromkeys(targets + facts.gpus))
     return Request(targets, f"from {origin}", origin in vendor.variables, "native" in words)
 
 
-def _refuse_misplaced(host: Host, vendor: Vendor) -> None:
+def _refuse_misplaced(facts: Facts, vendor: Vendor) -> None:
     for variable in (name for other in VENDORS.values() if other is not vendor for name in other.variables):
-        words = split_words(host.environ.get(variable, ""))
+        words = split_words(facts.environ.get(variable, ""))
         # The unprefixed variables are shared with other build systems, which do put CUDA numbers there.
         if "TORCH" in variable and words and all(map(vendor.parse_target, words)):
             raise HipextError(
@@ -49,12 +49,12 @@ def _refuse_misplaced(host: Host, vendor: Vendor) -> None:
             )
 
 
-def find_request(settings: Settings, host: Host, vendor: Vendor) -> Request:
-    written = [(settings.archs, "the archs setting"), *((host.environ.get(name), name) for name in vendor.variables)]
+def find_request(settings: Settings, facts: Facts, vendor: Vendor) -> Request:
+    written = [(settings.archs, "the archs setting"), *((facts.environ.get(name), name) for name in vendor.variables)]
     for text, origin in written:
         if text and split_words(text):
-            return _written(text, origin, host, vendor)
-    _refuse_misplaced(host, vendor)
-    if host.gpus:
-        return Request(host.gpus, "the visible GPUs", from_gpus=True)
+            return _written(text, origin, facts, vendor)
+    _refuse_misplaced(facts, vendor)
+    if facts.gpus:
+        return Request(facts.gpus, "the visible GPUs", from_gpus=True)
     return Request(None, f"no GPU is visible and {vendor.variables[0]} is not set", by_default=True)

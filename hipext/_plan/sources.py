@@ -22,12 +22,14 @@ class Files:
 
     tree: Tree
     generated: Tree | None = None
+    strict: bool = True
+    """Otherwise a pattern or folder that is not there stands for itself too: a generator may yet write it."""
 
     def matching(self, patterns: Iterable[str], where: str) -> list[str]:
         names: list[str] = []
         for pattern in patterns:
             if not pattern.startswith(f"{OUT}/"):
-                names += self.tree.files(pattern, where)
+                names += self.tree.files(pattern, where) if self.strict else self.tree.matches(pattern) or [pattern]
             elif self.generated:
                 found = self.generated.files(pattern.removeprefix(f"{OUT}/"), f"{where}, in the generated files")
                 names += [f"{OUT}/{name}" for name in found]
@@ -36,15 +38,22 @@ class Files:
         return names
 
     def folders(self, names: Iterable[str], where: str) -> list[str]:
-        return [name if name.startswith(OUT) else self.tree.folder(name, where) for name in names]
+        return [
+            self.tree.folder(name, where) if self.strict and not name.startswith(OUT) else self.name_of(name)
+            for name in names
+        ]
 
     def name_of(self, path: str) -> str:
         return path if path.startswith(OUT) else self.tree.name_of(path)
 
 
+def files_before_generators(tree: Tree, blocks: Iterable[Block]) -> Files:
+    return Files(tree, strict=not any(block.generate for block in blocks))
+
+
 def choose_sources(blocks: Sequence[Block], files: Files, backend: str) -> dict[str, Language]:
     for block in blocks:
-        files.matching(block.require_files, f"{block.where}.require-files")
+        Files(files.tree, files.generated).matching(block.require_files, f"{block.where}.require-files")
     excluded = {name for block in blocks for name in files.matching(block.exclude, f"{block.where}.exclude")}
     for_device = dict.fromkeys(
         name for block in blocks for name in files.matching(block.device_sources, f"{block.where}.device-sources")
@@ -64,6 +73,6 @@ def _language(name: str, backend: str, where: str) -> Language:
         raise HipextError(f"{where}: {name} is HIP, which nvcc cannot compile. Move it to rocm.sources.")
     if suffix in LANGUAGES:
         return LANGUAGES[suffix]
-    if name.startswith(OUT) and name.endswith("*"):
+    if name.endswith("*"):
         return "device"  # Not generated yet, and may hold kernels.
     raise HipextError(f"{where}: {name} is not a source ({', '.join(LANGUAGES)}). Narrow the glob, or exclude it.")

@@ -8,8 +8,8 @@ from functools import cached_property
 from hipext._archs.target import Entry, Range, Target, Vendor, join
 from hipext._config.model import Block, VendorBlock
 from hipext._config.settings import Settings
-from hipext._host.facts import Host
 from hipext._host.torch_install import release_of
+from hipext._plan.facts import Facts
 from hipext._plan.request import Request, find_request
 
 _ANYTHING = (Range("any target", lambda target: True),)
@@ -41,15 +41,15 @@ class Selection:
 
 
 class Selector:
-    def __init__(self, settings: Settings, host: Host, vendor: Vendor) -> None:
-        self._settings, self._host, self._vendor = settings, host, vendor
+    def __init__(self, settings: Settings, facts: Facts, vendor: Vendor) -> None:
+        self._settings, self._facts, self._vendor = settings, facts, vendor
         self.notices: list[str] = []
         self.was_asked = False
 
     @cached_property
     def request(self) -> Request:
         self.was_asked = True
-        request = find_request(self._settings, self._host, self._vendor)
+        request = find_request(self._settings, self._facts, self._vendor)
         if request.by_default:
             self.notices.append(
                 f"{request.origin}, so the whole allowlist is built, or without one all of torch's own targets."
@@ -58,25 +58,25 @@ class Selector:
 
     @cached_property
     def _release(self) -> tuple[int, int]:
-        return release_of(self._host.toolkit_version)
+        return release_of(self._facts.toolkit_version)
 
     @cached_property
     def _torch_targets(self) -> tuple[Target, ...]:
-        if not self._host.torch_targets:
+        if not self._facts.torch_targets:
             self.notices.append(f"torch does not list its targets, so {join(self._vendor.usual)} stand in for them.")
-        return self._host.torch_targets or self._vendor.usual
+        return self._facts.torch_targets or self._vendor.usual
 
     def _accepts(self, target: Target) -> bool:
         shipped = self._vendor.shipped_in(target, self._release)
-        if not self._host.toolkit:
+        if not self._facts.toolkit:
             return shipped
         # nvcc lists `sm_90` and not `sm_90a`.
-        name, accepted = target.compiler_name, self._host.toolkit.accepted
+        name, accepted = target.compiler_name, self._facts.toolkit.accepted
         return name in accepted or (shipped and name.rstrip("af") in accepted)
 
     def _renamed(self, target: Target) -> Target:
         if (new := self._vendor.renamed(target, self._release)) != target:
-            self.notices.append(f"{self._vendor.title} {self._host.toolkit_version} names the target {target} {new}.")
+            self.notices.append(f"{self._vendor.title} {self._facts.toolkit_version} names the target {target} {new}.")
         return new
 
     def _listed(self, limits: Limits) -> list[Entry]:
@@ -111,7 +111,7 @@ class Selector:
         """An old card that drives the screen must not break the build for the one that computes."""
         if not self.request.from_gpus or not self._vendor.is_retired(wanted):
             return False
-        return wanted in self._host.gpus and not all(map(self._vendor.is_retired, self._host.gpus))
+        return wanted in self._facts.gpus and not all(map(self._vendor.is_retired, self._facts.gpus))
 
     def _why_not(self, wanted: Target, limits: Limits, *, forced: bool) -> str:
         listed = self._vendor.match(wanted, self._listed(limits), self._release)
@@ -120,7 +120,7 @@ class Selector:
         candidate = listed[0] if listed else wanted
         if lacking := limits.needs - candidate.capabilities:
             return f"without {join(sorted(lacking))}, which the extension needs"
-        return f"not supported by {self._vendor.title} {self._host.toolkit_version}"
+        return f"not supported by {self._vendor.title} {self._facts.toolkit_version}"
 
     def select(self, limits: Limits) -> Selection:
         selection, dropped = Selection(), defaultdict(list)
@@ -165,7 +165,7 @@ class Selector:
         """This machine's GPUs, when a preset list asked for them and none of them survived."""
 
         def served_by(targets: Iterable[Target]) -> list[Target]:
-            return [gpu for gpu in self._host.gpus if any(t.runs_on(gpu, self._release) for t in targets)]
+            return [gpu for gpu in self._facts.gpus if any(t.runs_on(gpu, self._release) for t in targets)]
 
         return [] if served_by(selection.built) else served_by(self.request.targets or ())
 

@@ -1,5 +1,6 @@
 """Applying the rules to files and projects."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 from hipext._config.model import Project
 from hipext._errors import HipextError
 from hipext._host.files import is_utf_16
-from hipext._host.includes import Scanner
-from hipext._host.tree import HEADER_SUFFIXES, Tree, is_inside
+from hipext._host.scanner import Scanner
+from hipext._host.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree, is_inside
+from hipext._plan.flags import path_options
+from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, may_hold
-from hipext._plan.model import OUT
-from hipext._plan.sources import LANGUAGES, Files, choose_sources
+from hipext._plan.sources import Files, choose_sources, files_before_generators
 from hipext._portability.rules import RULES, Rule
 from hipext._portability.source import read_source
 
@@ -60,7 +62,7 @@ def loose_sources(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise HipextError(f"{path} does not exist.")
-    found = Tree(path, path / "build").walk(str(path), (*LANGUAGES, *HEADER_SUFFIXES), deep=True)
+    found = Tree(path, path / "build").walk(str(path), (*SOURCE_SUFFIXES, *HEADER_SUFFIXES), deep=True)
     if not found:
         raise HipextError(f"{path} holds no C++, CUDA or HIP source.")
     return list(map(Path, found))
@@ -68,19 +70,22 @@ def loose_sources(path: Path) -> list[Path]:
 
 def check_project(project: Project, tree: Tree, base: Path) -> list[Finding]:
     """ROCm's rules for what a ROCm build could compile, and the speed rules for every device file."""
-    scanner, files = Scanner(tree), Files(tree)
+    predictor = Predictor(Scanner(tree))
     rules: dict[str, dict[Rule, None]] = {}
     for extension in project.extensions:
         for backend in {"cuda", "rocm"}.intersection(extension.backends):
             overrides = [o for o in project.overrides + extension.overrides if may_hold(o.condition, backend)]
             blocks = base_blocks(project, extension, backend) + blocks_of(overrides, backend)
-            search = tuple(tree.path_of(name) for block in blocks for name in block.include_dirs)
-            vendored = [tree.path_of(name) for block in blocks for name in block.system_include_dirs]
-            lean = any(block.lean_headers for block in blocks)
-            for source, language in choose_sources(blocks, files, backend).items():
-                apply = _ROCM_RULES * (backend == "rocm") + _SPEED_RULES * (language == "device" and not lean)
-                reached = () if source.startswith(OUT) else scanner.closure(tree.path_of(source), search).files
-                for path in reached:
-                    if not is_inside(path, vendored):
+            sources = choose_sources(blocks, files_before_generators(tree, blocks), backend)
+            paths = {tree.path_of(name): language for name, language in sources.items()}
+            for language in set(paths.values()):
+                apply = list(_ROCM_RULES) if backend == "rocm" else []
+                if language == "device" and not any(block.lean_headers for block in blocks):
+                    apply += _SPEED_RULES
+                options = path_options(blocks, language, Files(tree, strict=False))
+                headers = predictor.headers(options, language, frozenset(paths))
+                own = [path for path in paths if paths[path] == language and os.path.isfile(path)]
+                for path in headers.graph.files([*own, *headers.read_first], plain=True):
+                    if not is_inside(path, headers.system_include_dirs):
                         rules.setdefault(path, {}).update(dict.fromkeys(apply))
     return [finding for path in sorted(rules) for finding in _check(Path(path), list(rules[path]), base)]

@@ -1,17 +1,21 @@
 """`hipext.CUDAExtension`: torch's arguments, read into the same model as the TOML."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import setuptools
 
+from hipext._archs.target import Release
 from hipext._config.kinds import keys_of, read_table
-from hipext._config.model import BACKENDS, Extension
+from hipext._config.model import BACKENDS, Extension, Project
 from hipext._errors import HipextError
 
 _SETUPTOOLS_OWN = ("sources", "include_dirs", "libraries", "library_dirs", "name")
 _HIPEXT_KEYS = [item.name for item in keys_of(Extension).values() if item.name not in _SETUPTOOLS_OWN]
+_LISTS = ("sources", "include_dirs", "library_dirs", "defines", "cxx_flags", "flags", "link_flags", "libraries")
 _TORCH_LIBRARIES = ("c10", "torch", "torch_cpu", "torch_python", "c10_cuda", "torch_cuda", "c10_hip", "torch_hip")
 
 
@@ -31,7 +35,15 @@ class CUDAExtension(setuptools.Extension):
 
 
 class Declared(setuptools.Extension):
-    """Stands for an extension of the TOML, so that setuptools builds a platform wheel and calls `build_ext`."""
+    """Stands for an extension of the TOML, so that setuptools builds a platform wheel and calls `build_ext`.
+
+    It starts empty. What a project's own `build_ext` adds to it is added to the TOML's table.
+    """
+
+
+def declare_extensions(distribution: setuptools.Distribution, table: Project) -> None:
+    names = dict.fromkeys(extension.name for extension in table.extensions)
+    distribution.ext_modules = [*(distribution.ext_modules or ()), *(Declared(name, []) for name in names)]
 
 
 def is_ours(extension: setuptools.Extension) -> bool:
@@ -84,3 +96,28 @@ def read_extension(extension: setuptools.Extension) -> Extension:
     for key, value in _toml_spelling(extension._keys).items():
         table[key] = table[key] + value if isinstance(table.get(key), list) and isinstance(value, list) else value
     return read_table(Extension, table, where)
+
+
+def extended(extension: Extension, more: Extension) -> Extension:
+    """With the sources, flags and folders of another after its own."""
+    lists: dict[str, Any] = {key: getattr(extension, key) + getattr(more, key) for key in (*_LISTS, "require_files")}
+    return replace(extension, **lists)
+
+
+def project_with(table: Project, modules: Iterable[setuptools.Extension], package: str | None) -> Project:
+    """The project whose extensions are those modules. `package` is setuptools' `ext_package`."""
+    ours = [module for module in modules if is_ours(module)]
+    added = {module.name: read_extension(module) for module in ours if isinstance(module, Declared)}
+    declared = [extended(one, added[one.name]) for one in table.extensions if one.name in added]
+    written = [read_extension(module) for module in ours if not isinstance(module, Declared)]
+    if package:
+        written = [replace(one, name=f"{package}.{one.name}") for one in written]
+    return replace(table, extensions=(*declared, *written))
+
+
+def limited_api_macro(extension: setuptools.Extension) -> Release | None:
+    """The Python that its own `Py_LIMITED_API` names."""
+    cxx, _ = _compile_arguments(extension, f"setup.py: {extension.name}")
+    text = " ".join([*(f"{name}={value}" for name, value in extension.define_macros), *cxx])
+    found = re.search(r"Py_LIMITED_API=0x0?3([0-9A-Fa-f]{2})[0-9A-Fa-f]{4}", text)
+    return (3, int(found[1], 16)) if found else None

@@ -1,4 +1,4 @@
-"""Running setuptools with hipext inside it."""
+"""Running one of setuptools' own PEP 517 hooks, with hipext inside it."""
 
 import codecs
 import os
@@ -6,124 +6,143 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import setuptools
 from setuptools import build_meta
 from setuptools.discovery import FlatLayoutPackageFinder
 
+from hipext._build.checkout import Checkout
 from hipext._config.settings import ConfigSettings, read_source_date
 from hipext._errors import HipextError
-from hipext._setup.build_ext import BuildExtension, join_distribution
-from hipext._setup.extension import Declared
-from hipext._setup.job import Job
-from hipext._setup.sdist import Sdist, package_root
+from hipext._setup import commands
+from hipext._setup.description import describe
+from hipext._setup.extension import declare_extensions
+from hipext._setup.plugin import SetupError, before_commands
+from hipext._setup.sdist import package_root
 
 
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
+@dataclass(frozen=True)
+class Setuptools:
+    hooks: Any
+    scratch: Path
+    distributions: list[Any] = field(default_factory=list)
+    """One for each call of `setup()`. A script may call it again, without its extensions, after a failure."""
+
+    @property
+    def aside(self) -> Path:
+        """The large files of the wheel, which setuptools does not pack."""
+        return self.scratch / "aside"
 
 
-def _mix_in(distribution: Any, name: str, ours: type) -> None:
-    """Keeps the project's own command, which then runs inside ours."""
-    theirs = distribution.cmdclass.get(name)
-    if theirs and any(base.__module__.startswith("torch.") for base in theirs.__mro__):
-        raise HipextError("setup.py uses torch's BuildExtension. Import BuildExtension from hipext instead.")
-    if not theirs or issubclass(ours, theirs):
-        distribution.cmdclass[name] = ours
-    elif not issubclass(theirs, ours):
-        distribution.cmdclass[name] = type(name, (theirs, ours) if name == "sdist" else (ours, theirs), {})
+class _StopBeforeCommands(BaseException):
+    """Not an `Exception`, which a `setup.py` may catch."""
 
 
-def _prepare(distribution: Any, job: Job, scratch: Path) -> None:
-    distribution._hipext_job = job
-    declared = dict.fromkeys(extension.name for extension in job.pyproject.project.extensions)
-    distribution.ext_modules = [*(distribution.ext_modules or ()), *(Declared(name, []) for name in declared)]
-    _mix_in(distribution, "build_ext", BuildExtension)
-    _mix_in(distribution, "sdist", Sdist)
+def _prepare(distribution: Any, checkout: Checkout, run: Setuptools) -> None:
+    declare_extensions(distribution, checkout.pyproject.project)
+    commands.join_build_ext(distribution, checkout, has_own_sdist=True)
+    commands.join_sdist(distribution, checkout)
+    commands.join_bdist_wheel(distribution, run.aside)
     distribution.set_defaults()
-    join_distribution(job, distribution)
+    describe(checkout, distribution)  # A mistake in an extension shows before any work is done.
     # setuptools packs whatever an earlier build left in its folders. The wheel is compressed when it is repacked.
     options = {
-        "build": ("build_base", scratch / "build"),
-        "egg_info": ("egg_base", scratch),
+        "build": ("build_base", run.scratch / "build"),
+        "egg_info": ("egg_base", run.scratch),
         "bdist_wheel": ("compression", "stored"),
     }
     for command, (option, value) in options.items():
         distribution.get_option_dict(command)[option] = ("hipext", str(value))
-    if (job.root / "PKG-INFO").exists():
-        for listing in (job.root / package_root(distribution)).glob("*.egg-info/SOURCES.txt"):
-            (scratch / listing.parent.name).mkdir(exist_ok=True)
-            shutil.copyfile(listing, scratch / listing.parent.name / listing.name)
-
-
-def _native_folders(root: Path) -> list[str]:
-    """setuptools takes `csrc/` for a second top-level package, and then refuses to guess."""
-    folders = [path for path in root.iterdir() if path.is_dir() and path.name.isidentifier()]
-    packages = [path for path in folders if os.path.exists(path / "__init__.py")]
-    plain = [path.name for path in folders if path not in packages and (packages or not any(path.glob("**/*.py")))]
-    return [pattern for name in plain for pattern in (name, f"{name}.*")]
+    if (checkout.root / "PKG-INFO").exists():
+        for listing in (checkout.root / package_root(distribution)).glob("*.egg-info/SOURCES.txt"):
+            (run.scratch / listing.parent.name).mkdir(exist_ok=True)
+            shutil.copyfile(listing, run.scratch / listing.parent.name / listing.name)
+    run.distributions.append(distribution)
 
 
 @contextmanager
-def setuptools_for(job: Job, *, run: bool = True) -> Iterator[Path]:
-    """Within this, setuptools' own hooks build with hipext. Gives a scratch folder."""
-    if (path := job.root / "pyproject.toml").is_file() and path.read_bytes().startswith(codecs.BOM_UTF8):
+def _in_project(root: Path) -> Iterator[None]:
+    """setuptools takes `csrc/` for a second top-level package and refuses to guess. It has no setting for that."""
+    folders = [path for path in root.iterdir() if path.is_dir() and path.name.isidentifier()]
+    packages = [path for path in folders if os.path.exists(path / "__init__.py")]
+    plain = [path.name for path in folders if path not in packages and (packages or not any(path.glob("**/*.py")))]
+    finder: Any = FlatLayoutPackageFinder
+    excluded, arguments, previous = finder.DEFAULT_EXCLUDE, sys.argv, Path.cwd()
+    finder.DEFAULT_EXCLUDE = (*excluded, *plain, *(f"{name}.*" for name in plain))
+    sys.argv = sys.argv[:1]
+    os.chdir(root)
+    try:
+        yield
+    finally:
+        finder.DEFAULT_EXCLUDE, sys.argv = excluded, arguments
+        os.chdir(previous)
+
+
+@contextmanager
+def _plain_errors(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        assert error.__cause__
+        raise error.__cause__ from None
+    except ValueError as error:  # How setuptools refuses a [project] table, after printing the details.
+        if "pyproject.toml" not in str(error):
+            raise
+        raise HipextError(str(error).splitlines()[0]) from None
+    except SystemExit as stop:  # How it reports any other fault.
+        if not isinstance(stop.code, str):
+            raise
+        raise HipextError(stop.code.removeprefix("error: ")) from None
+    except ModuleNotFoundError as error:
+        if error.name == "torch":
+            raise HipextError(
+                "setup.py imports torch, which an isolated build does not have. Install torch and pass "
+                "--no-build-isolation; or, as the maintainer, use the cuda= and rocm= blocks in its place."
+            ) from None
+        if error.name and any((root / name).exists() for name in (error.name, f"{error.name}.py")):
+            raise HipextError(
+                f"setup.py imports {error.name} from its own folder, which a build backend does not search. "
+                "Put `sys.path.insert(0, os.path.dirname(__file__))` before that import."
+            ) from None
+        raise
+
+
+@contextmanager
+def setuptools_for(checkout: Checkout, *, run_commands: bool = True) -> Iterator[Setuptools]:
+    if (path := checkout.root / "pyproject.toml").is_file() and path.read_bytes().startswith(codecs.BOM_UTF8):
         raise HipextError(f"{path} starts with a byte-order mark, which pip and setuptools refuse. Save it without.")
     if read_source_date(os.environ) is None:
         os.environ.pop("SOURCE_DATE_EPOCH", None)  # An empty one crashes the wheel's writer.
-    setup, previous = setuptools.setup, Path.cwd()
+    # As pip would: a project that names no backend may import from its own folder.
+    is_legacy = checkout.pyproject.backend in ("", "setuptools.build_meta:__legacy__")
     with tempfile.TemporaryDirectory(prefix="hipext-") as scratch:
+        run = Setuptools(build_meta.__legacy__ if is_legacy else build_meta, Path(scratch))
 
-        def setup_with_hipext(**arguments: Any) -> Any:
-            base: Any = arguments.pop("distclass", setuptools.Distribution)
+        def prepare(distribution: Any) -> None:
+            _prepare(distribution, checkout, run)
+            if not run_commands:
+                raise _StopBeforeCommands
 
-            class Distribution(base):  # type: ignore[misc]
-                def run_commands(self) -> None:
-                    _prepare(self, job, Path(scratch))
-                    if run:
-                        super().run_commands()
-
-            try:
-                return setup(distclass=Distribution, **arguments)
-            except ValueError as error:  # How setuptools refuses a [project] table, after printing the details.
-                if "pyproject.toml" not in str(error):
-                    raise
-                raise HipextError(str(error).splitlines()[0]) from None
-            except SystemExit as stop:  # How it reports any other fault.
-                if not isinstance(stop.code, str):
-                    raise
-                raise HipextError(stop.code.removeprefix("error: ")) from None
-
-        excluded = (*FlatLayoutPackageFinder.DEFAULT_EXCLUDE, *_native_folders(job.root))
-        with (
-            _replaced(setuptools, "setup", setup_with_hipext),
-            _replaced(FlatLayoutPackageFinder, "DEFAULT_EXCLUDE", excluded),
-            _replaced(sys, "argv", sys.argv[:1]),
-        ):
-            os.chdir(job.root)
-            try:
-                yield Path(scratch)
-            except ModuleNotFoundError as error:
-                if error.name != "torch":
-                    raise
-                raise HipextError(
-                    "setup.py imports torch, which an isolated build does not have. Install torch and pass "
-                    "--no-build-isolation; or, as the maintainer, use the cuda= and rocm= blocks in its place."
-                ) from None
-            finally:
-                os.chdir(previous)
+        with before_commands(prepare), _in_project(checkout.root), _plain_errors(checkout.root):
+            yield run
 
 
-def read_setup(job: Job, config_settings: ConfigSettings | None = None) -> list[str]:
-    """Runs `setup.py`, if there is one, and no command. Returns its `setup_requires`."""
-    with setuptools_for(job, run=False):
-        return build_meta.get_requires_for_build_wheel(dict(config_settings or {}))
+def setup_requirements(checkout: Checkout, options: ConfigSettings) -> list[str]:
+    """A `setup.py`'s `setup_requires`."""
+    with setuptools_for(checkout, run_commands=False) as run, suppress(_StopBeforeCommands):
+        return list(run.hooks.get_requires_for_build_wheel(dict(options)))
+    return []
+
+
+@contextmanager
+def configured(checkout: Checkout, options: ConfigSettings | None = None) -> Iterator[Any]:
+    """The project's `Distribution`, after its `setup.py` and configuration files and before any command."""
+    with setuptools_for(checkout, run_commands=False) as run:
+        with suppress(_StopBeforeCommands):
+            run.hooks.prepare_metadata_for_build_wheel(str(run.scratch), dict(options or {}))
+        if not run.distributions:
+            raise HipextError(f"{checkout.root / 'setup.py'} never calls setup().")
+        yield run.distributions[0]

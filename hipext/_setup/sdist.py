@@ -10,12 +10,16 @@ from typing import Any
 
 from setuptools.command.sdist import sdist
 
+from hipext._build.checkout import Checkout
+from hipext._build.provenance import unpredicted_files
 from hipext._config.settings import read_source_date
 from hipext._errors import HipextError
 from hipext._host.files import plain_mode
+from hipext._host.scanner import Scanner
 from hipext._host.tree import is_inside
-from hipext._plan.inputs import sdist_files
-from hipext._setup.job import Job
+from hipext._plan.headers import Predictor
+from hipext._plan.project_files import sdist_files
+from hipext._setup.description import describe
 from hipext._wheels import guard_file
 
 
@@ -23,8 +27,9 @@ class OutsideSourceError(HipextError):
     """No sdist can be made of this project, though a wheel can."""
 
 
-def files_for_sdist(job: Job) -> list[str]:
-    names = sdist_files(job.project, job.tree)
+def files_for_sdist(checkout: Checkout, distribution: Any) -> list[str]:
+    tree = checkout.tree
+    names = sdist_files(describe(checkout, distribution).project, Predictor(Scanner(tree))) + unpredicted_files(tree)
     if outside := [name for name in names if name.startswith("../")]:
         raise OutsideSourceError(
             f"an sdist cannot hold {outside[0]}, which lies outside the project. Move or link it inside, "
@@ -48,21 +53,23 @@ def _archive(release: Path, path: Path) -> None:
 
 
 class Sdist(sdist):
+    checkout: Checkout
+
     def copy_file(self, infile: Any, outfile: Any, *args: Any, **options: Any) -> Any:
         # A hard link would share the user's file, and keep a symbolic link as one that leads nowhere.
         options["link"] = None
         return super().copy_file(infile, outfile, *args, **options)
 
     def make_distribution(self) -> None:
-        job, name = self.distribution._hipext_job, self.distribution.get_fullname()  # type: ignore[attr-defined]
+        tree, name = self.checkout.tree, self.distribution.get_fullname()
         egg_info: Any = self.get_finalized_command("egg_info")
         egg_folder = Path(egg_info.egg_info)
 
         def is_source(file: str) -> bool:
             made = os.path.isabs(file) or os.path.basename(file) == guard_file.FILE_NAME
-            return not made and not is_inside(job.tree.path_of(file), [job.root / "build", job.tree.build_base])
+            return not made and not is_inside(tree.path_of(file), [tree.root / "build", tree.build_base])
 
-        files = sorted({*filter(is_source, self.filelist.files), *files_for_sdist(job)})
+        files = sorted({*filter(is_source, self.filelist.files), *files_for_sdist(self.checkout, self.distribution)})
         with tempfile.TemporaryDirectory(prefix="hipext-sdist-") as scratch:
             release = Path(scratch, name)
             self.make_release_tree(str(release), files)

@@ -23,6 +23,8 @@ class Contents:
     stated_version: str | None
     manifest: Manifest | None
     binaries: dict[str, Binary]
+    folder: Path
+    """Where the binaries were unpacked."""
 
     @property
     def backends(self) -> set[str]:
@@ -43,4 +45,4 @@ def read_contents(archive: zipfile.ZipFile, name: WheelName, folder: Path) -> Co
         if is_elf:
             with naming(file):
                 binaries[file] = read_binary(extract(archive, file, folder))
-    return Contents(name, metadata_of(archive).get("version"), manifest_of(archive), binaries)
+    return Contents(name, metadata_of(archive).get("version"), manifest_of(archive), binaries, folder)

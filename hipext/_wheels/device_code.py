@@ -12,7 +12,7 @@ from hipext._archs.rocm import AMD, SPIRV
 from hipext._archs.target import Target, sort_targets
 from hipext._errors import HipextError
 
-_FATBIN = struct.pack("<I", 0xBA55ED50)
+_FATBIN = re.compile(re.escape(struct.pack("<I", 0xBA55ED50)))
 _PTX, _MACHINE_CODE = 1, 2
 _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 _BUNDLE_START = re.compile(_BUNDLE + rb"|CCOB[\x01-\x03]\x00[\x00\x01]\x00")
@@ -22,9 +22,10 @@ _TARGET_ID = re.compile(rf"-(gfx.*|{SPIRV})$")
 _LARGEST_BUNDLE_TABLE = 2**16
 
 
-def _fatbin_entries(section: bytes) -> Iterator[tuple[int, CudaTarget]]:
+def _fatbin_entries(section: memoryview) -> Iterator[tuple[int, CudaTarget]]:
     position = 0
-    while (position := section.find(_FATBIN, position)) >= 0:
+    while found := _FATBIN.search(section, position):
+        position = found.start()
         _, _, header_size, size = struct.unpack_from("<IHHQ", section, position)
         position += max(header_size, 16)
         end = position + size
@@ -35,7 +36,7 @@ def _fatbin_entries(section: bytes) -> Iterator[tuple[int, CudaTarget]]:
             position += max(header_size, 48) + size
 
 
-def cuda_targets(section: bytes) -> tuple[Target, ...]:
+def cuda_targets(section: memoryview) -> tuple[Target, ...]:
     try:
         entries = set(_fatbin_entries(section))
     except (struct.error, OverflowError):
@@ -43,14 +44,14 @@ def cuda_targets(section: bytes) -> tuple[Target, ...]:
     return NVIDIA.settle(replace(target, ptx=kind == _PTX) for kind, target in entries if kind in (_PTX, _MACHINE_CODE))
 
 
-def _bundle_table(data: bytes, start: int) -> tuple[list[str], int]:
+def _bundle_table(data: bytes | memoryview, start: int) -> tuple[list[str], int]:
     """The entries' names, and the bundle's size."""
     (count,), position = struct.unpack_from("<Q", data, start + len(_BUNDLE)), start + len(_BUNDLE) + 8
     names, end = [], 0
     for _ in range(count):
         offset, size, length = struct.unpack_from("<QQQ", data, position)
         position += 24 + length
-        names.append(data[position - length : position].decode())
+        names.append(str(data[position - length : position], "utf-8"))
         end = max(end, offset + size)
     return names, max(end, position - start)
 
@@ -68,7 +69,7 @@ def _unpack_start(method: int, data: memoryview) -> bytes:
         raise ValueError(error) from None
 
 
-def _bundle_names(section: bytes) -> Iterator[str]:
+def _bundle_names(section: memoryview) -> Iterator[str]:
     position = 0
     while found := _BUNDLE_START.search(section, position):
         start = found.start()
@@ -79,13 +80,13 @@ def _bundle_names(section: bytes) -> Iterator[str]:
             _, version, method, total, *_ = struct.unpack_from(layout, section, start)
             header = struct.calcsize(layout)
             size = max(total, header) if version > 1 else header
-            packed = memoryview(section)[start + header : start + size if version > 1 else None]
+            packed = section[start + header : start + size if version > 1 else None]
             names, _ = _bundle_table(_unpack_start(method, packed), 0)
         yield from names
         position = start + size
 
 
-def rocm_targets(section: bytes) -> tuple[Target, ...]:
+def rocm_targets(section: memoryview) -> tuple[Target, ...]:
     try:
         names = set(_bundle_names(section))
     except (struct.error, OverflowError, ValueError):

@@ -1,6 +1,6 @@
 """Whether a binary, or a whole wheel, would load on this machine."""
 
-import ctypes.util
+import ctypes
 import os
 import platform
 import re
@@ -15,13 +15,20 @@ from packaging.utils import parse_wheel_filename
 from hipext._archs.target import join, sort_targets
 from hipext._host.facts import Host
 from hipext._host.torch_install import Torch, release_of
-from hipext._wheels.binary import Binary, exported_symbols, provided_versions
+from hipext._wheels.binary import Binary, provided_versions
 from hipext._wheels.contents import Contents
 from hipext._wheels.guard_file import torch_mismatch
+from hipext._wheels.linkage import unresolved
 
 
 def version_text(numbers: tuple[int, ...]) -> str:
     return ".".join(map(str, numbers))
+
+
+def loaded_libstdcxx() -> Path | None:
+    ctypes.CDLL("libstdc++.so.6")
+    loaded = re.search(rb"/.*/libstdc\+\+\.so[\d.]*$", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
+    return Path(os.fsdecode(loaded[0])) if loaded else None
 
 
 @cache
@@ -31,9 +38,8 @@ def system_versions() -> dict[str, tuple[int, ...]]:
     with suppress(OSError, ValueError):
         glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
         versions["GLIBC"] = tuple(map(int, glibc.split(".")[:2]))
-        ctypes.CDLL("libstdc++.so.6")
-        if loaded := re.search(rb"/.*/libstdc\+\+\.so[\d.]*$", Path("/proc/self/maps").read_bytes(), re.MULTILINE):
-            versions |= provided_versions(Path(os.fsdecode(loaded[0])))
+        if loaded := loaded_libstdcxx():
+            versions |= provided_versions(loaded)
     return versions
 
 
@@ -45,29 +51,6 @@ def load_problems(binary: Binary, torch: Torch | None) -> Iterator[str]:
             yield f"it needs {name.lower()} {version_text(needed)}, and this machine has {version_text(here)}"
     if torch and binary.cxx11_abi not in (None, torch.cxx11_abi):
         yield f"its C++ ABI is the {'new' if binary.cxx11_abi else 'old'} one, and that of torch {torch.version} is not"
-
-
-_exports = cache(exported_symbols)
-
-
-def _link_problems(file: str, binary: Binary, contents: Contents, host: Host) -> Iterator[str]:
-    torch_folder = host.torch.folder / "lib"
-    folders = [torch_folder, *host.wheel_folders("lib"), *(host.toolkit.library_dirs if host.toolkit else ())]
-    bundled = {Path(name).name for name in contents.binaries}
-    absent = [
-        name
-        for name in binary.libraries
-        if not (name in bundled or name.startswith("ld-") or any((folder / name).exists() for folder in folders))
-        # A ROCm torch bundles `libamdhip64.so`, which answers to its versioned name once loaded.
-        and not (torch_folder / f"{name.partition('.so')[0]}.so").exists()
-        and ctypes.util.find_library(name.removeprefix("lib").partition(".so")[0]) != name
-    ]
-    if absent:
-        yield f"{file} needs {join(absent)}, which this machine lacks"
-    elif binary.torch_symbols and not bundled.intersection(binary.libraries):
-        libraries = [*torch_folder.glob("libc10*.so"), *torch_folder.glob("libtorch*.so")]
-        if libraries and (undefined := set(binary.torch_symbols).difference(*map(_exports, libraries))):
-            yield f"this torch lacks {len(undefined)} symbols that {file} needs, such as {min(undefined)}"
 
 
 def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
@@ -83,8 +66,12 @@ def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
     elif contents.manifest and (problem := torch_mismatch(contents.manifest, host.torch)):
         yield problem
     else:
+        bundled = {name for binary in contents.binaries.values() for name in binary.libraries}
         for file, binary in contents.binaries.items():
-            yield from _link_problems(file, binary, contents, host)
+            path = contents.folder / file
+            # A library that the wheel bundles is loaded for one of its modules, which may supply its symbols.
+            if binary.initialisers or path.name not in bundled:
+                yield from (f"{file} {one.text}" for one in unresolved(path, binary, host, [path.parent]))
     if targets := sort_targets(
         t for binary in contents.binaries.values() for t in binary.targets.get(host.backend, ())
     ):

@@ -9,13 +9,14 @@ from typing import Any, get_args, get_origin
 from hipext import __version__
 from hipext._config.model import BACKENDS
 from hipext._errors import HipextError
-from hipext._host.facts import Host
 from hipext._host.torch_install import dotted
+from hipext._plan.build_request import BuildRequest
 from hipext._plan.model import Plan, Skipped
+from hipext._wheels.labels import make_label
 
 FILE_NAME = "hipext.json"
 FORMAT = 1
-LARGEST = 8 * 2**20
+LARGEST = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,23 @@ class Manifest:
     inputs: str
     extensions: list[ExtensionRecord]
     skipped: list[Skipped]
+    read: dict[str, str] | None = None
+    """The project's files that the build read, each with its SHA-256. Older wheels have no such list."""
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=2) + "\n"
+        document = asdict(self)
+        if self.read is None:
+            del document["read"]
+        return json.dumps(document, indent=2) + "\n"
 
 
-def make_manifest(plan: Plan, host: Host, label: str, files: dict[str, str], inputs: str, *, debug: bool) -> Manifest:
+def make_manifest(request: BuildRequest, plan: Plan, inputs: str, read: dict[str, str]) -> Manifest:
+    host = request.host
     torch, toolkit = host.torch, host.toolkit if plan.needs_toolkit else None
     extensions = [
         ExtensionRecord(
             name=extension.name,
-            file=files[extension.name],
+            file=request.files[extension.name],
             archs=list(map(str, extension.targets)),
             untested=list(map(str, extension.untested)),
             dropped=list(extension.dropped),
@@ -84,14 +91,15 @@ def make_manifest(plan: Plan, host: Host, label: str, files: dict[str, str], inp
         format=FORMAT,
         hipext=__version__,
         backend=plan.backend,
-        label=label,
+        label=make_label(request.project, torch, host.backend),
         torch=TorchRecord(torch.version, torch.git_version, torch.cuda, torch.hip),
         toolkit=ToolkitRecord(toolkit.version, toolkit.identity) if toolkit else None,
         abi=AbiRecord(torch.cxx11_abi),
-        debug=debug,
+        debug=request.settings.debug,
         inputs=inputs,
         extensions=extensions,
         skipped=list(plan.skipped),
+        read=read,
     )
 
 
@@ -100,6 +108,8 @@ def _typed(kind: Any, value: Any, where: str) -> Any:
         return None if value is None else _typed(get_args(kind)[0], value, where)
     if get_origin(kind) is list and isinstance(value, list):
         return [_typed(get_args(kind)[0], item, where) for item in value]
+    if get_origin(kind) is dict and isinstance(value, dict):
+        return {name: _typed(get_args(kind)[1], item, where) for name, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
         return kind(**{item.name: _typed(item.type, value.get(item.name), item.name) for item in fields(kind)})
     if type(value) is not kind:

@@ -2,13 +2,13 @@
 
 import re
 import shutil
-import stat
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipext._host.files import plain_mode, replacing
 from hipext._wheels.manifest import FILE_NAME, Manifest
+from hipext._wheels.writer import writing_wheel
 
 
 @dataclass(frozen=True)
@@ -50,28 +50,25 @@ def _with_tags(description: bytes, name: WheelName) -> bytes:
     return "\n".join([*lines, "", ""]).encode()
 
 
-def repack(wheel: Path, out: Path, name: WheelName, manifest: Manifest) -> Path:
-    """The new wheel appears whole or not at all."""
-    from wheel.wheelfile import WheelFile
-
+def repack(wheel: Path, out: Path, name: WheelName, manifest: Manifest, set_aside: Mapping[str, Path]) -> Path:
+    """`set_aside` has the contents of the members that setuptools was given as empty files."""
     old = WheelName.of(wheel.name)
     dist_info = f"{name.name}-{name.version}.dist-info"
     old_folders = re.compile(rf"^{re.escape(old.name)}-[^/-]+(?=\.(dist-info|data)/)")
-    scratch = wheel.parent / "repacked" / str(name)
-    scratch.parent.mkdir()
-    with zipfile.ZipFile(wheel) as source, WheelFile(scratch, "w") as target:
+    with zipfile.ZipFile(wheel) as source, writing_wheel(out / str(name)) as target:
         for member in source.infolist():
-            path, data = old_folders.sub(f"{name.name}-{name.version}", member.filename), source.read(member)
-            entry = zipfile.ZipInfo(path, member.date_time)
-            mode, entry.compress_type = member.external_attr >> 16, zipfile.ZIP_DEFLATED
-            entry.external_attr = (stat.S_IFMT(mode) | plain_mode(mode)) << 16
+            path = old_folders.sub(f"{name.name}-{name.version}", member.filename)
+            date, mode = member.date_time, member.external_attr >> 16
             if path == f"{dist_info}/METADATA":
-                data = _with_version(data, name.version)
+                target.add(path, _with_version(source.read(member), name.version), date)
             elif path == f"{dist_info}/WHEEL":
-                data = _with_tags(data, name)
-            if path != f"{dist_info}/RECORD":
-                target.writestr(entry, data)
-        target.writestr(f"{dist_info}/{FILE_NAME}", manifest.to_json())
-    with replacing(out / str(name)) as temporary:
-        shutil.move(scratch, temporary)
+                target.add(path, _with_tags(source.read(member), name), date)
+            elif large := set_aside.get(member.filename):
+                with large.open("rb") as stream:
+                    target.add_stream(path, stream, large.stat().st_size, date, mode)
+            elif path != f"{dist_info}/RECORD" and not member.is_dir():
+                with source.open(member) as stream:
+                    target.add_stream(path, stream, member.file_size, date, mode)
+        target.add(f"{dist_info}/{FILE_NAME}", manifest.to_json().encode(), date)
+        target.add_record(dist_info, date)
     return out / str(name)

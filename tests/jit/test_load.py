@@ -135,3 +135,29 @@ def test_failures_are_exceptions(project, cpu):
     ]:
         with pytest.raises(hipext.HipextError, match=message):
             hipext.load(name, [project.root / source])
+
+
+def test_edits_that_no_time_shows_and_one_during_the_build(project, cpu, tmp_path):
+    source = '#include <value.h>\nextern "C" int answer() { return VALUE + 10; }\n'
+    project.write({"a.cpp": source, "../path/value.h": "#define VALUE 1\n"})
+    header, trigger = tmp_path / "path/value.h", tmp_path / "trigger"
+    edit = f"if [ -e {trigger} ]; then rm {trigger}; echo '#define VALUE 3' >{header}; fi"
+    late = executable(tmp_path / "late", f'"$@" && case "$*" in *a.cpp*) {edit};; esac')
+    code = f"""
+        import ctypes, hipext, os, pathlib
+        source, header = pathlib.Path({str(project.root / "a.cpp")!r}), pathlib.Path({str(header)!r})
+        def load():
+            print(ctypes.CDLL(hipext.load("timeless", [source], is_python_module=False)).answer(), end=" ")
+        def edit(path, old, new):
+            before = path.stat()
+            path.write_text(path.read_text().replace(old, new))
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        load()
+        edit(header, "1", "2")
+        load()
+        edit(source, "10", "20")
+        open({str(trigger)!r}, "w").close()
+        load()
+        load()
+    """
+    assert python(code, CPATH=header.parent, HIPEXT_LAUNCHER=late) == "11 12 22 23"

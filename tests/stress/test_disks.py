@@ -74,7 +74,7 @@ def test_damage_to_any_file_of_the_build_folder_or_the_cache(project, request, t
     cache = {"XDG_CACHE_HOME": tmp_path / "cache"}
     sound = project.fixture("twins").build(**cache, SOURCE_DATE_EPOCH=0).path.read_bytes()
     [folder] = project.root.glob("build/hipext/*")
-    kinds = [[*folder.glob(pattern)] for pattern in ("lib/*.so", "objects/*.o", ".ninja_*", ".staged/**/*.*")]
+    kinds = [[*folder.glob(pattern)] for pattern in ("lib/*.so", "objects/*.o", "*.json", "staged/**/*.*")]
     everything = [path for root in (folder, tmp_path / "cache") for path in root.rglob("*") if path.is_file()]
     for paths in filter(None, [kinds[0], kinds[0] + kinds[1], *kinds[2:], everything]):
         for path in paths:

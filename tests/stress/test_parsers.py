@@ -14,9 +14,11 @@ from hipext._config.model import Project
 from hipext._config.pyproject import read_pyproject, tomllib
 from hipext._config.settings import Settings, read_settings
 from hipext._host.facts import Host
-from hipext._host.includes import Scanner
+from hipext._host.includes import IncludeGraph, SearchPath
+from hipext._host.scanner import Scanner
 from hipext._host.torch_search import find_torch
 from hipext._host.tree import Tree
+from hipext._plan.facts import resolve_facts
 from hipext._plan.options import read_options
 from hipext._plan.planner import make_plan
 from hipext._plan.translate import for_clang
@@ -38,7 +40,8 @@ def planned(project, tmp_path):
     torches = [find_torch(str(stub_torch(tmp_path / key, **TORCHES[key])), {}, "", SpecifierSet()) for key in TORCHES]
     environ = {"CUDA_HOME": "/absent", "ROCM_HOME": "/absent"}
     hosts = [Host(torch, torch.backend, environ, Tree(project.root, project.root / "build")) for torch in torches]
-    return lambda table: [make_plan(read_table(Project, table, "tool.hipext"), Settings(), host) for host in hosts]
+    machines = [resolve_facts(host, Settings()) for host in hosts]
+    return lambda table: [make_plan(read_table(Project, table, "tool.hipext"), Settings(), one) for one in machines]
 
 
 @pytest.mark.parametrize("vendor", VENDORS.values(), ids=VENDORS)
@@ -118,7 +121,7 @@ def test_the_limits_of_a_pyproject(project, text, message):
 
 def read_as_source(path, text):
     path.write_bytes(text.encode(errors="surrogateescape"))
-    Scanner(Tree(path.parent, path.parent / "build")).closure(str(path), ())
+    IncludeGraph(Scanner(Tree(path.parent, path.parent / "build")), SearchPath(())).closure([str(path)])
     return check_files([path], path.parent)
 
 

@@ -45,8 +45,8 @@ def test_a_third_partys_library_agrees_with_cuobjdump():
 
 
 @pytest.mark.parametrize("version", [None, "2", "3"])
-def test_hip_code_agrees_with_the_bundler_and_every_object_counts(tmp_path, version):
-    root = need(rocm.toolkit)
+def test_hip_code_agrees_with_the_bundler_and_every_object_counts(tmp_path, version, monkeypatch):
+    monkeypatch.setenv("ROCM_HOME", str(root := need(rocm.toolkit)))
     for name, targets in {"a": ["gfx90a:xnack+", "gfx11-generic"], "b": ["gfx906"]}.items():
         (tmp_path / f"{name}.hip").write_text(f"#include <hip/hip_runtime.h>\n__global__ void {name}() {{}}")
         flags = [
@@ -144,7 +144,7 @@ def test_a_wheel_of_another_builder_is_not_run_unless_asked(cli, tmp_path):
     assert (report["manifest"], report["binaries"][0]["cxx11_abi"]) == (None, False)
     assert [
         "C++ ABI is the old one" in report["load_problems"][0],
-        "lacks 1 symbols" in report["load_problems"][1],
+        "c10::gone(std::string const&), which torch" in report["load_problems"][1],
     ] == [True, True]
     assert not (tmp_path / "ran").exists()
     assert "undefined symbol" in cli("inspect", wheel, "--load")["error"]

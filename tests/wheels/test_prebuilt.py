@@ -5,18 +5,42 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 import trustme
 
+from hipext._build import build
+from hipext._build.checkout import Checkout, Description
 from hipext._errors import HipextError
-from hipext._setup.binaries import prebuilt_for
-from hipext._setup.job import Job
+from hipext._host.scanner import Scanner
+from hipext._plan.build_request import BuildRequest, Package
+from hipext._plan.headers import Predictor
+from hipext._plan.inputs import native_inputs
 from hipext._wheels import fit
 from hipext._wheels.prebuilt import fetch, lookup
 from tests.conftest import TORCHES
 from tests.support import Project, Wheel, extension, stub_torch
 from tests.wheels.servers import closed_port, serving
+
+
+def inputs_of(project):
+    checkout = Checkout.at(project.root)
+    return native_inputs(checkout.pyproject.project, Predictor(Scanner(checkout.tree)), "cuda", {}).digest
+
+
+def request_for(checkout, destination):
+    """As `build_ext` makes it, without the time that setuptools takes."""
+    table, backend = checkout.pyproject.project, checkout.host.backend
+    suffixes = {one.name: ".abi3.so" if one.abi3 else EXTENSION_SUFFIXES[0] for one in table.for_backend(backend)}
+    return BuildRequest(
+        project=table,
+        settings=checkout.settings,
+        host=checkout.host,
+        destination=destination,
+        files={name: name.replace(".", "/") + suffix for name, suffix in suffixes.items()},
+        package=Package(name=checkout.name, version="1.0", abi3=Description("", "", table).abi3(backend)),
+    )
 
 
 @pytest.fixture
@@ -35,14 +59,13 @@ def look(project, tmp_path, monkeypatch):
     monkeypatch.setenv("ROCM_HOME", str(tmp_path / "absent"))
 
     def call(*urls, **settings):
-        job = Job.at(
+        checkout = Checkout.at(
             project.root, {"prebuilt": "only", "prebuilt-urls": list(map(str, urls)), "archs": "8.6", **settings}
         )
-        job.version = "1.0"
         try:
-            with prebuilt_for(job) as hit:
-                assert all(path.read_bytes().startswith(b"\x7fELF") for path in hit.binaries.values())
-                return hit.manifest
+            hit = build(request_for(checkout, tmp_path / "taken"))
+            assert all(path.read_bytes().startswith(b"\x7fELF") for path in hit.binaries.values())
+            return hit.manifest
         except HipextError as miss:
             return str(miss)
         finally:
@@ -195,8 +218,8 @@ class TestRefusedOnItsContents:
         project.configure(
             extension(more='generate = [["{python}", "tools/make.py"]]'), {"tools/make.py": "", "tools/kernel.in": "a"}
         )
-        before = Job.at(project.root).inputs
-        assert Job.at(project.write({"tools/kernel.in": "b"}).root).inputs != before
+        before = inputs_of(project)
+        assert inputs_of(project.write({"tools/kernel.in": "b"})) != before
 
     @pytest.mark.parametrize(
         ("change", "reason"),

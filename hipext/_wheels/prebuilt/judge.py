@@ -1,6 +1,7 @@
 """A wheel is taken on its contents, never on its name."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from hipext._errors import HipextError
 from hipext._host.facts import Host
 from hipext._host.files import hash_file
 from hipext._host.torch_install import release_of
+from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import ExtensionPlan, Plan
 from hipext._wheels.archive import extract, manifest_of, open_wheel
 from hipext._wheels.binary import Binary, read_binary
@@ -27,7 +29,7 @@ class Wanted:
     plan: Plan
     host: Host
     label: str
-    inputs: str
+    inputs: NativeInputs
     files: Mapping[str, str]
 
 
@@ -44,6 +46,20 @@ def check_hashes(path: Path, hashes: Mapping[str, str]) -> None:
             raise HipextError(f"its {algorithm} hash is not the published one")
 
 
+def _file_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
+    """`inputs` does not cover every file that a build can read. The manifest's own list has the others."""
+    tree, read = wanted.host.tree, manifest.read or {}
+    for name in sorted(wanted.inputs.undigested.keys() - read.keys()):
+        yield f"this build would read {name}, and the wheel does not say that it was built from it"
+    for name, digest in read.items():
+        path = tree.path_of(name)
+        here = wanted.inputs.hash_of(name, "")
+        if not here and tree.holds(path) and os.path.isfile(path):
+            here = hash_file(path)
+        if not here or here != digest:
+            yield f"it was built from another {name}"
+
+
 def _manifest_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
     if manifest.backend != wanted.plan.backend:
         yield f"it is for {manifest.backend}, not {wanted.plan.backend}"
@@ -53,8 +69,9 @@ def _manifest_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
         yield f"it was built as {manifest.label}, not {wanted.label}"
     if manifest.debug:
         yield "it is a debug build"
-    if manifest.inputs != wanted.inputs:
+    if manifest.inputs != wanted.inputs.digest:
         yield "it was built from other sources, defines or flags (CXXFLAGS counts too)"
+    yield from _file_problems(manifest, wanted)
     files = {record.name: record.file for record in manifest.extensions}
     for extension in wanted.plan.extensions:
         if extension.name not in files:

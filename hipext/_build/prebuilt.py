@@ -1,0 +1,56 @@
+"""Whether a build may use a prebuilt wheel, and the search for one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from hipext import _console as console
+from hipext._errors import HipextError
+from hipext._plan.build_request import BuildRequest
+from hipext._plan.inputs import NativeInputs
+from hipext._plan.model import Plan
+from hipext._wheels.labels import make_label
+
+if TYPE_CHECKING:
+    from hipext._wheels.prebuilt.judge import Prebuilt
+
+
+def _obstacle(request: BuildRequest, entries: list[str]) -> str | None:
+    assert request.package
+    if request.package.editable or request.settings.debug:
+        return "an editable or debug build never uses a prebuilt wheel"
+    if request.force:
+        return "--force asks for a compile"
+    if request.part:
+        return "the project's own build_extension builds its extensions one by one"
+    if not entries:
+        return "neither prebuilt.urls nor the prebuilt-urls setting names a source"
+    return None
+
+
+@contextmanager
+def prebuilt_for(
+    request: BuildRequest, plan: Plan, inputs: NativeInputs, *, rehearsal: bool = False
+) -> Iterator["Prebuilt | None"]:
+    """A rehearsal only asks whether there will be one, and keeps the download for the build."""
+    package, host, mode = request.package, request.host, request.settings.prebuilt
+    assert package
+    entries = [*request.settings.prebuilt_urls.split(), *request.project.prebuilt.urls]
+    obstacle = _obstacle(request, entries)
+    if obstacle and mode == "only":
+        raise HipextError(f"the prebuilt setting is `only`, and {obstacle}.")
+    if obstacle or mode == "never" or not plan.extensions:
+        yield None
+        return
+    from hipext._wheels.prebuilt.candidates import Sought
+    from hipext._wheels.prebuilt.judge import Wanted
+    from hipext._wheels.prebuilt.lookup import look_up
+
+    label = make_label(request.project, host.torch, host.backend)
+    sought = Sought(package.name, package.version, label, package.abi3)
+    with look_up(entries, sought, Wanted(plan, host, label, inputs, request.files), keep=rehearsal) as result:
+        if isinstance(result, str) and mode == "only":
+            raise HipextError(f"{result}\nThe prebuilt setting is `only`, so nothing is compiled.")
+        if isinstance(result, str) and not rehearsal:
+            console.say(f"{result}\nBuilding from source.")
+        yield None if isinstance(result, str) else result

@@ -1,0 +1,65 @@
+"""Which of the project's files a wheel was made from: as predicted, and as the tools then reported."""
+
+import os
+
+from hipext import _console as console
+from hipext._archs.target import join
+from hipext._compile.build import EDITED, Compiled
+from hipext._host.files import hash_file, load_checked, save_checked
+from hipext._host.fingerprints import is_sha256
+from hipext._host.scanner import Scanner
+from hipext._host.tree import Tree
+from hipext._plan.ambient import Ambient
+from hipext._plan.build_request import BuildRequest
+from hipext._plan.headers import Predictor
+from hipext._plan.inputs import NativeInputs, native_inputs
+
+_LISTED = 5
+
+
+def predict_inputs(request: BuildRequest, scanner: Scanner) -> NativeInputs:
+    host = request.host
+    predictor = Predictor(scanner, ambient=Ambient(host.environ, os.getcwd()))
+    return native_inputs(request.project, predictor, host.backend, host.environ)
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return join(names[:_LISTED]) + more
+
+
+def _note_unpredicted(request: BuildRequest, names: list[str]) -> None:
+    tree = request.host.tree
+    path = tree.build_base / f"unpredicted-{request.host.backend}-{request.part}.json"
+    if names:
+        save_checked(path, names)
+    else:
+        path.unlink(missing_ok=True)
+    if names and not (tree.root / "PKG-INFO").exists():
+        console.notice(
+            f"the build read {_some(names)}, which hipext cannot find from the tables and #include lines. "
+            "An sdist made in a fresh checkout would be incomplete, unless require-files names them."
+        )
+
+
+def unpredicted_files(tree: Tree) -> list[str]:
+    """Those that earlier builds in this checkout read, and that an sdist would otherwise lack."""
+    names = {name for path in tree.build_base.glob("unpredicted-*.json") for name in load_checked(path) or ()}
+    return sorted(name for name in names if os.path.isfile(tree.path_of(name)))
+
+
+def files_read(request: BuildRequest, compiled: Compiled, inputs: NativeInputs) -> dict[str, str]:
+    """For the manifest. A file that was edited during the build gets an empty hash, which no file has."""
+    tree, read = request.host.tree, dict(inputs.undigested)
+    for path, fingerprint in compiled.read.items():
+        if not fingerprint.digest or not os.path.isfile(path) or path in compiled.generated:
+            continue
+        name = tree.relative(path) if tree.holds(path) else os.path.relpath(path, tree.root)
+        if tree.holds(path) or name in inputs.digested or name in inputs.undigested:
+            digest = fingerprint.digest if is_sha256(fingerprint.digest) else hash_file(path)
+            is_steady = fingerprint != EDITED and digest == inputs.hash_of(name, digest)
+            read[name] = digest if is_steady else ""
+    if edited := sorted(name for name, digest in read.items() if not digest):
+        console.notice(f"{_some(edited)} changed during the build, so the binaries may be behind. Build again.")
+    _note_unpredicted(request, sorted(read.keys() - inputs.digested.keys() - inputs.undigested.keys()))
+    return dict(sorted(read.items()))

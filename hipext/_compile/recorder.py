@@ -1,0 +1,113 @@
+"""Entering finished steps in the record, and checking the prediction against their reports."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+from hipext._compile.graph import Graph
+from hipext._compile.inputs import Inputs
+from hipext._compile.ninja_file import Step
+from hipext._compile.record import Record
+from hipext._compile.reports import compiler_report, linker_report, thin_archive_members
+from hipext._host.fingerprints import was_written_since
+from hipext._host.scanner import Scanner
+from hipext._host.tree import is_inside
+
+_NOT_FOUND = re.compile(r"(.+?):\d+:\d+: fatal error: (?:'(.+)' file not found|(.+): No such file or directory)")
+_GARBLED_IN_REPORTS = re.compile(r"""[\\$#'"`\s]""")
+
+
+class Recorder:
+    """Make one just before the steps start."""
+
+    def __init__(self, graph: Graph, record: Record, scanner: Scanner, foreign: Sequence[str]) -> None:
+        self._graph, self._record, self._scanner, self._foreign = graph, record, scanner, foreign
+        self._workspace, self._snapshot = graph.toolchain.workspace, scanner.snapshot
+        # A release of torch is known by its version, which spares looking at its thousands of headers.
+        self._pinned = (".torch/",) if graph.toolchain.host.torch.is_release else ()
+        self._started = time.time_ns()
+        self.unrecorded: set[str] = set()
+        """The files that were edited while the steps ran."""
+        self.has_learned = False
+        """Whether some compile has to be done again, now that more is known about what it reads."""
+
+    def prepare(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            for path in step.watched:
+                self._snapshot.digest(path)
+            for suffix in ("", ".d", ".checked"):
+                (self._workspace.folder / f"{step.output}{suffix}").unlink(missing_ok=True)
+
+    def finished(self, steps: Sequence[Step]) -> None:
+        has_changed, entries = cache(self._has_changed), {}
+        for step in steps:
+            self._snapshot.renew(self._workspace.path_of(step.output))
+        for step in steps:
+            names = self._compiled(step, step.inputs, has_changed) if step.inputs else self._reported(step)
+            if names is not None and not list(filter(has_changed, map(self._workspace.path_of, names))):
+                entries[step.output] = (step.key, [*names, *step.objects, step.output])
+        self._record.add(entries)
+        self._record.save()
+
+    def _has_changed(self, path: str) -> bool:
+        """Since the steps started. What read such a file is left out of the record, so that it runs again."""
+        if path in self._snapshot.seen:
+            has_changed = self._snapshot.has_changed(path)
+        else:
+            self._snapshot.digest(path)
+            has_changed = was_written_since(path, self._started, by_an_installer=is_inside(path, self._foreign))
+        if has_changed:
+            self.unrecorded.add(path)
+        return path in self.unrecorded
+
+    def _reported(self, step: Step) -> list[str] | None:
+        report = self._workspace.folder / f"{step.output}.d"
+        if not step.objects:
+            names = compiler_report(report) if report.is_file() else []
+            return [name for name in names if not name.startswith(self._pinned)] if names else None
+        # Where the linker writes no report, the files that its flags name are still watched.
+        names = [*(linker_report(report) if report.is_file() else ()), *step.watched]
+        names = [name for name in dict.fromkeys(names) if name not in step.objects and not name.startswith("objects/")]
+        return names + [member for name in names for member in thin_archive_members(self._workspace.path_of(name))]
+
+    def _compiled(self, step: Step, inputs: Inputs, has_changed: Callable[[str], bool]) -> list[str] | None:
+        names, predicted = self._reported(step), inputs.closure.files
+        if names is None or list(filter(has_changed, predicted)):
+            return None
+        if any(map(_GARBLED_IN_REPORTS.search, predicted)):  # The prediction's digest answers for those.
+            names = [name for name in names if os.path.exists(self._workspace.path_of(name))]
+        reported = {self._workspace.origin_of(name) for name in names}
+        own = [*self._graph.commands.layout.roots, *inputs.closure.graph.search.folders]
+        surprises = [
+            path
+            for path in reported - predicted
+            if is_inside(path, own) and not is_inside(path, [*self._foreign, self._workspace.folder / "support"])
+        ]
+        # A header that only torch or the system includes could also have come from another of the folders.
+        folders = inputs.closure.graph.search.folders
+        spellings = {os.path.relpath(path, f) for path in surprises for f in folders if is_inside(path, [f])}
+        rivals = [os.path.join(folder, name) for name in spellings for folder in folders]
+        found = sorted({*surprises, *filter(os.path.isfile, rivals)})
+        beyond = inputs.closure.graph.closure(found)
+        if not (beyond.files <= reported | predicted and beyond.macros <= inputs.closure.macros):
+            self._learn(inputs, found)
+            return None
+        for path in rivals:
+            self._snapshot.digest(path)
+        return names + rivals
+
+    def _learn(self, inputs: Inputs, paths: Iterable[str]) -> None:
+        known = self._record.learned.get(inputs.source, [])
+        if new := [path for path in paths if path not in known]:
+            self._record.learned[inputs.source] = known + new
+            self.has_learned = True
+
+    def failed(self, inputs: Inputs, output: Sequence[str]) -> None:
+        """A macro can name a file of any kind, which the staged copy may then lack."""
+        for error in filter(None, map(_NOT_FOUND.match, output)):
+            beside = os.path.dirname(self._scanner.tree.path_of(error[1]))
+            path = self._scanner.resolve(error[2] or error[3], [beside, *inputs.closure.graph.search.folders])
+            if path and not os.path.exists(self._workspace.mirror + path):
+                self._learn(inputs, [path])

@@ -1,0 +1,49 @@
+"""Why a binary that was built does not load into this process."""
+
+import os
+from pathlib import Path
+
+from hipext._errors import HipextError
+from hipext._host.compilers import find_compiler
+from hipext._jit.build import this_host
+from hipext._jit.store import Call
+from hipext._plan.flag_paths import operands
+from hipext._wheels.binary import Binary, read_binary
+from hipext._wheels.fit import loaded_libstdcxx, system_versions, version_text
+from hipext._wheels.linkage import unresolved
+
+
+class ModuleError(HipextError, ImportError):
+    """What Python's own import raises, with the cause."""
+
+
+class LibraryError(HipextError, OSError):
+    """What `torch.ops.load_library` raises, with the cause."""
+
+
+def _newer_libstdcxx(binary: Binary) -> list[str]:
+    for name in ("GLIBCXX", "CXXABI"):
+        needed = binary.versions.get(name, ())
+        if needed > (here := system_versions().get(name, needed)):
+            compiler = find_compiler("CXX", os.environ).identity
+            return [
+                f"was compiled by {compiler}, and needs {name}_{version_text(needed)}. "
+                f"This process has loaded {loaded_libstdcxx()}, which ends at {name}_{version_text(here)}. "
+                "Update that libstdc++ (conda: `conda install -c conda-forge libstdcxx-ng`), or set CXX to an older g++"
+            ]
+    return []
+
+
+def load_error(call: Call, path: Path, failure: Exception) -> Exception:
+    """The failure itself, where the binary's tables do not explain it."""
+    binary = read_binary(path)
+    folders = [Path(call.root, folder) for folder in operands(" ".join(call.link_flags).split(), ["-L"])]
+    causes = _newer_libstdcxx(binary) or [
+        one.text for one in unresolved(path, binary, this_host(call), [path.parent], folders)
+    ]
+    if not causes:
+        return failure
+    kind = ModuleError if isinstance(failure, ImportError) else LibraryError
+    return kind(
+        "\n  ".join([f"{call.name} was built, and does not load: {failure}", *(f"It {one}." for one in causes)])
+    )

@@ -1,0 +1,79 @@
+"""The files and folders that a compiler's or linker's flags name."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+HEADER_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
+FORCED_HEADERS = ("-include", "-imacros", "--pre-include")
+_FOLDERS = (*HEADER_FOLDERS, "-L")
+_FORWARDED = re.compile(r"-W[lp],|-Xcompiler=|--compiler-options=")
+
+
+def paths_in(flag: str) -> list[str]:
+    """The parts of a flag that could name a file, as in `-Wl,--version-script=exports.map`."""
+    return [part for part in flag.replace("=", ",").split(",") if part and not part.startswith("-")]
+
+
+def _unwrapped(words: Iterable[str]) -> Iterator[str]:
+    for word in words:
+        if forwarded := _FORWARDED.match(word):
+            yield from word[forwarded.end() :].split(",")
+        elif word not in ("-Xlinker", "-Xcompiler", "-Xpreprocessor", "--compiler-options"):
+            yield word
+
+
+def operands(words: Iterable[str], options: Sequence[str]) -> list[str]:
+    """The values of those options, whether written `-Ia`, `-I a` or `-Wp,-I,a`."""
+    values, expected = [], False
+    for word in _unwrapped(words):
+        if expected:
+            values.append(word)
+        elif option := next((option for option in options if word.startswith(option) and word != option), None):
+            values.append(word.removeprefix(option).removeprefix("="))
+        expected = not expected and word in options
+    return values
+
+
+def rooted(words: Iterable[str], root: str) -> list[str]:
+    """With relative paths made absolute, since the tools run in the build folder."""
+    results, previous = [], ""
+    for word in words:
+        if word.startswith(("-Wl,", "-Wp,")):
+            results.append(",".join([word[:3], *rooted(word[4:].split(","), root)]))
+        elif word == "-Xlinker":
+            results.append(word)
+            continue
+        else:
+            results.append(_rooted_word(word, previous, root))
+        previous = word
+    return results
+
+
+def _rooted_word(word: str, previous: str, root: str) -> str:
+    if previous in _FOLDERS:
+        return os.path.join(root, word)
+    if option := next((option for option in _FOLDERS if word.startswith(option) and word != option), None):
+        joint = "=" if option.startswith("--") else ""
+        return option + joint + os.path.join(root, word.removeprefix(option).removeprefix("="))
+    if word.startswith(("-D", "-U")) or previous in ("-D", "-U", "-l", "-soname", "-h"):
+        return word
+    prefix, name = re.split(r"(?<==)|(?<=^@)|^(?![-@])|$", word, maxsplit=1)
+    return prefix + os.path.join(root, name) if os.path.isfile(os.path.join(root, name)) else word
+
+
+def named_files(words: Iterable[str]) -> list[str]:
+    """In `rooted` flags: objects, archives, linker scripts, response files, plug-ins, profiles and the like."""
+    parts = (part.removeprefix("@") for word in words if not word.startswith("-D") for part in (word, *paths_in(word)))
+    return [path for path in dict.fromkeys(parts) if os.path.isabs(path) and os.path.isfile(path)]
+
+
+def library_candidates(words: Sequence[str], folders: Iterable[str] = ()) -> list[str]:
+    """Every path at which the linker may look for the `-l` libraries of `rooted` flags, taken or not."""
+    names = [
+        file
+        for name in operands(words, ["-l"])
+        for file in ([name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"])
+    ]
+    searched = [*operands(words, ["-L"]), *folders]
+    return list(dict.fromkeys(os.path.normpath(os.path.join(folder, name)) for folder in searched for name in names))

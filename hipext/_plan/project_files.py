@@ -1,0 +1,122 @@
+"""The project's native files, predicted from its tables alone: what an sdist must hold, and a prebuilt wheel match."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from hipext._config.model import Block, Project
+from hipext._host.includes import SearchPath
+from hipext._host.tree import Tree, is_inside
+from hipext._plan.flag_paths import library_candidates, named_files, paths_in, rooted
+from hipext._plan.flags import path_options
+from hipext._plan.headers import Headers, Predictor
+from hipext._plan.layers import base_blocks, blocks_of
+from hipext._plan.model import OUT, Language
+from hipext._plan.options import read_options
+from hipext._plan.sources import LANGUAGES, Files, files_before_generators
+
+
+def _generator_files(blocks: Sequence[Block], tree: Tree) -> Iterator[str]:
+    for word in (word for block in blocks for command in block.generate for word in command):
+        module = word.replace(".", "/")
+        for path in map(tree.path_of, [*paths_in(word), f"{module}.py", f"{module}/__main__.py"]):
+            if os.path.isfile(path) and is_inside(path, [tree.root]):
+                yield path
+                # A script's helpers and templates lie beside it. At the top, only helpers can be told apart.
+                folder = tree.name_of(os.path.dirname(path))
+                beside = tree.matches("*.py") if folder == "." else tree.matches(f"{glob.escape(folder)}/**")
+                made = (".pyc", ".so", "_hipext.py", "_version.py")
+                yield from (tree.path_of(name) for name in beside if not name.endswith(made))
+
+
+def _matching(blocks: Sequence[Block], tree: Tree, key: str) -> set[str]:
+    files = Files(tree) if key == "require_files" else files_before_generators(tree, blocks)
+    where = key.replace("_", "-")
+    names = (name for block in blocks for name in files.matching(getattr(block, key), f"{block.where}.{where}"))
+    return set(filter(os.path.isfile, (tree.path_of(name) for name in names if not name.startswith(OUT))))
+
+
+def _in_project(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if not os.path.isabs(name) and not name.startswith(OUT))
+
+
+def digested_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
+    """Those that go into a manifest's `inputs`. Stored wheels hold that digest, so this choice never changes."""
+    tree = predictor.scanner.tree
+    options = [option for block in blocks for option in read_options(block.flags + block.cxx_flags)]
+    folders = [name for block in blocks for name in block.include_dirs + block.system_include_dirs]
+    folders += [option.value for option in options if option.name in ("include-path", "system-include")]
+    search = tuple(dict.fromkeys(map(tree.path_of, _in_project([tree.name_of(name) for name in folders]))))
+    sources = _matching(blocks, tree, "sources") | _matching(blocks, tree, "device_sources")
+    words = [word for block in blocks for word in block.link_flags] + [option.value for option in options]
+    named = {tree.name_of(part) for word in words for part in paths_in(word)}
+    files = {tree.path_of(name) for name in named if not os.path.isabs(name) and os.path.isfile(tree.path_of(name))}
+    files |= _matching(blocks, tree, "require_files") | _matching(blocks, tree, "exclude")
+    files.update(_generator_files(blocks, tree))
+    for folder in _in_project([tree.name_of(name) for block in blocks for name in block.library_dirs]):
+        for library in (name for block in blocks for name in block.libraries):
+            files.update(map(tree.path_of, tree.matches(glob.escape(f"{folder}/lib{library}.") + "*")))
+    for folder in search:
+        files.update(tree.headers_in(folder, deep=True))
+    for folder in {os.path.dirname(source) for source in sources}:
+        files.update(tree.headers_in(folder, deep=False))
+    return files | predictor.graph(SearchPath(search), frozenset(sources)).files(sources, plain=True)
+
+
+def headers_of(blocks: Sequence[Block], language: Language, predictor: Predictor, sources: frozenset[str]) -> Headers:
+    """Only in the project's own folders: those elsewhere on this machine are not there for another."""
+    options = path_options(blocks, language, Files(predictor.scanner.tree, strict=False))
+    own = replace(
+        options,
+        include_dirs=_in_project(options.include_dirs),
+        system_include_dirs=_in_project(options.system_include_dirs),
+        forced_includes=_in_project(options.forced_includes),
+    )
+    return predictor.headers(own, language, sources)
+
+
+def _compiled_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
+    tree = predictor.scanner.tree
+    for_device = _matching(blocks, tree, "device_sources")
+    sources = frozenset(_matching(blocks, tree, "sources") | for_device)
+    for_device.update(source for source in sources if LANGUAGES.get(os.path.splitext(source)[1]) == "device")
+    roots: dict[Language, set[str]] = {"device": for_device, "c++": set(sources - for_device)}
+    files: set[str] = set()
+    for language, own in roots.items():
+        headers = headers_of(blocks, language, predictor, sources)
+        generated = headers.graph.anything() if any(block.generate for block in blocks) else []
+        reached = headers.graph.files([*own, *headers.read_first, *generated])
+        files.update(path for path in reached if not is_inside(path, headers.graph.search.ambient))
+    return files
+
+
+def _linked_files(blocks: Sequence[Block], tree: Tree) -> set[str]:
+    words = [word for block in blocks for word in block.link_flags]
+    words += [f"-L{name}" for block in blocks for name in block.library_dirs]
+    words += [f"-l{name}" for block in blocks for name in block.libraries]
+    words = rooted(words, str(tree.root))
+    # Before `..` is folded away, a path that was given as relative still starts at the root.
+    folders = [word[2:] for word in words if word.startswith(f"-L{tree.root}/")]
+    near = [str(tree.root), *map(os.path.normpath, folders)]
+    found = filter(os.path.isfile, [*library_candidates(words), *map(os.path.normpath, named_files(words))])
+    return {path for path in found if is_inside(path, near)}
+
+
+def further_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
+    """With `digested_files`, the absolute paths of all that the blocks can make a build read."""
+    return _compiled_files(blocks, predictor) | _linked_files(blocks, predictor.scanner.tree)
+
+
+def sdist_files(project: Project, predictor: Predictor) -> list[str]:
+    """For every backend and under every condition. Names outside the project start with `..`."""
+    tree, files = predictor.scanner.tree, set[str]()
+    for extension in project.extensions:
+        overrides = project.overrides + extension.overrides
+        for backend in extension.backends:
+            blocks = base_blocks(project, extension, backend) + blocks_of(overrides, backend)
+            files |= digested_files(blocks, predictor) | further_files(blocks, predictor)
+        for override in overrides:
+            names = files_before_generators(tree, blocks).matching(override.files, f"{override.where}.files")
+            files.update(filter(os.path.isfile, map(tree.path_of, names)))
+    return sorted(map(tree.relative, files))

@@ -1,0 +1,185 @@
+"""A build that succeeds has the present sources in it."""
+
+import os
+import sys
+import tarfile
+
+import pytest
+
+from tests.rig import debian
+from tests.support import KERNEL, executable, extension, keeping_time, need, run, static_library
+
+ANSWER = 'extern "C" int answer() {{ return {}; }}\n'
+FROM_LIBRARY = 'extern "C" int foo();\n' + ANSWER.format("foo()")
+
+
+def on_the_host(project, files, more="", sources=("a.cpp",)):
+    return project.configure(extension(sources=sources, more=f'backends = ["cpu"]\n{more}'), files)
+
+
+@pytest.mark.parametrize("route", ["link-flags", "LDFLAGS", "LIBRARY_PATH"])
+def test_a_static_library_is_replaced_by_an_older_file(project, cpu, route):
+    flags = {"link-flags": '["-Lthird", "-lfoo"]', "LDFLAGS": "[]", "LIBRARY_PATH": '["-lfoo"]'}[route]
+    variables = {"link-flags": {}, "LDFLAGS": {"LDFLAGS": "-Lthird -lfoo"}, "LIBRARY_PATH": {"LIBRARY_PATH": "third"}}
+    on_the_host(project, {"a.cpp": FROM_LIBRARY}, f"link-flags = {flags}")
+    for value in (1, 2):
+        os.utime(static_library(project.root / "third/libfoo.a", f"int foo(void) {{ return {value}; }}"), (9, 9))
+        wheel = project.build(**variables[route])
+        assert wheel.answer == value
+    assert not wheel.compiled
+
+
+def test_a_device_library_under_rdc(project, cuda):
+    more = 'rdc = true\nlink-flags = ["-Lthird", "-lfoo"]'
+    project.configure(
+        extension(more=more), {"k.cu": "__device__ int foo();\n__global__ void k(int* x) { *x = foo(); }"}
+    )
+    binaries = []
+    for value in (1, 2):
+        project.write({"third/foo.cu": f"__device__ int foo() {{ return {value}; }}"})
+        nvcc = [f"{os.environ['CUDA_HOME']}/bin/nvcc", "-arch=sm_80", "-rdc=true", "-Xcompiler=-fPIC"]
+        run(*nvcc, "-lib", "foo.cu", "-o", "libfoo.a", cwd=project.root / "third")
+        os.utime(project.root / "third/libfoo.a", (9, 9))
+        binaries.append((wheel := project.build()).read(".so"))
+    assert binaries[0] != binaries[1]
+    assert "device link of demo._C" in wheel.log and not wheel.compiled
+
+
+@pytest.mark.parametrize(
+    ("variable", "form"), [("CXXFLAGS", "-isystem {}"), ("CPPFLAGS", "-I{}"), ("CPATH", "{}"), ("CXX", "wrapper")]
+)
+def test_a_header_outside_the_project_keeps_its_size_and_time(project, cpu, tmp_path, variable, form):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "value.h").write_text("#define VALUE 1\n")
+    # Nothing but the compiler's own report can tell of the folder that a wrapper adds.
+    wrapper = executable(tmp_path / "wrapper", f'exec c++ -isystem {outside} "$@"')
+    variables = {variable: wrapper if variable == "CXX" else form.format(outside), "CCACHE_DIR": tmp_path / "ccache"}
+    on_the_host(project, {"a.cpp": "#include <value.h>\n" + ANSWER.format("VALUE")})
+    options = ("--launcher", need(debian.ccache))
+    assert project.build(*options, **variables).answer == 1
+    keeping_time(outside / "value.h", "#define VALUE 2\n")
+    assert project.build(*options, **variables).answer == 2
+
+
+def test_a_header_is_edited_during_the_build(project, cpu, tmp_path):
+    header = project.root / "value.h"
+    late = executable(tmp_path / "late", f"""\"$@\" && case "$*" in *a.cpp*) echo '#define VALUE 2' >{header};; esac""")
+    on_the_host(project, {"a.cpp": '#include "value.h"\n' + ANSWER.format("VALUE"), "value.h": "#define VALUE 1\n"})
+    first = project.build("--launcher", late)
+    assert "value.h changed during the build" in first.log and first.manifest["read"]["value.h"] == ""
+    assert project.build("--launcher", late).answer == 2
+
+
+def test_a_generator_writes_new_sources_beside_the_others(project, cpu):
+    script = """open("csrc/made.cpp", "w").write('extern "C" int foo() { return 7; }')"""
+    more = 'generate = [["{python}", "make.py"]]'
+    wheel = on_the_host(project, {"csrc/a.cpp": FROM_LIBRARY, "make.py": script}, more, ["csrc/*.cpp"]).build()
+    assert wheel.answer == 7
+    assert "csrc/made.cpp" not in wheel.manifest["read"]
+
+
+def test_dot_dot_from_a_linked_folder_leads_where_the_compiler_takes_it(project, rocm):
+    files = {
+        "real/csrc/k.cu": f'#include "../config.h"\nstatic_assert(RIGHT);\n{KERNEL}',
+        "real/config.h": "#define RIGHT sizeof(cudaError_t)\n",
+        "config.h": "#error the other one\n",
+    }
+    project.configure(extension(sources=["csrc/k.cu"]), files)
+    (project.root / "csrc").symlink_to("real/csrc")
+    assert "real/config.h" in project.build().manifest["read"]
+
+
+@pytest.mark.parametrize("name", ["body.cu", "body.txt"])
+def test_a_macro_names_a_file_that_is_no_header(project, rocm, name):
+    files = {"k.cu": f'#define BODY "{name}"\n#include BODY\n', name: f"cudaError_t status;\n{KERNEL}"}
+    wheel = project.configure(extension(), files).build()
+    assert name in wheel.manifest["read"]
+    assert ("An sdist made in a fresh checkout would be incomplete" in wheel.log) == (name == "body.txt")
+    with tarfile.open(project.root / "dist" / project.hook("build_sdist", "dist").value) as archive:
+        assert f"demo-1.0/{name}" in archive.getnames()
+
+
+def test_the_extensions_name_is_defined_for_a_header_that_a_variable_supplies(project, cpu, tmp_path):
+    (tmp_path / "name.h").write_text("#ifndef TORCH_EXTENSION_NAME\n#error undefined\n#endif\n")
+    table = "".join(extension(name, ["a.cpp"], 'backends = ["cpu"]') for name in ("demo._C", "demo._D"))
+    project.configure(table, {"a.cpp": "#include <name.h>\n"}).build(CXXFLAGS=f"-I{tmp_path}")
+    assert sum("-DTORCH_EXTENSION_NAME=_" in command for command in project.commands()) == 2
+
+
+def test_files_of_one_name_do_not_share_a_macro_unnoticed(plan):
+    overrides = "".join(
+        f'[[tool.hipext.extensions.overrides]]\nfiles = ["sm{sm}/gemm.cu"]\ncuda.archs = ["{sm / 10}"]\n'
+        for sm in (90, 100)
+    )
+    files = {"sm90/gemm.cu": KERNEL, "sm100/gemm.cu": KERNEL}
+    report = plan(extension(sources=["*/gemm.cu"], more=overrides), "--archs", "9.0", files=files)
+    macros = report["extensions"][0]["macros"]
+    assert "HIPEXT_BUILT_SM90_GEMM_CU=1" in macros and "HIPEXT_BUILT_SM100_GEMM_CU=1" not in macros
+    assert "HIPEXT_BUILT_GEMM_CU is defined if any of" in report["said"]
+
+
+def test_cppflags_reach_both_compilers(project, gpu):
+    check = "static_assert(FROM_CPPFLAGS == 3);\n"
+    project.configure(extension(sources=["k.cu", "a.cpp"]), {"k.cu": check + KERNEL, "a.cpp": check})
+    assert project.build(CPPFLAGS="-DFROM_CPPFLAGS=3 -D_FORTIFY_SOURCE=2").compiled == {"k.cu", "a.cpp"}
+
+
+def test_the_text_of_flags_stays_text(project, gpu):
+    text = "$HOME $(touch RAN) `touch RAN`, a\\\\b"
+    flags = (
+        f"""flags = ['-DFLAG="{text}"', '-Xcompiler', '-DOTHER=$(touch${{IFS}}RAN)']"""
+    flags += f"""\ndefines = ['DEFINE="{text}"']"""
+    )
+    source = f'static_assert(sizeof(FLAG) > 9);\nextern "C" const char* said() {{ return FLAG "|" DEFINE; }}\n{KERNEL}'
+    wheel = project.configure(extension(more=flags), {"k.cu": source}).build()
+    plain = text.replace("\\\\", "\\")
+    assert f"{plain}|{plain}".encode() in wheel.read(".so")
+    assert not list(project.root.rglob("RAN"))
+
+
+def test_force_and_clean_are_obeyed(project, cpu):
+    setup = """
+        from setuptools import setup
+        from hipext import BuildExtension, CUDAExtension
+        setup(name="demo", ext_modules=[CUDAExtension("a", ["a.cpp"], backends=["cpu"])],
+              cmdclass={"build_ext": BuildExtension})
+    """
+    project.write({"setup.py": setup, "a.cpp": ""})
+
+    def compiles(*words):
+        return "compiling 1 of 1" in run(sys.executable, "setup.py", *words, cwd=project.root).stderr
+
+    assert [compiles("build_ext"), compiles("build_ext"), compiles("build_ext", "--force")] == [True, False, True]
+    compiles("clean", "--all")
+    assert not (project.root / "build").exists()
+
+
+class TestAPrebuiltWheel:
+    FILES = {  # noqa: RUF012
+        "csrc/a.cpp": 'extern "C" int foo(); int made();\n' + ANSWER.format("FORCED + made() + foo()"),
+        "config/forced.h": '#include "../deep/value.h"\n',
+        "deep/value.h": "#define FORCED 1\n",
+        "parts/body.cu": "int made() { return 10; }\n",
+        "tools/make.py": """import sys; open(sys.argv[1] + "/made.cpp", "w").write('#include "body.cu"')""",
+    }
+    TABLE = """
+        include-dirs = ["parts"]
+        cxx-flags = ["-include", "config/forced.h"]
+        link-flags = ["-Lthird", "-lfoo"]
+        generate = [["{python}", "tools/make.py", "{out}"]]
+    """
+
+    def test_is_missed_after_an_edit_that_only_the_tools_would_see(self, project, cpu, tmp_path):
+        on_the_host(project, self.FILES, self.TABLE, ["csrc/a.cpp", "{out}/made.cpp"])
+        static_library(project.root / "third/libfoo.a", "int foo(void) { return 100; }")
+        assert project.build("--out", tmp_path / "wheels").answer == 111
+        lookup = ("--prebuilt", "only", "--prebuilt-urls", tmp_path / "wheels")
+        assert "using the prebuilt" in project.build(*lookup).log
+        with tarfile.open(project.root / "dist" / project.hook("build_sdist", "dist").value) as archive:
+            held = archive.getnames()
+        for name in ("deep/value.h", "parts/body.cu", "third/libfoo.a"):
+            assert f"demo-1.0/{name}" in held
+            original = (project.root / name).read_bytes()
+            keeping_time(project.root / name, original + b"\n")
+            assert f"it was built from another {name}" in project.fail(*lookup)
+            project.write({name: original})
