@@ -126,10 +126,8 @@ def test_cppflags_reach_both_compilers(project, gpu):
 
 def test_the_text_of_flags_stays_text(project, gpu):
     text = "$HOME $(touch RAN) `touch RAN`, a\\\\b"
-    flags = (
-        f"""flags = ['-DFLAG="{text}"', '-Xcompiler', '-DOTHER=$(touch${{IFS}}RAN)']"""
+    flags = f"""flags = ['-DFLAG="{text}"', '-Xcompiler', '-DOTHER=$(touch${{IFS}}RAN)']"""
     flags += f"""\ndefines = ['DEFINE="{text}"']"""
-    )
     source = f'static_assert(sizeof(FLAG) > 9);\nextern "C" const char* said() {{ return FLAG "|" DEFINE; }}\n{KERNEL}'
     wheel = project.configure(extension(more=flags), {"k.cu": source}).build()
     plain = text.replace("\\\\", "\\")
