@@ -34,7 +34,7 @@ lint: .venv/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	$(BIN)/mypy
-	$(BIN)/mypy --config-file kernels/pyproject.toml kernels/src
+	$(BIN)/mypy --config-file kernels/pyproject.toml kernels/src kernels/flash-attn/src
 	$(BIN)/lint-imports --no-cache
 
 format: .venv/.ready

@@ -8,10 +8,6 @@
   RWKV7_INPUTS                                                                                       \
   "Tensor? grad_y, Tensor? grad_final, Tensor(b!)? grad_r, Tensor(c!)? grad_w, Tensor(d!)? grad_k, " \
   "Tensor(e!)? grad_v, Tensor(f!)? grad_a, Tensor(g!)? grad_b, Tensor(h!)? grad_state) -> ()"
-#define ATTENTION                                                                                              \
-  "(Tensor? q, Tensor(a!)? k, Tensor(b!)? v, Tensor(c!)? out, Tensor(d!)? lse, Tensor? query_starts, Tensor? " \
-  "key_starts, "                                                                                               \
-  "Tensor? slopes, int most_queries, int most_keys, int before, int after, float scale, float softcap, "
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
   m.def("softmax(Tensor? x, Tensor(a!)? y) -> ()");
@@ -32,18 +28,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
   m.def("rwkv7_chunked" RWKV7_FORWARD);
   m.def("rwkv7_recurrent_backward" RWKV7_BACKWARD);
   m.def("rwkv7_chunked_backward" RWKV7_BACKWARD);
-  m.def("has_hopper_code() -> bool");
-  m.def("attention_forward" ATTENTION "bool hopper) -> ()");
-  m.def("attention_with_cache" ATTENTION
-        "Tensor? new_k, Tensor? new_v, Tensor? cache_lengths, Tensor? cache_batches, "
-        "Tensor? left_pads, Tensor? pages, bool few_queries, Tensor(e!)? split_out, Tensor(f!)? split_lse) -> ()");
-  m.def("attention_backward" ATTENTION
-        "bool hopper, bool deterministic, Tensor? grad_out, Tensor(e!)? row_work, "
-        "Tensor(f!)? q_sums, Tensor(g!)? grad_q, Tensor(h!)? grad_k, Tensor(i!)? grad_v) -> ()");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(_hipext_kernels, CompositeExplicitAutograd, m) {
-  m.impl("has_hopper_code", TORCH_BOX(&kernels::has_hopper_code));
 }
 
 KERNELS_IMPLEMENTATIONS(m) {
@@ -59,7 +43,4 @@ KERNELS_IMPLEMENTATIONS(m) {
   KERNELS_BIND(m, rwkv7_chunked);
   KERNELS_BIND(m, rwkv7_recurrent_backward);
   KERNELS_BIND(m, rwkv7_chunked_backward);
-  KERNELS_BIND(m, attention_forward);
-  KERNELS_BIND(m, attention_with_cache);
-  KERNELS_BIND(m, attention_backward);
 }

@@ -14,6 +14,8 @@
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+// Moves a branch out of the main loop's way.
+#define SELDOM(condition) __builtin_expect(bool(condition), false)
 
 namespace kernels {
 
@@ -127,10 +129,19 @@ void with_float_type(Dtype dtype, Body body) {
 
 DEVICE int lane() { return threadIdx.x % wave_size; }
 
+// Tells the compiler that all lanes agree, so that what follows from the value stays in scalar registers. Every lane
+// must take part.
+DEVICE int uniform(int value) {
+#if defined(__HIP__)
+  return __builtin_amdgcn_readfirstlane(value);
+#else
+  return __shfl_sync(0xffffffffu, value, 0);
+#endif
+}
+
 DEVICE int wave() {
 #if defined(__HIP__)
-  // Tells the compiler that all lanes agree, so that what follows from it stays in scalar registers.
-  return __builtin_amdgcn_readfirstlane(threadIdx.x / wave_size);
+  return uniform(threadIdx.x / wave_size);
 #else
   return threadIdx.x / wave_size;
 #endif
@@ -325,6 +336,15 @@ DEVICE float quick_exp2(float x) {
 #endif
 }
 
+DEVICE float quick_log2(float x) {
+#if defined(__HIP__)
+  return __builtin_amdgcn_logf(x);
+#else
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#endif
+}
+
 DEVICE float quick_reciprocal(float x) {
 #if defined(__HIP__)
   return __builtin_amdgcn_rcpf(x);
@@ -336,71 +356,98 @@ DEVICE float quick_reciprocal(float x) {
 
 DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-kLog2E * x)); }
 
-// To global memory that torch allocated.
-DEVICE void add_atomically(float* to, const Pack<float, 4>& values) {
+// The floats that one lane adds to at a time.
 #if defined(__HIP__)
-  UNROLL for (int i = 0; i < 4; ++i) unsafeAtomicAdd(to + i, values[i]);
-#elif __CUDA_ARCH__ >= 900
-  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(values[0]), "f"(values[1]),
-               "f"(values[2]), "f"(values[3]));
+constexpr int kAtomicRun = 1;
 #else
-  UNROLL for (int i = 0; i < 4; ++i) atomicAdd(to + i, values[i]);
+constexpr int kAtomicRun = 4;
+#endif
+
+// To global memory that torch allocated. The run that starts with value i goes to `to + i * wave_size`.
+template <int N>
+DEVICE void add_atomically(float* to, const float (&values)[N]) {
+#if defined(__AMDGCN__) && \
+    (defined(__GFX10__) || defined(__gfx900__) || defined(__gfx906__) || defined(__gfx9_generic__))
+  // These GPUs add by compare-and-swap. All the first attempts travel together, and few need a second.
+  float seen[N];
+  bool added[N];
+  UNROLL for (int i = 0; i < N; ++i) {
+    seen[i] = __hip_atomic_load(to + i * wave_size, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  }
+  UNROLL for (int i = 0; i < N; ++i) {
+    const uint32_t before = bit_cast<uint32_t>(seen[i]), after = bit_cast<uint32_t>(seen[i] + values[i]);
+    added[i] = atomicCAS(reinterpret_cast<uint32_t*>(to + i * wave_size), before, after) == before;
+  }
+  UNROLL for (int i = 0; i < N; ++i) {
+    if (!added[i]) unsafeAtomicAdd(to + i * wave_size, values[i]);
+  }
+#elif defined(__HIP__)
+  UNROLL for (int i = 0; i < N; ++i) unsafeAtomicAdd(to + i * wave_size, values[i]);
+#elif __CUDA_ARCH__ >= 900
+  UNROLL for (int i = 0; i < N; i += 4) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to + i * wave_size), "f"(values[i]),
+                 "f"(values[i + 1]), "f"(values[i + 2]), "f"(values[i + 3]));
+  }
+#else
+  UNROLL for (int i = 0; i < N; ++i) atomicAdd(to + i / 4 * 4 * wave_size + i % 4, values[i]);
 #endif
 }
 
 // Data that is read once should not push the rest out of the caches.
 enum class Reuse { likely, never };
 
-#if defined(HAS_ASYNC_COPY)
+#if !defined(__HIP__) && defined(HAS_ASYNC_COPY)
+
 DEVICE uint64_t evict_first() {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   return policy;
 }
-#endif
 
 DEVICE Pack<uint32_t, 4> load_once(const void* from) {
-#if !defined(HAS_ASYNC_COPY)
-  return load<4>(static_cast<const uint32_t*>(from));
-#else
   Pack<uint32_t, 4> words;
   asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(from), "l"(evict_first()));
   return words;
-#endif
 }
 
-// Starts a copy of 16 bytes to shared memory, or of zeros unless `valid`. A GPU that cannot copy in the background
-// finishes it at once.
+// Starts a copy of 16 bytes to shared memory, or of zeros unless `valid`.
 template <Reuse reuse = Reuse::likely>
 DEVICE void start_copy(void* to, const void* from, bool valid = true) {
-#if !defined(HAS_ASYNC_COPY)
-  store(static_cast<uint32_t*>(to), valid ? load<4>(static_cast<const uint32_t*>(from)) : Pack<uint32_t, 4>{});
-#else
   const uint32_t address = __cvta_generic_to_shared(to), bytes = valid ? 16 : 0;
   if constexpr (reuse == Reuse::never) {
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(address), "l"(from),
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(address), "l"(from),
                  "r"(bytes), "l"(evict_first()));
   } else {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes));
   }
-#endif
 }
 
 // Closes a batch of this thread's copies.
-DEVICE void end_batch() {
-#if defined(HAS_ASYNC_COPY)
-  asm volatile("cp.async.commit_group;");
-#endif
-}
+DEVICE void end_batch() { asm volatile("cp.async.commit_group;"); }
 
 // Waits for all of this thread's batches but the latest `Pending`.
 template <int Pending = 0>
 DEVICE void await_batches() {
-#if defined(HAS_ASYNC_COPY)
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-#endif
 }
+
+#else
+
+// These GPUs take no hints, and finish a copy at once.
+DEVICE Pack<uint32_t, 4> load_once(const void* from) { return load<4>(static_cast<const uint32_t*>(from)); }
+
+template <Reuse = Reuse::likely>
+DEVICE void start_copy(void* to, const void* from, bool valid = true) {
+  store(static_cast<uint32_t*>(to), valid ? load_once(from) : Pack<uint32_t, 4>{});
+}
+
+DEVICE void end_batch() {}
+
+template <int Pending = 0>
+DEVICE void await_batches() {}
+
+#endif
 
 }  // namespace kernels

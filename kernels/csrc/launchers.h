@@ -34,16 +34,4 @@ void rwkv7_chunked(RWKV7_PARAMETERS, Out y, Out final_state);
 void rwkv7_recurrent_backward(RWKV7_PARAMETERS, RWKV7_GRADIENTS);
 void rwkv7_chunked_backward(RWKV7_PARAMETERS, RWKV7_GRADIENTS);
 
-// See attention/problem.h. Only the last dimension of q, k, v, out and their gradients need be contiguous.
-#define ATTENTION_PARAMETERS                                                                           \
-  In q, In k, In v, Out out, Out lse, In query_starts, In key_starts, In slopes, int64_t most_queries, \
-      int64_t most_keys, int64_t before, int64_t after, double scale, double softcap
-bool has_hopper_code();
-void attention_forward(ATTENTION_PARAMETERS, bool hopper);
-void attention_with_cache(ATTENTION_PARAMETERS, In new_k, In new_v, In cache_lengths, In cache_batches, In left_pads,
-                          In pages, bool few_queries, Out split_out, Out split_lse);
-// `row_work` is (2, heads, padded rows).
-void attention_backward(ATTENTION_PARAMETERS, bool hopper, bool deterministic, In grad_out, Out row_work, Out q_sums,
-                        Out grad_q, Out grad_k, Out grad_v);
-
 }  // namespace kernels

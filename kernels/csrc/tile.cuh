@@ -183,7 +183,7 @@ struct Place {
     using Result = Operand<T, side>;
     static_assert(Stride % (kIsMma ? 8 : Result::kRun) == 0, "rows must be aligned for a lane's loads");
     Result operand;
-#if defined(TILE_MMA)
+#if !defined(__HIP__) && defined(TILE_MMA)
     // Eight lanes name the rows of each 8×8 quarter. The two sides want the quarters in different orders.
     const int first = lane() / 8 % 2 * 8, second = lane() / 16 * 8;
     const bool rows_first = (side == Side::left) != Transposed;
@@ -234,17 +234,19 @@ DEVICE void for_each_run(const Accumulator& sum, Body body) {
 template <class T>
 using RightPair = Pack<Right<T>, 2, false>;
 
-// The same for the two results of such a pair, with columns up to 32.
+// Calls `body(slot, column, values)` for each run of the two results of such a pair, with columns up to 32.
 template <class Body>
 DEVICE void for_each_run(const Accumulator& first, const Accumulator& second, Body body) {
   if constexpr (kIsMma) {
-    for_each_run(first, body);
-    for_each_run(second, [&](int row, int column, auto run) { body(row, 16 + column, run); });
+    UNROLL for (int i = 0; i < Accumulator::kSize; i += 2) {
+      body(Accumulator::slot(i), Accumulator::column(i), Pack<float, 2>{first[i], first[i + 1]});
+      body(Accumulator::slot(i), 16 + Accumulator::column(i), Pack<float, 2>{second[i], second[i + 1]});
+    }
   } else {
     UNROLL for (int i = 0; i < Accumulator::kSize; i += 4) {
       Pack<float, 8> run;
       UNROLL for (int j = 0; j < 4; ++j) run[2 * j] = first[i + j], run[2 * j + 1] = second[i + j];
-      body(Accumulator::row(i), 2 * Accumulator::column(i), run);
+      body(Accumulator::slot(i), 2 * Accumulator::column(i), run);
     }
   }
 }

@@ -4,7 +4,7 @@
 namespace kernels::tile {
 namespace forms {
 
-#if defined(TILE_MMA)
+#if !defined(__HIP__) && defined(TILE_MMA)
 
 // Half a tile: eight columns.
 template <class T>

@@ -3,12 +3,16 @@
 import hipext_kernels as kernels
 import pytest
 import torch
+from hipext_kernels import _dispatch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "paths(operator): run once for each path of that operator")
+    config.addinivalue_line("markers", "paths(*operators): run once for each path of the first, which all must take")
+    config.addinivalue_line(
+        "markers", "declined_by(*paths, when): those paths leave it to others, if when(**parameters)"
+    )
     config.addinivalue_line("markers", "gpu: needs a real GPU")
     config.addinivalue_line("markers", "interface: does not depend on the kernels")
 
@@ -21,6 +25,31 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and DEVICE == "cpu":
         pytest.skip("no GPU")
+
+
+def _is_declined(item, path):
+    return any(
+        path in marker.args and marker.kwargs.get("when", lambda **_: True)(**item.callspec.params)
+        for marker in item.iter_markers("declined_by")
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """`force_path` only prefers a path. A test that is named for one fails unless that path served its last calls."""
+    if not (marker := item.get_closest_marker("paths")):
+        return (yield)
+    names = {*marker.args, *(f"{name}_backward" for name in marker.args)}
+    operators = [operator for name, operator in _dispatch._operators.items() if name in names]
+    for operator in operators:
+        operator.last_path = None
+    yield
+    path, ran = item.callspec.params["path"], {operator.last_path for operator in operators} - {None}
+    if _is_declined(item, path):
+        assert ran - {path}, f"the path {path} no longer declines this test"
+    else:
+        assert ran == {path}, f"the path {path} was forced, but {ran or 'none'} ran"
+    return None
 
 
 @pytest.fixture(autouse=True)

@@ -43,15 +43,25 @@ def assert_as_good_as_torch(inputs, **options):
     assert all(error <= 2 * limit < 0.1 for error, limit in zip(ours, theirs, strict=True)), (ours, theirs)
 
 
+@pytest.mark.declined_by("hopper", when=lambda shape, **_: not 32 < shape[-1] <= 128)
 @pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 @pytest.mark.parametrize(
-    "shape", [(2, 3, 5, 2, 2, 8), (1, 70, 131, 4, 2, 64), (1, 140, 67, 2, 1, 128), (2, 33, 33, 1, 1, 72)], ids=str
+    "shape",
+    [
+        (2, 3, 5, 2, 2, 8),
+        (1, 70, 131, 4, 2, 64),
+        (1, 140, 67, 2, 1, 128),
+        (2, 33, 33, 1, 1, 59),
+        (1, 35, 70, 1, 1, 203),
+    ],
+    ids=str,
 )
 def test_shapes(device, half, shape, causal):
     assert_as_good_as_torch(qkv(*shape, half, device), causal=causal)
 
 
 @pytest.mark.gpu
+@pytest.mark.declined_by("hopper", when=lambda shape, **_: shape[-1] > 128)
 @pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 @pytest.mark.parametrize(
     "shape",
@@ -62,6 +72,7 @@ def test_shapes(device, half, shape, causal):
         (1, 1, 2000, 3, 3, 40),
         (11, 570, 1900, 12, 4, 64),
         (7, 600, 600, 11, 11, 64),
+        (2, 700, 1100, 6, 2, 256),
     ],
     ids=str,
 )
@@ -85,6 +96,7 @@ def test_against_torchs_fused_attention(device, half, shape):
     assert all(error <= 2 * limit < 0.02 for error, limit in zip(ours, theirs, strict=True)), (ours, theirs)
 
 
+@pytest.mark.declined_by("hopper", when=lambda options, **_: set(options) - {"window_size", "causal"})
 @pytest.mark.parametrize(
     "options",
     [
@@ -104,6 +116,7 @@ def test_options(device, options):
     assert_as_good_as_torch(qkv(2, 90, 75, 2, 1, 40, torch.float16, device), **options)
 
 
+@pytest.mark.declined_by("hopper")
 @pytest.mark.parametrize("size", [136, 256])
 def test_large_heads_and_the_log_sum_exp(device, half, size):
     q, k, v = qkv(1, 70, 50, 2, 1, size, half, device)
@@ -121,6 +134,7 @@ def test_strided_input(device):
     assert_as_good_as_torch([q[..., 1:41], k[:1, ..., :40].expand(2, -1, -1, -1), v[..., 24:]])
 
 
+@pytest.mark.declined_by("hopper")
 @pytest.mark.parametrize("shape", [(0, 4, 4), (2, 0, 4), (2, 4, 0)], ids=str)
 def test_empty_input(device, shape):
     inputs = [x.requires_grad_() for x in qkv(*shape, 2, 1, 64, torch.float16, device)]
@@ -151,6 +165,7 @@ def test_packed_sequences(agree, device, causal, heads, size):
     assert torch.equal(packed(*inputs), clean), "one sequence's NaN reached another"
 
 
+@pytest.mark.declined_by("hopper")
 def test_a_deterministic_backward_pass(agree, device):
     inputs = [
         x.requires_grad_() for x in qkv(1, 40, 2000 if device == "cuda" else 300, 2, 2, 64, torch.bfloat16, device)
@@ -159,3 +174,49 @@ def test_a_deterministic_backward_pass(agree, device):
     agree(function, exact(), *inputs)
     first, second = (torch.autograd.grad(function(*inputs).square().sum(), inputs) for _ in range(2))
     assert all(map(torch.equal, first, second))
+
+
+def test_one_query_with_its_keys_split(device, half):
+    assert_as_good_as_torch(qkv(1, 1, 300, 4, 1, 64, half, device))
+
+
+def test_tensors_that_hold_q_k_and_v_together(agree, device):
+    packed = torch.randn(2, 20, 3, 2, 40, device=device, dtype=torch.float16)
+    q, kv = packed[:, :, 0], packed[:, :, 1:]
+    starts, expected = torch.tensor([0, 20, 40], dtype=torch.int32, device=device), exact(causal=True)
+
+    def varlen_qkv(qkv):
+        return kernels.flash_attn_varlen_qkvpacked_func(qkv.flatten(0, 1), starts, 20, causal=True).view(q.shape)
+
+    def varlen_kv(q, kv):
+        inputs = q.flatten(0, 1), kv.flatten(0, 1), starts, starts, 20, 20
+        return kernels.flash_attn_varlen_kvpacked_func(*inputs, causal=True).view(q.shape)
+
+    for function in (partial(kernels.flash_attn_qkvpacked_func, causal=True), varlen_qkv):
+        agree(function, lambda qkv: expected(*qkv.unbind(2)), packed)
+    for function in (partial(kernels.flash_attn_kvpacked_func, causal=True), varlen_kv):
+        agree(function, lambda q, kv: expected(q, *kv.unbind(2)), q, kv)
+
+
+@pytest.mark.declined_by("hopper")
+@pytest.mark.parametrize(("queries", "page_size"), [([1, 0, 2], 16), ([40, 3, 9], 24)], ids=str)
+def test_packed_sequences_with_a_paged_cache(device, queries, page_size):
+    keys, starts = [90, 7, 33], [0, *accumulate(queries)]
+    q, k, v = qkv(3, 40, 96, 2, 1, 64, torch.float16, device)
+    for index, length in enumerate(keys):
+        k[index, length:] = v[index, length:] = torch.nan
+    table = torch.randperm(3 * 96 // page_size, device=device)
+    caches = [x.view(-1, page_size, 1, 64)[table.argsort()] for x in (k, v)]
+    cu_q, cu_k = torch.tensor([starts, [0, *accumulate(keys)]], dtype=torch.int32, device=device)
+    q = q.flatten(0, 1)[: starts[-1]].requires_grad_()
+
+    out = kernels.flash_attn_varlen_func(
+        q, *caches, cu_q, cu_k, max(queries), max(keys), causal=True, block_table=table.int().view(3, -1)
+    )
+    expected = [
+        exact(causal=True)(*(x[None].double() for x in (q[a:b], k[i, : keys[i]], v[i, : keys[i]])))[0]
+        for i, (a, b) in enumerate(pairwise(starts))
+    ]
+    assert relative_error(out, torch.cat(expected)) < TOLERANCES[q.dtype]
+    with pytest.raises(NotImplementedError, match="block_table has no backward pass"):
+        out.sum().backward()

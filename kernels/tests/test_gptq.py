@@ -36,6 +36,7 @@ def test_the_bits_of_a_checkpoint(device, form, zeros):
     )
 
 
+@pytest.mark.declined_by("hopper", "tensor_core", when=lambda depth, width, **_: depth % 128 or width % 32)
 @pytest.mark.parametrize(
     ("rows", "depth", "width", "groups"),
     [
@@ -65,12 +66,14 @@ def test_the_shapes_of_real_models(agree, device, half, rows, depth, width):
     )
 
 
+@pytest.mark.declined_by("hopper", "tensor_core")
 def test_activation_order_and_strided_input(agree, device, half):
     qweight, qzeros, scales = gptq_weights(256, 64, 4, half, device)
     x = torch.randn(256, 2, 3, device=device, dtype=half).permute(1, 2, 0)
     agree(*both(qweight.T.contiguous().T, qzeros, scales, g_idx=shuffled_groups(256, 64, device)), x)
 
 
+@pytest.mark.declined_by("hopper", "tensor_core", when=lambda order, **_: order == "uneven")
 @pytest.mark.parametrize("order", ["plain", "shuffled", "uneven"])
 def test_the_layer_loads_and_saves_a_checkpoint(device, half, order):
     checkpoint = dict(zip(("qweight", "qzeros", "scales"), gptq_weights(256, 64, 4, half, device), strict=True))

@@ -152,9 +152,9 @@ def test_a_wrong_dtype_shape_or_device_is_refused(device, name):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("flash_attn_func", {"dropout_p": 0.1}, "dropout_p is not supported"),
+        ("flash_attn_func", {"dropout_p": 1.0}, "dropout_p must be at least 0 and less than 1"),
         ("flash_attn_func", {"softcap": -1.0}, "softcap must be positive"),
-        ("flash_attn_with_kvcache", {"rotary_cos": torch.ones(1)}, "rotary_cos is not supported"),
+        ("flash_attn_with_kvcache", {"rotary_cos": torch.ones(1)}, "rotary_cos and rotary_sin go together"),
         ("flash_attn_with_kvcache", {"num_splits": -1}, "num_splits must lie"),
     ],
 )
@@ -163,9 +163,9 @@ def test_attention_refuses_by_name(device, name, options, message):
         getattr(kernels, name)(*example("attention", device)[2], **options)
 
 
-def test_a_head_too_large_for_the_backward_pass_is_refused_at_once(device):
-    q = torch.zeros(1, 1, 1, 256, device=device, dtype=torch.float16, requires_grad=True)
-    with pytest.raises(NotImplementedError, match="no backward pass"):
+def test_a_head_too_large_is_refused(device):
+    q = torch.zeros(1, 1, 1, 257, device=device, dtype=torch.float16)
+    with pytest.raises(ValueError, match="from 1 to 256, not 257"):
         kernels.flash_attn_func(q, q, q)
 
 

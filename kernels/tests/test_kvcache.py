@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import hipext_kernels as kernels
 import pytest
 import torch
@@ -9,17 +11,17 @@ pytestmark = pytest.mark.paths("attention_with_cache")
 LENGTHS, CAPACITY = [0, 150, 37], 192
 
 
-def assert_attends(out, lse, q, keys, values, starts, ends, **options):
+def assert_attends(out, lse, q, keys, values, starts, ends, lse_error=1e-4, **options):
     for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
         inputs = q[index, None], keys[index, None, start:end], values[index, None, start:end]
         expected, expected_lse = reference.attention(*(x.double() for x in inputs), **options)
         assert relative_error(out[index], expected[0]) < TOLERANCES[q.dtype]
-        torch.testing.assert_close(lse[index], expected_lse[0].float(), rtol=0, atol=1e-4)
+        torch.testing.assert_close(lse[index], expected_lse[0].float(), rtol=0, atol=lse_error)
 
 
 @pytest.mark.parametrize("layout", ["plain", "indexed", "paged"])
 @pytest.mark.parametrize(
-    ("queries", "size", "splits"), [(1, 128, 0), (3, 64, 5), (20, 72, 1), (20, 64, 2), (2, 256, 40)], ids=str
+    ("queries", "size", "splits"), [(1, 128, 0), (3, 64, 5), (20, 72, 1), (20, 59, 2), (2, 256, 40)], ids=str
 )
 def test_appending(device, layout, queries, size, splits):
     def random(*shape):
@@ -81,6 +83,56 @@ def test_a_full_cache_is_never_overrun(device, path):
     fresh, full = torch.ones_like(memory[0, :, :1]), torch.tensor([8], dtype=torch.int32, device=device)
     with pytest.raises(ValueError, match="cache_seqlens must lie from 0 to 7"):
         kernels.flash_attn_with_kvcache(fresh, *memory[:, :, :8], fresh, fresh, cache_seqlens=8)
-    if path != "reference":
+    with pytest.raises(ValueError, match="cache_seqlens must lie") if path == "reference" else nullcontext():
         kernels.flash_attn_with_kvcache(fresh, *memory[:, :, :8], fresh, fresh, cache_seqlens=full)
     assert not memory.any()
+
+
+def turned(x, angles, interleaved):
+    """A rotary embedding, as a product of complex numbers."""
+    pairs, result = angles.shape[-1], x.double()
+    first = torch.arange(pairs) * (2 if interleaved else 1)
+    second = first + (1 if interleaved else pairs)
+    product = torch.complex(result[..., first], result[..., second]) * angles.unsqueeze(-2)
+    result[..., first], result[..., second] = product.real, product.imag
+    return result.to(x.dtype)
+
+
+@pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
+@pytest.mark.parametrize("interleaved", [False, True], ids=["halves", "interleaved"])
+@pytest.mark.parametrize(("size", "pairs", "queries", "appended"), [(64, 32, 3, 3), (59, 10, 4, 2)], ids=str)
+def test_a_rotary_embedding(device, size, pairs, queries, appended, interleaved, causal):
+    def random(rows, heads):
+        return torch.randn(3, rows, heads, size, device=device, dtype=torch.float16)
+
+    q, k, v, keys, values = (
+        random(queries, 2),
+        random(appended, 1),
+        random(appended, 1),
+        random(CAPACITY, 1),
+        random(CAPACITY, 1),
+    )
+    radians, lengths = 7 * torch.rand(CAPACITY, pairs, device=device), torch.tensor(LENGTHS, device=device)
+    cos, sin = radians.cos().half(), radians.sin().half()
+    angles, positions = torch.complex(cos.double(), sin.double()), lengths[:, None] + torch.arange(queries).to(device)
+    expected_keys = keys.clone()
+    for index, rows in enumerate(positions[:, :appended]):
+        expected_keys[index, rows] = turned(k[index], angles[rows], interleaved)
+
+    options = {"causal": causal, "rotary_interleaved": interleaved, "return_softmax_lse": True}
+    out, lse = kernels.flash_attn_with_kvcache(q, keys, values, k, v, cos, sin, lengths.int(), **options)
+    torch.testing.assert_close(keys, expected_keys)
+    q = turned(q, angles[positions if causal else positions[:, :1]], interleaved)
+    ends = [length + appended for length in LENGTHS]
+    assert_attends(out, lse, q, keys, values, [0] * 3, ends, lse_error=1e-3, causal=causal)
+
+
+def test_appending_to_a_strided_cache_loses_nothing(device, path):
+    keys, values = torch.zeros(2, 1, 8, 1, 128, device=device, dtype=torch.float16)[..., ::2]
+    fresh = torch.ones_like(keys[:, :1])
+    if path == "reference":
+        kernels.flash_attn_with_kvcache(fresh, keys, values, fresh, fresh, cache_seqlens=3)
+        assert keys[:, 3].eq(1).all()
+    else:
+        with pytest.raises(ValueError, match="must be contiguous and start on 16 bytes"):
+            kernels.flash_attn_with_kvcache(fresh, keys, values, fresh, fresh, cache_seqlens=3)

@@ -11,6 +11,10 @@ pytestmark = [
 ]
 
 
+def kernel_paths(operator):
+    return kernels.paths(operator)[:-1] if torch.cuda.is_available() else []
+
+
 def large(*shape):
     torch.cuda.empty_cache()
     return torch.randn(2**31 // torch.Size(shape).numel() + 2, *shape, device="cuda", dtype=torch.bfloat16)
@@ -36,9 +40,10 @@ def test_linear():
     weight = torch.randn(128, 128, device="cuda", dtype=torch.bfloat16)
     with kernels.force_path("portable"):
         assert_ends_agree(lambda x: kernels.linear(x, weight), large(128))
+    assert kernels.last_path("linear") == "portable"
 
 
-@pytest.mark.parametrize("name", ["hopper", "tensor_core", "portable", "dequantize"])
+@pytest.mark.parametrize("name", kernel_paths("gptq_gemm"))
 def test_gptq(name):
     weights, x = (
         gptq_weights(2**15, 2**16 + 32, 2**8, torch.bfloat16, "cuda"),
@@ -46,19 +51,22 @@ def test_gptq(name):
     )
     with kernels.force_path(name):
         y = kernels.gptq_gemm(x, *weights)
+    assert kernels.last_path("gptq_gemm") == name
     ends = weights[0][:, -32:], weights[1][:, -4:], weights[2][:, -32:]
     assert relative_error(y[:, -32:], kernels.reference.gptq_gemm(x.double(), *ends)) < 5e-3
 
 
-@pytest.mark.parametrize("name", ["chunked", "portable"])
+@pytest.mark.parametrize("name", kernel_paths("rwkv7"))
 def test_rwkv7(name):
     with kernels.force_path(name):
         assert_ends_agree(lambda x: kernels.rwkv7(*[x] * 6)[0], large(32, 4, 64).mul_(0.05))
+    assert kernels.last_path("rwkv7") == kernels.last_path("rwkv7_backward") == name
 
 
-@pytest.mark.parametrize("name", ["hopper", "portable"])
+@pytest.mark.parametrize("name", kernel_paths("attention"))
 def test_attention(name):
     x = large(128, 4, 128).mul_(0.1)
     with kernels.force_path(name):
         assert_ends_agree(lambda x: kernels.flash_attn_func(x, x, x), x)
+    assert kernels.last_path("attention") == kernels.last_path("attention_backward") == name
     assert_ends_agree(lambda x: kernels.flash_attn_with_kvcache(x[:, :1], x, x), x.detach(), backward=False)

@@ -59,7 +59,7 @@ def test_ties_share_the_gradient_of_amax(device):
     assert x.grad.tolist() == [0.5, -0.5, 0]
 
 
-@pytest.mark.paths("softmax")
+@pytest.mark.paths("softmax", "layer_norm", "amax")
 @pytest.mark.parametrize("name", ["softmax", "layer_norm", "amax"])
 def test_strided_and_misaligned_input(agree, device, name):
     x = torch.randn(41, 66, device=device, dtype=torch.float16)

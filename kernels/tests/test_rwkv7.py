@@ -6,7 +6,10 @@ import torch
 from hipext_kernels import reference
 from hipext_kernels._self_check import errors, relative_error, rwkv7_inputs
 
-pytestmark = pytest.mark.paths("rwkv7")
+pytestmark = [
+    pytest.mark.paths("rwkv7"),
+    pytest.mark.declined_by("chunked", when=lambda dtype=torch.bfloat16, **_: dtype != torch.bfloat16),
+]
 
 
 def test_two_steps_against_the_formula(device):

@@ -10,8 +10,10 @@ from tests.rig import rocm_torch
 from tests.support import REPOSITORY, hipext, need, run
 
 ALL = bool(os.environ.get("KERNELS_ALL_TARGETS"))
-CUDA = "8.0 9.0 10.0 12.0+PTX" if ALL else "9.0"
-ROCM = "gfx906 gfx908 gfx90a gfx942 gfx950 gfx1012 gfx1030 gfx1100 gfx1151 gfx1201" if ALL else "gfx942 gfx1030 gfx1100"
+CUDA = "7.5 8.0 8.7 9.0 10.0 11.0 12.0+PTX" if ALL else "9.0"
+ALL_ROCM = """gfx9-generic gfx906 gfx908 gfx90a gfx942 gfx950 gfx10-1-generic gfx1011 gfx1012 gfx10-3-generic gfx1030
+    gfx11-generic gfx1100 gfx12-generic gfx1201"""
+ROCM = ALL_ROCM if ALL else "gfx942 gfx1030 gfx1100"
 
 
 def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
@@ -33,7 +35,8 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
         site = os.pathsep.join(map(str, (wheel.install(), torches[vendor].parent)))
         assert "agree with float64" in run(sys.executable, "-m", "hipext_kernels", PYTHONPATH=site).stdout
 
-    assert targets == {"cuda": 2 * [{*CUDA.split(), "9.0a"}], "rocm": [set(ROCM.split())]}
+    all_of_cuda = {*CUDA.split(), "9.0a"}
+    assert targets == {"cuda": [all_of_cuda, all_of_cuda - {"7.5"}], "rocm": [set(ROCM.split())]}
     assert skipped == {"cuda": [], "rocm": ["hipext_kernels._tensor_core"]}
     assert cli("inspect", tmp_path / "cuda.json", tmp_path / "rocm.json")["differences"] == []
 

@@ -12,6 +12,8 @@ from tests.support import REPOSITORY, run
 @pytest.fixture
 def suite(project, cpu):
     site = project.copy_of(REPOSITORY / "kernels").build().install()
+    offline = "--no-index", "--no-deps", "--no-build-isolation"
+    run(sys.executable, "-m", "pip", "install", *offline, "--target", site, project.root / "flash-attn")
 
     def call(*words, target=None, fails=False):
         """Returns the number of tests that passed, and the output."""
@@ -31,12 +33,37 @@ def suite(project, cpu):
 
 
 def test_the_references(suite):
-    assert suite()[0] > 200
+    passed, output = suite("-rs")
+    assert passed > 200
+    assert "flash_attn'" not in output, "the flash_attn package's tests were skipped"
 
 
 @pytest.mark.parametrize("target", ["gfx906", "gfx908", "gfx942", "gfx1030", "gfx1100", "gfx1201"])
 def test_the_portable_kernels(suite, target):
-    assert suite("-k", "portable or chunked", target=target)[0] > 150
+    assert suite("-k", "(portable or chunked) and not hazards", target=target)[0] > 150
+
+
+def test_the_hazards_on_gfx90a(suite, project):
+    hazards = "-k", "hazards and portable"
+    assert suite(*hazards, target="gfx90a")[0] == 2
+
+    # Without its cure, each fails.
+    project.edit("csrc/attention/backward.cu", "tile::kFlushesSubnormals<T> ? 0x1p14f : 1", "1")
+    project.edit(
+        "csrc/attention/backward.cu", 'launch_blocks("attention_backward"', 'launch_at_once("attention_backward"'
+    )
+    project.edit(
+        "csrc/attention/backward.cu",
+        "using tile::Side;",
+        """using tile::Side;
+        void launch_at_once(const char* name, auto kernel, int device, unsigned count, unsigned threads, size_t shared,
+                            auto... arguments) {
+          hipext::launch(name, kernel, device, {count, threads, shared}, 0u, arguments...);
+        }""",
+    )
+    passed, output = suite(*hazards, target="gfx90a", fails=True)
+    assert passed == 0
+    assert "HIP allows fewer than 2^32 threads" in output
 
 
 def test_a_32_lane_assumption_fails_at_64_lanes_only(suite, project):

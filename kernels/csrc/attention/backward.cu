@@ -2,207 +2,325 @@
 // queries, and adds to those queries' gradients in global memory.
 //
 // Scores are computed transposed, with keys for rows. The weights and their gradients are then left operands as they
-// are, and only the product for the queries goes through shared memory, one step later.
-#include "attention/rows.cuh"
+// are, and only the product for the queries goes through shared memory.
+#include "attention/dropout.cuh"
 #include "attention/scores.cuh"
+#include "attention/transfer.cuh"
 
 namespace kernels::attention {
 namespace {
 
-template <class T, int Head, int Waves, int KeyTiles, int QueryTiles, bool ValuesInRegisters>
-struct Block {
-  static constexpr int kWaves = Waves, kKeys = 16 * KeyTiles * Waves, kQueries = 16 * QueryTiles,
-                       kHeadTiles = Head / 16;
-  static constexpr int kOwnColumnTiles = kHeadTiles / Waves;
-  static_assert(kHeadTiles % Waves == 0 && kRowPadding % kQueries == 0);
+using tile::multiply_small;
+using tile::Side;
 
-  tile::Matrix<T, kKeys, Head> keys_and_values[ValuesInRegisters ? 1 : 2];
-  struct {
-    tile::Matrix<T, kQueries, Head> q, d_out;
+// Takes tiles with keys for rows, and gives them with queries for rows. NVIDIA transposes as it reads. Elsewhere each
+// value is written once, by itself, so that the many reads can be wide.
+template <class T, int Keys, int Queries>
+struct ScoreGradients {
+  std::conditional_t<tile::kIsMma, tile::Matrix<T, Keys, Queries>,
+                     tile::Matrix<T, Queries, Keys, tile::kOperandPadding>>
+      matrix;
+
+  DEVICE void put(const Accumulator& sum, int key_tile, int query_tile) {
+    if constexpr (tile::kIsMma) return matrix.put(sum, key_tile, query_tile);
+    const auto values = narrow_results<T>(bit_cast<Pack<float, Accumulator::kSize>>(sum));
+    UNROLL for (int i = 0; i < Accumulator::kSize; ++i) {
+      matrix[16 * query_tile + Accumulator::column(i)][16 * key_tile + Accumulator::row(i)] = values[i];
+    }
+  }
+
+  DEVICE tile::Left<T> get(int query_tile, int key_tile) const {
+    if constexpr (tile::kIsMma) return matrix.transposed(query_tile, key_tile);
+    return matrix.at(query_tile, key_tile);
+  }
+};
+
+// The keys of one head that a block has in hand.
+struct KeyTask {
+  int sequence, head, first_key;
+  Sequence s;
+  float* q_sums;
+};
+
+// A block's shared memory, and its work.
+template <class T, int Head>
+struct KeyBlock {
+  static constexpr BackwardShape kShape = backward_shape(kFamily, Head);
+  static constexpr int kWaves = kShape.waves, kThreads = kWaves * wave_size, kKeyWaves = kWaves / kShape.column_parts;
+  static constexpr int kKeyTiles = kShape.key_tiles, kQueryTiles = kShape.query_tiles, kHeadTiles = Head / 16;
+  static constexpr int kKeys = kShape.keys(), kQueries = 16 * kQueryTiles;
+  static constexpr int kColumnTiles = kHeadTiles / kShape.column_parts;  // Of a wave's gradients.
+  static constexpr bool kValuesInRegisters = kShape.values_in_registers;
+  // Asynchronous copies land in a second stage. The product for the queries then comes a step late, to save a barrier.
+  static constexpr int kStages = kRoomy ? 2 : 1;
+  // A long sequence's weights would be subnormal. A power of two changes nothing else.
+  static constexpr float kWeightScale = tile::kFlushesSubnormals<T> ? 0x1p14f : 1;
+  static_assert(kRowPadding % kQueries == 0 && kKeyTiles * kQueryTiles * Accumulator::kSize <= 32);
+
+  using QueryTransfer = Transfer<T, kQueries, Head, kWaves>;
+  using Scores = Accumulator[kKeyTiles][kQueryTiles];
+  using Gradients = Accumulator[kKeyTiles][kColumnTiles];
+  using HeldValues = tile::Left<T>[kKeyTiles][kHeadTiles];
+
+  struct Stage {
+    typename QueryTransfer::Destination q, d_out;
     float lse[kQueries], delta[kQueries];
-  } stages[2];
-  tile::Matrix<T, kKeys, kQueries> d_scores[2];
+  };
 
-  DEVICE void run(const Problem& p, const Backward& d, int sequence, int head, int first_key, float* q_sums) {
-    const Sequence s(p, sequence);
-    auto &k = keys_and_values[0], &v = keys_and_values[!ValuesInRegisters];
-    const int own_tile = wave() * KeyTiles;
-    const int64_t work_row = s.work_row(p, d, sequence, head);
-    Span steps = s.queries_of(p, first_key, lesser(first_key + kKeys, s.keys) - 1);
-    steps = Span{steps.first, lesser(steps.end, s.queries)}.in_blocks_of(kQueries);
-    const Span unmasked = s.queries_of(p, first_key + kKeys - 1, first_key);
+  tile::Matrix<T, kKeys, Head> k;
+  tile::Matrix<T, kValuesInRegisters ? 1 : kKeys, Head> v;
+  Stage stages[kStages];
+  ScoreGradients<T, kKeys, kQueries> d_scores[kStages];
 
-    const auto fetch_keys = [&](auto& to, const Heads& from) {
-      const T* first = head_at<T>(from, s.k_batch, s.k_start + first_key, head / (p.q.heads / p.k.heads));
-      start_rows<Waves>(to, p.head_size, first, from.row_stride, s.keys - first_key);
-    };
-    const auto fetch_queries = [&](int step) {
-      auto& stage = stages[step & 1];
-      const int first = step * kQueries;
-      const auto fetch = [&](auto& to, const Heads& from) {
-        start_rows<Waves>(to, p.head_size, head_at<T>(from, s.q_batch, s.q_start + first, head), from.row_stride,
-                          s.queries - first);
+  static DEVICE int stage_of(int step) { return step & (kStages - 1); }
+  static DEVICE int first_key_tile() { return (kKeyWaves == kWaves ? wave() : wave() % kKeyWaves) * kKeyTiles; }
+  static DEVICE int first_column_tile() { return kKeyWaves == kWaves ? 0 : wave() / kKeyWaves * kColumnTiles; }
+
+  // All that a stage holds, on its way there.
+  struct StageTransfer {
+    QueryTransfer q, d_out;
+    FloatTransfer<kQueries> lse, delta;
+
+    // Past the last step, it reads one row again. A condition would keep the compiler from overlapping other work.
+    DEVICE void start(Stage& to, const Problem& p, const Backward& d, const KeyTask& task, int step, int end) {
+      const Sequence& s = task.s;
+      const int first = lesser(step, end - 1) * kQueries, count = step < end ? s.queries - first : 1;
+      const auto rows_of = [&](const Heads& heads) {
+        return Rows<T>{head_at<T>(heads, s.q_batch, s.q_start + first, task.head), heads.row_stride, count};
       };
-      fetch(stage.q, p.q);
-      fetch(stage.d_out, d.out);
-      if (const int i = 4 * threadIdx.x; i < kQueries) {
-        start_copy(stage.lse + i, d.lse + work_row + first + i);
-        start_copy(stage.delta + i, d.delta + work_row + first + i);
-      }
-      end_batch();
-    };
-    const auto add_query_gradients = [&](int step) {
-      Sum sums[QueryTiles][kOwnColumnTiles];
-      UNROLL for (int depth = 0; depth < kKeys / 16; ++depth) {
-        tile::Left<T> gradients[QueryTiles];
-        UNROLL for (int i = 0; i < QueryTiles; ++i) gradients[i] = d_scores[step & 1].transposed(i, depth);
-        UNROLL for (int j = 0; j < kOwnColumnTiles; ++j) {
-          const tile::Right<T> keys = k.transposed(wave() * kOwnColumnTiles + j, depth);
-          UNROLL for (int i = 0; i < QueryTiles; ++i) multiply(sums[i][j], gradients[i], keys);
-        }
-      }
-      UNROLL for (int i = 0; i < QueryTiles; ++i) {
-        UNROLL for (int j = 0; j < kOwnColumnTiles; ++j) {
-          add_to_q_sums<Head>(q_sums, work_row + step * kQueries + 16 * i, wave() * kOwnColumnTiles + j, sums[i][j]);
-        }
-      }
-    };
-
-    tile::Left<T> held_values[KeyTiles][kHeadTiles];
-    __syncthreads();
-    fetch_keys(v, p.v);
-    if constexpr (ValuesInRegisters) {
-      end_batch();
-      await_batches();
-      __syncthreads();
-      UNROLL for (int i = 0; i < KeyTiles; ++i) {
-        UNROLL for (int j = 0; j < kHeadTiles; ++j) held_values[i][j] = v.at(own_tile + i, j);
-      }
-      __syncthreads();
+      const int64_t work_row = s.work_row(p, d, task.sequence, task.head) + first;
+      q.start(to.q, p.head_size, rows_of(p.q));
+      d_out.start(to.d_out, p.head_size, rows_of(d.out));
+      lse.start(to.lse, d.lse + work_row);
+      delta.start(to.delta, d.delta + work_row);
     }
-    fetch_keys(k, p.k);
-    end_batch();
-    if (steps.first < steps.end) fetch_queries(steps.first);
 
+    DEVICE void finish(Stage& to) {
+      q.finish(to.q);
+      d_out.finish(to.d_out);
+      lse.finish(to.lse);
+      delta.finish(to.delta);
+    }
+  };
+
+  // The products of keys and queries, and the weights' gradients less delta.
+  DEVICE void compute_scores(Scores& scores, Scores& gradients, const Stage& stage, const HeldValues& held) const {
+    UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+      for_each_column(stage.delta + 16 * j, [&](int e, float delta) {
+        UNROLL for (int i = 0; i < kKeyTiles; ++i) gradients[i][j][e] = -delta;
+      });
+    }
+    UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
+      tile::Left<T> keys[kKeyTiles], values[kKeyTiles];
+      UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+        keys[i] = k.at(first_key_tile() + i, depth);
+        values[i] = kValuesInRegisters ? held[i][depth] : tile::Left<T>(v.at(first_key_tile() + i, depth));
+      }
+      UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+        const tile::Right<T> queries = stage.q.at(j, depth), d_out = stage.d_out.at(j, depth);
+        UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+          multiply(scores[i][j], keys[i], queries);
+          multiply_small<Side::right>(gradients[i][j], values[i], d_out);
+        }
+      }
+    }
+  }
+
+  // Calls `body(i, j, e, query, key)` for this lane's scores.
+  template <class Body>
+  static DEVICE void for_each_score(int first_query, int own_key, Body body) {
+    UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+      UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+        UNROLL for (int e = 0; e < Accumulator::kSize; ++e) {
+          body(i, j, e, first_query + 16 * j + Accumulator::column(e), own_key + 16 * i + Accumulator::row(e));
+        }
+      }
+    }
+  }
+
+  // Turns scores into weights, and `gradients` into those of the products.
+  static DEVICE void differentiate_softmax(Scores& scores, Scores& gradients, const Stage& stage, const Problem& p,
+                                           const KeyTask& task, int first_query) {
+    const Sequence& s = task.s;
+    const int own_key = task.first_key + 16 * first_key_tile();
+    const auto bit_of = [](int i, int j, int e) { return 1u << ((i * kQueryTiles + j) * Accumulator::kSize + e); };
+    uint32_t dropped = 0;
+    if (SELDOM(p.seed)) {
+      const Dropout dropout(p, task.sequence, task.head);
+      for_each_score(first_query, pinned(own_key), [&](int i, int j, int e, int query, int key) {
+        const float delta = stage.delta[16 * j + Accumulator::column(e)];
+        const bool kept = dropout.keeps(query, key);
+        gradients[i][j][e] = (kept ? (gradients[i][j][e] + delta) * p.kept_scale : 0) - delta;
+        dropped |= kept ? 0 : bit_of(i, j, e);
+      });
+    }
+    if (SELDOM(!is_plain(p))) {
+      UNROLL for (int i = 0; i < kKeyTiles; ++i) scale(scores[i], p.scale);
+      if (p.softcap) {
+        for_each_score(0, 0, [&](int i, int j, int e, int, int) {
+          const Capped capped(scores[i][j][e], p.softcap);
+          scores[i][j][e] = capped.score;
+          gradients[i][j][e] *= capped.derivative;
+        });
+      }
+      const float slope = slope_of(p, task.sequence, task.head);
+      for_each_score(first_query, pinned(own_key), [&](int i, int j, int e, int query, int key) {
+        scores[i][j][e] += alibi_bias(slope, key - s.place(query));
+      });
+    }
+    if (SELDOM(!s.queries_of(p, task.first_key + kKeys - 1, task.first_key).holds(first_query, kQueries))) {
+      UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+        const int top = pinned(own_key) + 16 * i;
+        mask(scores[i], first_query, [&](int row) { return s.queries_of(p, top + row, top + row); });
+      }
+    }
     const float factor = exponent_factor(p);
-    Sum d_k[KeyTiles][kHeadTiles], d_v[KeyTiles][kHeadTiles];
-    for (int step = steps.first;; ++step) {
-      await_batches();
-      __syncthreads();
-      if (step + 1 < steps.end) fetch_queries(step + 1);
-      if (step > steps.first) add_query_gradients(step - 1);
-      if (step >= steps.end) break;
-      const auto& stage = stages[step & 1];
+    UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+      for_each_column(stage.lse + 16 * j, [&](int e, float lse) {
+        UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+          scores[i][j][e] = quick_exp2(scores[i][j][e] * factor - lse);
+          gradients[i][j][e] *= scores[i][j][e];
+          scores[i][j][e] *= kWeightScale;
+        }
+      });
+    }
+    // On NVIDIA a branch would cost more: it keeps the exponentials from overlapping the next products.
+    if (tile::kIsMma || SELDOM(p.seed)) {
+      for_each_score(0, 0, [&](int i, int j, int e, int, int) {
+        if (dropped & bit_of(i, j, e)) scores[i][j][e] = 0;
+      });
+    }
+  }
 
-      // The gradients start at −delta.
-      Sum scores[KeyTiles][QueryTiles], gradients[KeyTiles][QueryTiles];
-      UNROLL for (int j = 0; j < QueryTiles; ++j) {
-        for_each_column(stage.delta + 16 * j, [&](int e, float delta) {
-          UNROLL for (int i = 0; i < KeyTiles; ++i) gradients[i][j][e] = -delta;
-        });
+  DEVICE void add_key_gradients(Gradients& d_k, Gradients& d_v, const Scores& weights, const Scores& gradients,
+                                const Stage& stage, int step) {
+    UNROLL for (int depth = 0; depth < kQueryTiles; ++depth) {
+      tile::Left<T> weight[kKeyTiles], d_score[kKeyTiles];
+      UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+        weight[i] = tile::rounded<T>(weights[i][depth]);
+        d_score[i] = tile::rounded<T>(gradients[i][depth]);
+        if (first_column_tile() == 0) d_scores[stage_of(step)].put(gradients[i][depth], first_key_tile() + i, depth);
       }
-      UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
-        tile::Left<T> keys[KeyTiles], values[KeyTiles];
-        UNROLL for (int i = 0; i < KeyTiles; ++i) {
-          keys[i] = k.at(own_tile + i, depth);
-          if constexpr (ValuesInRegisters) {
-            values[i] = held_values[i][depth];
-          } else {
-            values[i] = v.at(own_tile + i, depth);
-          }
+      UNROLL for (int j = 0; j < kColumnTiles; j += 2) {
+        const int pair = (first_column_tile() + j) / 2;
+        const tile::RightPair<T> d_out = stage.d_out.transposed_pair(pair, depth);
+        UNROLL for (int half = 0; half < 2; ++half) {
+          UNROLL for (int i = 0; i < kKeyTiles; ++i)
+              multiply_small<Side::right>(d_v[i][j + half], weight[i], d_out[half]);
         }
-        UNROLL for (int j = 0; j < QueryTiles; ++j) {
-          const tile::Right<T> queries = stage.q.at(j, depth), d_out = stage.d_out.at(j, depth);
-          UNROLL for (int i = 0; i < KeyTiles; ++i) {
-            multiply(scores[i][j], keys[i], queries);
-            multiply(gradients[i][j], values[i], d_out);
-          }
-        }
-      }
-
-      const int own_key = first_key + 16 * own_tile, first_query = step * kQueries;
-      if (!is_plain(p)) {
-        const float slope = slope_of(p, sequence, head);
-        UNROLL for (int i = 0; i < KeyTiles; ++i) {
-          UNROLL for (int j = 0; j < QueryTiles; ++j) {
-            UNROLL for (int e = 0; e < Sum::kSize; ++e) {
-              const int distance = own_key + 16 * i + Sum::row(e) - s.place(first_query + 16 * j + Sum::column(e));
-              const Finished finished(p, scores[i][j][e], slope, distance);
-              scores[i][j][e] = finished.score;
-              gradients[i][j][e] *= finished.derivative;
-            }
-          }
-        }
-      }
-      if (!unmasked.holds(first_query, kQueries)) {
-        UNROLL for (int i = 0; i < KeyTiles; ++i) {
-          mask(scores[i], first_query,
-               [&](int row) { return s.queries_of(p, own_key + 16 * i + row, own_key + 16 * i + row); });
-        }
-      }
-      UNROLL for (int depth = 0; depth < QueryTiles; ++depth) {
-        for_each_column(stage.lse + 16 * depth, [&](int e, float lse) {
-          UNROLL for (int i = 0; i < KeyTiles; ++i) {
-            scores[i][depth][e] = quick_exp2(scores[i][depth][e] * factor - lse);
-            gradients[i][depth][e] *= scores[i][depth][e];
-          }
-        });
-        tile::Left<T> weights[KeyTiles], d_score[KeyTiles];
-        UNROLL for (int i = 0; i < KeyTiles; ++i) {
-          weights[i] = tile::rounded<T>(scores[i][depth]);
-          d_score[i] = tile::rounded<T>(gradients[i][depth]);
-          d_scores[step & 1].put(gradients[i][depth], own_tile + i, depth);
-        }
-        UNROLL for (int j = 0; j < kHeadTiles; ++j) {
-          const tile::Right<T> d_out = stage.d_out.transposed(j, depth), queries = stage.q.transposed(j, depth);
-          UNROLL for (int i = 0; i < KeyTiles; ++i) {
-            multiply(d_v[i][j], weights[i], d_out);
-            multiply(d_k[i][j], d_score[i], queries);
-          }
+        const tile::RightPair<T> queries = stage.q.transposed_pair(pair, depth);
+        UNROLL for (int half = 0; half < 2; ++half) {
+          UNROLL for (int i = 0; i < kKeyTiles; ++i)
+              multiply_small<Side::left>(d_k[i][j + half], d_score[i], queries[half]);
         }
       }
     }
+  }
 
-    __syncthreads();
-    UNROLL for (int i = 0; i < KeyTiles; ++i) {
-      const auto write = [&](const Sum(&sums)[kHeadTiles], const Heads& to) {
-        write_rows(sums, k, own_tile + i, p.head_size, [&](int row) {
-          const int key = first_key + 16 * (own_tile + i) + row;
-          return key < s.keys ? head_at<T>(to, s.k_batch, s.k_start + key, head) : nullptr;
-        });
+  // The waves share out parts of 16 queries and 32 columns.
+  DEVICE void add_query_gradients(float* q_sums, int64_t work_row, int step) const {
+    constexpr int kParts = kQueryTiles * kHeadTiles / 2;
+    static_assert(kParts % kWaves == 0);
+    UNROLL for (int first = 0; first < kParts; first += kWaves) {
+      const unsigned part = first + wave(), query_tile = part % kQueryTiles, pair = part / kQueryTiles;
+      Accumulator sums[2];
+      UNROLL for (int depth = 0; depth < kKeys / 16; ++depth) {
+        const tile::Left<T> gradients = d_scores[stage_of(step)].get(query_tile, depth);
+        const tile::RightPair<T> keys = k.transposed_pair(pair, depth);
+        UNROLL for (int half = 0; half < 2; ++half) multiply_small<Side::left>(sums[half], gradients, keys[half]);
+      }
+      UNROLL for (int half = 0; half < 2; ++half) {
+        add_to_q_sums<Head>(q_sums, work_row + step * kQueries + 16 * query_tile, 2 * pair + half, sums[half]);
+      }
+    }
+  }
+
+  DEVICE void run(const Problem& p, const Backward& d, const KeyTask& task) {
+    const Sequence& s = task.s;
+    const int64_t work_row = s.work_row(p, d, task.sequence, task.head);
+    Span steps = s.queries_of(p, task.first_key, lesser(task.first_key + kKeys, s.keys) - 1);
+    steps = Span{steps.first, lesser(steps.end, s.queries)}.in_blocks_of(kQueries);
+    const int k_head = task.head / p.group;
+    const auto key_in = [&](const Heads& heads, int head, int row) {
+      const int key = task.first_key + row;
+      return key < s.keys ? head_at<T>(heads, s.k_batch, s.k_start + key, head) : nullptr;
+    };
+    const auto top_of = [&](int i) { return 16 * (first_key_tile() + i); };
+
+    Gradients d_k, d_v;
+    sync_shared();
+    if (steps.first < steps.end) {
+      HeldValues held_values;
+      StageTransfer transfer;
+      start_gather<kWaves>(k, p.head_size, [&](int row) { return key_in(p.k, k_head, pinned(row)); });
+      if constexpr (!kValuesInRegisters) {
+        start_gather<kWaves>(v, p.head_size, [&](int row) { return key_in(p.v, k_head, pinned(row)); });
+      }
+      transfer.start(stages[stage_of(steps.first)], p, d, task, steps.first, steps.end);
+      UNROLL for (int i = 0; i < kKeyTiles && kValuesInRegisters; ++i) {
+        read_operands(held_values[i], p.head_size, [&](int row) { return key_in(p.v, k_head, top_of(i) + row); });
+      }
+
+      NO_UNROLL for (int step = steps.first; step < steps.end; ++step) {
+        Stage& stage = stages[stage_of(step)];
+        transfer.finish(stage);
+        sync_shared();
+        const auto fetch_next = [&] { transfer.start(stages[stage_of(step + 1)], p, d, task, step + 1, steps.end); };
+        if constexpr (kStages == 1) fetch_next();
+        if (kStages == 2 && step > steps.first) add_query_gradients(task.q_sums, work_row, step - 1);
+        Scores scores, gradients;
+        compute_scores(scores, gradients, stage, held_values);
+        if constexpr (kStages == 2) fetch_next();  // Here, finding the addresses overlaps the products.
+        differentiate_softmax(scores, gradients, stage, p, task, step * kQueries);
+        add_key_gradients(d_k, d_v, scores, gradients, stage, step);
+        if constexpr (kStages == 1) {
+          sync_shared();
+          add_query_gradients(task.q_sums, work_row, step);
+        }
+      }
+      if constexpr (kStages == 2) {
+        transfer.finish(stages[stage_of(steps.end)]);
+        sync_shared();
+        add_query_gradients(task.q_sums, work_row, steps.end - 1);
+      }
+      sync_shared();
+    }
+
+    UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+      const auto write = [&](Accumulator(&sums)[kColumnTiles], float factor, const Heads& to) {
+        const auto head_of = [&, top = pinned(top_of(i))](int row) { return key_in(to, task.head, top + row); };
+        scale(sums, factor);
+        write_rows(sums, 16 * first_column_tile(), p.head_size, head_of, k, first_key_tile() + i);
       };
-      scale(d_k[i], p.scale);
-      write(d_k[i], d.k);
-      write(d_v[i], d.v);
+      write(d_k[i], p.scale, d.k);
+      write(d_v[i], p.kept_scale / kWeightScale, d.v);
     }
   }
 };
 
-template <class Block>
-__global__ void __launch_bounds__(Block::kWaves* wave_size)
-    backward_kernel(const Problem p, const Backward d, int across) {
-  const int own = blockIdx.x % across, head = blockIdx.x / across % p.q.heads,
-            sequence = blockIdx.x / across / p.q.heads;
-  float* q_sums = d.q_sums + (d.deterministic ? own * p.q.heads * d.padded_rows * (16 * Block::kHeadTiles) : 0);
-  for (int key = own * Block::kKeys; key < Sequence(p, sequence).keys; key += across * Block::kKeys) {
-    shared<Block>().run(p, d, sequence, head, key, q_sums);
-  }
+// `across` blocks share each head's keys.
+template <class T, int Head>
+__global__ void __launch_bounds__((KeyBlock<T, Head>::kThreads))
+    backward_kernel(unsigned first_block, const Problem p, const Backward d, unsigned across) {
+  using Block = KeyBlock<T, Head>;
+  const unsigned block = first_block + blockIdx.x;
+  const int own = block % across, head = block / across % p.q.heads, sequence = block / across / p.q.heads;
+  KeyTask task{sequence, head, own * Block::kKeys, Sequence(p, sequence),
+               d.q_sums + (d.deterministic ? own * p.q.heads * d.padded_rows * Head : 0)};
+  for (; task.first_key < task.s.keys; task.first_key += across * Block::kKeys) block_memory<Block>().run(p, d, task);
 }
 
 }  // namespace
 
 void backward(const Problem& p, const Backward& d) {
-  with_head_type<128>(p, [&](auto type, auto size) {
+  with_head_type(p, [&](auto type, auto head) {
     using T = decltype(type);
-    constexpr int kHead = decltype(size)::value;
-    using Roomy = std::conditional_t<kHead == 64, Block<T, kHead, 4, 2, 2, false>, Block<T, kHead, 8, 1, 2, true>>;
-    using Chosen = std::conditional_t<kRoomy, Roomy, Block<T, kHead, 4, 1, 128 / kHead, false>>;
-    static_assert(sizeof(Chosen) <= kSharedBytes);
-    const int across = d.deterministic ? d.copies : ceil_div(p.most_keys, Chosen::kKeys);
-    hipext::launch("attention_backward", backward_kernel<Chosen>, p.device,
-                   {blocks(int64_t{across} * p.q.heads * p.sequences),
-                    Chosen::kWaves * hipext::device_limits(p.device).wave_size, sizeof(Chosen)},
-                   p, d, across);
+    constexpr int kHead = decltype(head)::value;
+    const Family family = family_of(p.device);
+    const BackwardShape shape = backward_shape(family, kHead);
+    const unsigned across = d.deterministic ? d.copies : ceil_div(p.most_keys, shape.keys());
+    launch_blocks("attention_backward", backward_kernel<T, kHead>, p.device, int64_t{across} * p.q.heads * p.sequences,
+                  shape.waves * lanes_of(family), dynamic_bytes<KeyBlock<T, kHead>>(family), p, d, across);
   });
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kWaves = 4, kRows = 16 * kWaves;
 
-__host__ __device__ int row_blocks(const Problem& p) {
+__host__ __device__ int padded_blocks(const Problem& p) {
   return ceil_div(p.most_queries, kRowPadding) * (kRowPadding / kRows);
 }
 
@@ -16,10 +16,10 @@ struct Place {
   Sequence s;
   int64_t work_row;
 
-  DEVICE Place(const Problem& p, const Backward& d)
-      : head(blockIdx.x % p.q.heads),
-        sequence(blockIdx.x / p.q.heads / row_blocks(p)),
-        top(blockIdx.x / p.q.heads % row_blocks(p) * kRows + 16 * wave()),
+  DEVICE Place(const Problem& p, const Backward& d, unsigned block)
+      : head(block % p.q.heads),
+        sequence(block / p.q.heads / padded_blocks(p)),
+        top(block / p.q.heads % padded_blocks(p) * kRows + 16 * wave()),
         s(p, sequence),
         work_row(s.work_row(p, d, sequence, head) + top) {}
 
@@ -30,8 +30,9 @@ struct Place {
 };
 
 template <class T, int Head>
-__global__ void __launch_bounds__(kWaves* wave_size) begin_kernel(const Problem p, const Backward d) {
-  const Place place(p, d);
+__global__ void __launch_bounds__(kWaves* wave_size)
+    begin_kernel(unsigned first_block, const Problem p, const Backward d) {
+  const Place place(p, d, first_block + blockIdx.x);
   if (place.top / kRowPadding * kRowPadding >= place.s.queries) return;
   constexpr int kAcross = Head / 8, kDown = wave_size / kAcross;
   const int column = lane() % kAcross * 8;
@@ -58,43 +59,54 @@ __global__ void __launch_bounds__(kWaves* wave_size) begin_kernel(const Problem 
 }
 
 template <class T, int Head>
-__global__ void __launch_bounds__(kWaves* wave_size) end_kernel(const Problem p, const Backward d) {
-  const Place place(p, d);
+__global__ void __launch_bounds__(kWaves* wave_size)
+    end_kernel(unsigned first_block, const Problem p, const Backward d) {
+  const Place place(p, d, first_block + blockIdx.x);
   if (place.top >= place.s.queries) return;
-  Sum sums[Head / 16];
+  Accumulator sums[Head / 16];
   for (int copy = 0; copy < d.copies; ++copy) {
     UNROLL for (int j = 0; j < Head / 16; ++j) {
-      UNROLL for (int i = 0; i < Sum::kSize; i += 4) {
-        const auto part =
-            load<4>(d.q_sums + q_sum_at<Head>(copy * p.q.heads * d.padded_rows + place.work_row, j, i / 4));
-        UNROLL for (int e = 0; e < 4; ++e) sums[j][i + e] += p.scale * part[e];
+      UNROLL for (int i = 0; i < Accumulator::kSize; i += kAtomicRun) {
+        const int64_t row = copy * p.q.heads * d.padded_rows + place.work_row;
+        const auto part = load<kAtomicRun>(d.q_sums + q_sum_at<Head>(row, j, i));
+        UNROLL for (int e = 0; e < kAtomicRun; ++e) sums[j][i + e] += p.scale * part[e];
       }
     }
   }
-  write_rows(sums, shared<tile::Matrix<T, kRows, Head>>(), wave(), p.head_size,
-             [&](int row) { return place.in<T>(d.q, row); });
+  const auto head_of = [&](int row) { return place.in<T>(d.q, row); };
+  write_rows(sums, 0, p.head_size, head_of, block_memory<tile::Matrix<T, kRows, Head>>(), wave());
 }
 
-hipext::LaunchShape shape(const Problem& p, size_t shared_bytes) {
-  return {blocks(int64_t{p.sequences} * row_blocks(p) * p.q.heads), kWaves * hipext::device_limits(p.device).wave_size,
-          shared_bytes};
+void launch(void (*kernel)(unsigned, Problem, Backward), size_t shared_bytes, const Problem& p, const Backward& d) {
+  launch_blocks("attention_backward", kernel, p.device, int64_t{p.sequences} * padded_blocks(p) * p.q.heads,
+                kWaves * lanes_of(family_of(p.device)), shared_bytes, p, d);
+}
+
+// A deterministic pass has one block for each copy of `q_sums`: as many as fill the GPU, if there are keys for them.
+int copies_to_fill(const Problem& p) {
+  const int64_t heads = greater<int64_t>(1, int64_t{p.sequences} * p.q.heads);
+  const int keys = backward_shape(family_of(p.device), padded_head(p.head_size)).keys();
+  return greater(1, lesser<int>(hipext::device_limits(p.device).multiprocessors / heads, p.most_keys / keys));
 }
 
 }  // namespace
 
-void begin_backward(const Problem& p, const Backward& d) {
-  with_head_type<128>(p, [&](auto type, auto size) {
-    hipext::launch("attention_backward", begin_kernel<decltype(type), decltype(size)::value>, p.device, shape(p, 0), p,
-                   d);
-  });
-}
+void run_backward(const Problem& p, Backward d, void (*pass)(const Problem&, const Backward&)) {
+  // See `Sequence::work_row`.
+  d.padded_rows = (int64_t{p.q.batches} * p.q.rows / kRowPadding + p.sequences) * kRowPadding;
+  d.copies = d.deterministic ? copies_to_fill(p) : 1;
+  const int64_t rows = p.q.heads * d.padded_rows;
+  const Workspace work(p.device, Dtype::float32, {rows * (2 + d.copies * padded_head(p.head_size))});
+  d.lse = work.as<float>();
+  d.delta = d.lse + rows;
+  d.q_sums = d.delta + rows;
 
-void end_backward(const Problem& p, const Backward& d) {
-  with_head_type<128>(p, [&](auto type, auto size) {
+  with_head_type(p, [&](auto type, auto head) {
     using T = decltype(type);
-    constexpr int kHead = decltype(size)::value;
-    hipext::launch("attention_backward", end_kernel<T, kHead>, p.device,
-                   shape(p, sizeof(tile::Matrix<T, kRows, kHead>)), p, d);
+    constexpr int kHead = decltype(head)::value;
+    launch(begin_kernel<T, kHead>, 0, p, d);
+    pass(p, d);
+    launch(end_kernel<T, kHead>, kDynamicBytes<tile::Matrix<T, kRows, kHead>>, p, d);
   });
 }
 

@@ -1,8 +1,10 @@
-#include "launchers.h"
-
+// Attention's launchers. Each takes the arguments of the operator that Python declares, and then its outputs.
+#include <cmath>
 #include <stdexcept>
 
 #include "attention/problem.h"
+#include "bind.h"
+#include "launchers.h"
 
 namespace kernels {
 
@@ -18,57 +20,109 @@ void attention::hopper_backward(const Problem& p, const Backward&) { hopper_forw
 
 namespace {
 
-Problem describe(ATTENTION_PARAMETERS) {
+// What all three launchers share. It describes a plain batch.
+Problem problem_of(In q, In k, In v, In out, In lse, In slopes, In pages, int64_t before, int64_t after, double scale,
+                   double softcap) {
+  const auto reach = [](int64_t keys) { return keys < 0 ? attention::kLongest : std::min(keys, attention::kLongest); };
   Problem p{};
   p.q = q, p.k = k, p.v = v, p.out = out, p.lse = lse.as<float>();
   p.dtype = q.dtype, p.device = q.device;
-  p.sequences = query_starts.data ? query_starts.size[0] - 1 : q.size[0];
-  p.head_size = q.size[3], p.most_queries = most_queries, p.most_keys = most_keys;
-  p.before = before, p.after = after, p.scale = scale, p.softcap = softcap, p.slopes = slopes.as<float>();
-  p.query_starts = query_starts.as<int32_t>(), p.key_starts = key_starts.as<int32_t>();
-  p.splits = 1;
+  p.sequences = q.size[0], p.head_size = q.size[3], p.most_queries = q.size[1];
+  p.group = attention::Divisor(q.size[2] / k.size[2]);
+  p.before = reach(before), p.after = reach(after), p.scale = scale, p.softcap = softcap;
+  p.slopes = slopes.as<float>(), p.slopes_stride = slopes.size[1];
+  p.pages = pages.as<int32_t>(), p.pages_each = pages.size[1], p.page_size = attention::Divisor(k.size[1]);
+  p.most_keys = p.pages ? k.size[1] * p.pages_each : k.size[1];
+  p.splits = 1, p.kept_scale = 1;
   return p;
+}
+
+void set_packing(Problem& p, In query_starts, In key_starts, int64_t most_queries, int64_t most_keys) {
+  if (!query_starts.data) return;
+  p.query_starts = query_starts.as<int32_t>(), p.key_starts = key_starts.as<int32_t>();
+  p.sequences = query_starts.size[0] - 1;
+  p.most_queries = std::min<int64_t>(p.most_queries, most_queries);
+  p.most_keys = std::min<int64_t>(p.most_keys, most_keys);
+}
+
+void set_dropout(Problem& p, double probability, In seed) {
+  p.seed = seed.as<uint64_t>();
+  p.dropout_threshold = static_cast<uint32_t>(std::ldexp(probability, 32));
+  p.kept_scale = 1 / (1 - probability);
 }
 
 }  // namespace
 
-#define DESCRIBE \
-  describe(q, k, v, out, lse, query_starts, key_starts, slopes, most_queries, most_keys, before, after, scale, softcap)
-
-void attention_forward(ATTENTION_PARAMETERS, bool hopper) {
-  (hopper ? attention::hopper_forward : attention::forward)(DESCRIBE);
+void attention_forward(Aligned q, Aligned k, Aligned v, Dense query_starts, Dense key_starts, Dense slopes,
+                       int64_t most_queries, int64_t most_keys, int64_t before, int64_t after, double scale,
+                       double softcap, bool /*deterministic*/, double dropout, In seed, Dense pages, Out out, Out lse,
+                       bool hopper) {
+  Problem p = problem_of(q, k, v, out, lse, slopes, pages, before, after, scale, softcap);
+  set_packing(p, query_starts, key_starts, most_queries, most_keys);
+  set_dropout(p, dropout, seed);
+  hopper ? attention::hopper_forward(p) : attention::forward(p, 0);
 }
 
-void attention_with_cache(ATTENTION_PARAMETERS, In new_k, In new_v, In cache_lengths, In cache_batches, In left_pads,
-                          In pages, bool few_queries, Out split_out, Out split_lse) {
-  Problem p = DESCRIBE;
+// `grad_k` and `grad_v` have q's heads.
+void attention_backward(Aligned q, Aligned k, Aligned v, Dense query_starts, Dense key_starts, Dense slopes,
+                        int64_t most_queries, int64_t most_keys, int64_t before, int64_t after, double scale,
+                        double softcap, bool deterministic, Aligned out, Dense lse, Aligned grad_out, double dropout,
+                        In seed, Out grad_q, Out grad_k, Out grad_v, bool hopper) {
+  Problem p = problem_of(q, k, v, out, lse, slopes, {}, before, after, scale, softcap);
+  set_packing(p, query_starts, key_starts, most_queries, most_keys);
+  set_dropout(p, dropout, seed);
+  attention::Backward d{grad_out, grad_q, grad_k, grad_v};
+  d.deterministic = deterministic;
+  attention::run_backward(p, d, hopper ? attention::hopper_backward : attention::backward);
+}
+
+// `k` and `v` may be aligned copies, so the caches to append to come a second time, as they lie.
+void attention_with_cache(Aligned q, Aligned k, Aligned v, Aligned new_k, Aligned new_v, Dense cache_lengths,
+                          Dense cache_batches, Dense left_pads, Dense pages, Dense slopes, int64_t before,
+                          int64_t after, double scale, double softcap, int64_t splits, Dense cos, Dense sin,
+                          bool interleaved, Out out, Out lse, Out k_cache, Out v_cache) {
+  Problem p = problem_of(q, k, v, out, lse, slopes, pages, before, after, scale, softcap);
   p.cache_lengths = cache_lengths.as<int32_t>(), p.cache_batches = cache_batches.as<int32_t>();
-  p.left_pads = left_pads.as<int32_t>(), p.pages = pages.as<int32_t>(), p.pages_each = pages.size[1];
-  p.appended = new_k.size[1];
-  if (split_out.data)
-    p.splits = split_out.size[0], p.split_out = split_out.as<float>(), p.split_lse = split_lse.as<float>();
-  if (p.appended) attention::append(p, new_k, new_v);
-  (few_queries ? attention::decode : attention::forward)(p);
-  if (p.split_out) attention::merge_splits(p);
-}
-
-void attention_backward(ATTENTION_PARAMETERS, bool hopper, bool deterministic, In grad_out, Out row_work, Out q_sums,
-                        Out grad_q, Out grad_k, Out grad_v) {
-  const Problem p = DESCRIBE;
-  float* const lse_work = row_work.as<float>();
-  const attention::Backward d{grad_out,
-                              grad_q,
-                              grad_k,
-                              grad_v,
-                              q_sums.size[2],
-                              lse_work,
-                              lse_work + row_work.stride[0],
-                              q_sums.as<float>(),
-                              int(q_sums.size[0]),
-                              deterministic};
-  attention::begin_backward(p, d);
-  (hopper ? attention::hopper_backward : attention::backward)(p, d);
-  attention::end_backward(p, d);
+  p.left_pads = left_pads.as<int32_t>(), p.appended = new_k.size[1];
+  if (p.appended && (k.data != k_cache.data || v.data != v_cache.data)) {
+    throw std::invalid_argument(
+        "to be appended to, each head of k_cache and v_cache must be contiguous and start on 16 bytes");
+  }
+  Workspace rotated_q;
+  if (cos.data) rotated_q = Workspace(q.device, q.dtype, {q.size[0], q.size[1], q.size[2], q.size[3]});
+  const bool masked = before >= 0 || after >= 0;
+  attention::append(p, new_k, new_v,
+                    {cos.data, sin.data, int(cos.size[0]), int(cos.size[1]), interleaved, masked, rotated_q});
+  if (cos.data) p.q = rotated_q;
+  attention::forward(p, splits);
 }
 
 }  // namespace kernels
+
+#define ATTENTION_ARGUMENTS                                                                                       \
+  "Tensor? q, Tensor? k, Tensor? v, Tensor? query_starts, Tensor? key_starts, Tensor? slopes, int most_queries, " \
+  "int most_keys, int before, int after, float scale, float softcap, bool deterministic, "
+
+STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
+  m.def("has_hopper_code() -> bool");
+  m.def("attention_forward(" ATTENTION_ARGUMENTS
+        "float dropout, Tensor? seed, Tensor? pages, Tensor(a!)? out, Tensor(b!)? lse, bool hopper) -> ()");
+  m.def("attention_backward(" ATTENTION_ARGUMENTS
+        "Tensor? out, Tensor? lse, Tensor? grad_out, float dropout, Tensor? seed, Tensor(a!)? grad_q, "
+        "Tensor(b!)? grad_k, Tensor(c!)? grad_v, bool hopper) -> ()");
+  m.def(
+      "attention_with_cache(Tensor? q, Tensor? k, Tensor? v, Tensor? new_k, Tensor? new_v, Tensor? cache_lengths, "
+      "Tensor? cache_batches, Tensor? left_pads, Tensor? pages, Tensor? slopes, int before, int after, float scale, "
+      "float softcap, int splits, Tensor? cos, Tensor? sin, bool interleaved, Tensor(a!)? out, Tensor(b!)? lse, "
+      "Tensor(c!)? k_cache, Tensor(d!)? v_cache) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(_hipext_kernels, CompositeExplicitAutograd, m) {
+  m.impl("has_hopper_code", TORCH_BOX(&kernels::has_hopper_code));
+}
+
+KERNELS_IMPLEMENTATIONS(m) {
+  KERNELS_BIND(m, attention_forward);
+  KERNELS_BIND(m, attention_backward);
+  KERNELS_BIND(m, attention_with_cache);
+}

@@ -4,34 +4,237 @@
 // keys are read once. For a few rows, the block is several teams of one wave that share out the keys.
 #pragma once
 
-#include "attention/rows.cuh"
+#include "attention/dropout.cuh"
 #include "attention/scores.cuh"
+#include "attention/transfer.cuh"
 
 namespace kernels::attention {
 
-template <class T, int Head, int Waves, int RowTiles, int KeyTiles, int Teams = 1>
+// A block's index has four digits. These are the bases of the lower three, and the highest is the sequence.
+struct ForwardGrid {
+  Divisor row_blocks, k_heads, splits;
+  Divisor teams;  // Of all splits together.
+  Reuse reuse;    // Of keys and values, in decoding.
+};
+
+// The rows that one block computes.
+struct ForwardTask {
+  const ForwardGrid& grid;
+  const Divisor& group;
+  int top, k_head, split, sequence;
+  Sequence s;
+
+  // Under a causal mask the last rows take longest, so they start first.
+  DEVICE ForwardTask(const Problem& p, const ForwardGrid& grid, int rows, unsigned block)
+      : grid(grid),
+        group(p.group),
+        top((grid.row_blocks.value - 1 - next_digit(block, grid.row_blocks)) * rows),
+        k_head(next_digit(block, grid.k_heads)),
+        split(next_digit(block, grid.splits)),
+        sequence(block),
+        s(p, sequence) {}
+
+  DEVICE int query(int row) const { return (top + row) / group; }
+  DEVICE int head(int row) const { return k_head * group.value + (top + row) % group; }
+  DEVICE bool has(int row) const { return query(row) < s.queries; }
+
+  // Null past the last query.
+  template <class T>
+  DEVICE T* in(const Heads& heads, int row) const {
+    return has(row) ? head_at<T>(heads, s.q_batch, s.q_start + query(row), head(row)) : nullptr;
+  }
+
+ private:
+  static DEVICE int next_digit(unsigned& number, const Divisor& base) {
+    const int digit = number % base;
+    number = number / base;
+    return digit;
+  }
+};
+
+// One team's shared memory, and its work.
+template <class T, int Head, Phase phase>
 struct Forward {
-  static_assert(Teams == 1 || Waves * RowTiles == 1);
-  static constexpr int kTeams = Teams;
-  static constexpr int kWaves = Waves * Teams, kRows = 16 * RowTiles * Waves, kKeys = 16 * KeyTiles,
-                       kHeadTiles = Head / 16;
+  static constexpr ForwardShape kShape = forward_shape(phase, kFamily, Head);
+  static constexpr int kWaves = kShape.waves, kTeams = kShape.teams, kThreads = kWaves * kTeams * wave_size;
+  static constexpr int kRowTiles = kShape.row_tiles, kKeyTiles = kShape.key_tiles, kHeadTiles = Head / 16;
+  static constexpr int kRows = kShape.rows(), kKeys = kShape.keys();
+  static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
+  static_assert(kTeams == 1 || kWaves * kRowTiles == 1);
 
-  tile::Matrix<T, kRows, Head> q;
-  tile::Matrix<T, kKeys, Head> k, v;
+  using KeyTransfer = Transfer<T, kKeys, Head, kWaves>;
+  using ValueTransfer = Transfer<T, kKeys, Head, kWaves, /*Transposing=*/true>;
+  // A lone wave needs no barrier to start a copy early, so it keeps keys and values in flight together.
+  static constexpr bool kBothInFlight = kWaves == 1 && (kRoomy || Head * 32 / wave_size <= 128);
 
-  static __host__ __device__ int row_blocks(const Problem& p) {
-    return ceil_div(int64_t{p.most_queries} * (p.q.heads / p.k.heads), kRows);
+  tile::Matrix<T, kQueriesInRegisters ? 1 : kRows, Head> q;
+  typename KeyTransfer::Destination k;
+  typename ValueTransfer::Destination v;
+
+  static DEVICE void run_block(const Problem& p, const ForwardGrid& grid, unsigned block) {
+    const ForwardTask task(p, grid, kRows, block);
+    if (task.has(0)) block_memory<Forward[kTeams]>()[team()].run(p, task);
   }
 
-  static DEVICE void await_team() {
-    await_batches();
-    Waves == 1 ? hipext::wave_sync() : __syncthreads();
+ private:
+  static DEVICE int team() { return kTeams > 1 ? wave() : 0; }
+  static DEVICE int first_tile() { return kTeams > 1 ? 0 : uniform(wave()) * kRowTiles; }
+  static DEVICE void sync_team() { kWaves == 1 ? hipext::wave_sync() : sync_shared(); }
+
+  // This team's part of the steps.
+  static DEVICE Span share_of(Span steps, const ForwardTask& task) {
+    const unsigned count = steps.end - steps.first, part = task.split * kTeams + team();
+    const unsigned each = count / task.grid.teams, spare = count % task.grid.teams;
+    const int first = steps.first + each * part + lesser(part, spare);
+    return {first, first + int(each) + (part < spare)};
   }
 
-  // The first team gets all the teams' results.
-  DEVICE void gather(Sum (&out)[kHeadTiles], RunningSoftmax& softmax, float factor) {
+  // Past the last step, a transfer through registers reads one row again, which is cheaper than a condition.
+  template <class Transfer>
+  static DEVICE void fetch(Transfer& transfer, typename Transfer::Destination& to, const Heads& from, const Problem& p,
+                           const ForwardTask& task, int step, int end) {
+    if (kRoomy && step >= end) return end_batch();
+    const Sequence& s = task.s;
+    const int first = lesser(step, end - 1) * kKeys, row = s.k_start + first;
+    const T* corner = SELDOM(p.pages) ? paged_head<T>(p, from, task.sequence, row, task.k_head)
+                                      : head_at<T>(from, s.k_batch, row, task.k_head);
+    const Reuse reuse = phase == Phase::decoding ? task.grid.reuse : Reuse::likely;
+    const bool crosses_pages = p.pages && (from.rows | s.k_start) % kKeys;
+    transfer.start(to, p.head_size, {corner, from.row_stride, step < end ? s.keys - first : 1, reuse}, crosses_pages,
+                   [&](int i) { return paged_head<T>(p, from, task.sequence, row + i, task.k_head); });
+  }
+
+  // Softcap, ALiBi and a scale that is not positive.
+  static DEVICE void finish_scores(Accumulator (&scores)[kKeyTiles], const Problem& p, const ForwardTask& task, int top,
+                                   int first_key) {
+    scale(scores, p.scale);
+    if (p.softcap) {
+      UNROLL for (int j = 0; j < kKeyTiles; ++j) {
+        UNROLL for (int e = 0; e < Accumulator::kSize; ++e) scores[j][e] = Capped(scores[j][e], p.softcap).score;
+      }
+    }
+    if (!p.slopes) return;
+    UNROLL for (int e = 0; e < Accumulator::kSize; ++e) {
+      const int row = top + Accumulator::row(e);
+      const float slope = slope_of(p, task.sequence, task.head(row));
+      const int distance = first_key + Accumulator::column(e) - task.s.place(task.query(row));
+      UNROLL for (int j = 0; j < kKeyTiles; ++j) scores[j][e] += alibi_bias(slope, distance + 16 * j);
+    }
+  }
+
+  static DEVICE void drop_weights(Accumulator (&scores)[kKeyTiles], RunningSoftmax& softmax, const Problem& p,
+                                  const ForwardTask& task, int top, int first_key) {
+    UNROLL for (int e = 0; e < Accumulator::kSize; ++e) {
+      const int row = top + Accumulator::row(e);
+      const Dropout dropout(p, task.sequence, task.head(row));
+      UNROLL for (int j = 0; j < kKeyTiles; ++j) {
+        const bool kept = dropout.keeps(task.query(row), first_key + 16 * j + Accumulator::column(e));
+        softmax.drop(!kept, scores[j][e], e, exponent_factor(p));
+      }
+    }
+  }
+
+  DEVICE void run(const Problem& p, const ForwardTask& task) {
+    const Sequence& s = task.s;
+    const int last_query = lesser(task.query(kRows - 1), s.queries - 1);
+    const Span unmasked = s.keys_of(p, last_query, task.query(0));
+    const Span steps = share_of(s.keys_of(p, task.query(0), last_query).in_blocks_of(kKeys), task);
+    const auto top_of = [&](int i) { return 16 * (first_tile() + i); };
+
+    KeyTransfer keys;
+    ValueTransfer values;
+    const auto fetch_keys = [&](int step) { fetch(keys, k, p.k, p, task, step, steps.end); };
+    const auto fetch_values = [&](int step) { fetch(values, v, p.v, p, task, step, steps.end); };
+    // Waits for one transfer, and starts the other.
+    const auto hand_over = [&](auto& arriving, auto& to, auto start_other) {
+      if constexpr (kBothInFlight) sync_team(), start_other();
+      arriving.template finish<kBothInFlight>(to);
+      sync_team();
+      if constexpr (!kBothInFlight) start_other();
+    };
+
+    tile::Left<T> queries[kRowTiles][kHeadTiles];
+    if (steps.first < steps.end) {
+      // The keys come from furthest away, so they start first.
+      fetch_keys(steps.first);
+      if constexpr (!kQueriesInRegisters) {
+        start_gather<kWaves>(q, p.head_size, [&](int row) { return task.in<T>(p.q, row); });
+        end_batch();
+      }
+    }
+    UNROLL for (int i = 0; i < kRowTiles && kQueriesInRegisters; ++i) {
+      read_operands(queries[i], p.head_size, [&](int row) { return task.in<T>(p.q, top_of(i) + row); });
+    }
+
+    const float factor = exponent_factor(p);
+    Accumulator out[kRowTiles][kHeadTiles];
+    RunningSoftmax softmax[kRowTiles];
+    NO_UNROLL for (int step = steps.first; step < steps.end; ++step) {
+      hand_over(keys, k, [&] { fetch_values(step); });
+      Accumulator scores[kRowTiles][kKeyTiles];
+      UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
+        UNROLL for (int i = 0; i < kRowTiles && !kQueriesInRegisters; ++i) {
+          queries[i][depth] = q.at(first_tile() + i, depth);
+        }
+        UNROLL for (int j = 0; j < kKeyTiles; ++j) {
+          const tile::Right<T> right = k.at(j, depth);
+          UNROLL for (int i = 0; i < kRowTiles; ++i) multiply(scores[i][j], queries[i][depth], right);
+        }
+      }
+      hand_over(values, v, [&] { fetch_keys(step + 1); });
+
+      const int first_key = step * kKeys;
+      if (SELDOM(!is_plain(p))) {
+        UNROLL for (int i = 0; i < kRowTiles; ++i) finish_scores(scores[i], p, task, pinned(top_of(i)), first_key);
+      }
+      if (SELDOM(!unmasked.holds(first_key, kKeys))) {
+        UNROLL for (int i = 0; i < kRowTiles; ++i) {
+          mask(scores[i], first_key, [&](int row) {
+            const int query = task.query(top_of(i) + row);
+            return s.keys_of(p, query, query);
+          });
+        }
+      }
+      RowValues peaks[kRowTiles];
+      bool must_rescale = false;
+      UNROLL for (int i = 0; i < kRowTiles; ++i) {
+        peaks[i] = RunningSoftmax::lane_peaks(scores[i]);
+        must_rescale |= softmax[i].must_rescale(peaks[i], factor);
+      }
+      if (in_any_lane(must_rescale)) {
+        UNROLL for (int i = 0; i < kRowTiles; ++i) softmax[i].rescale(peaks[i], factor, out[i]);
+      }
+      if (phase == Phase::prefill && SELDOM(p.seed)) {
+        UNROLL for (int i = 0; i < kRowTiles; ++i)
+            drop_weights(scores[i], softmax[i], p, task, pinned(top_of(i)), first_key);
+      }
+
+      // No branch lies between the exponentials and the products, so that the compiler can interleave them.
+      UNROLL for (int i = 0; i < kRowTiles; ++i) softmax[i].exponentiate(scores[i], factor);
+      UNROLL for (int depth = 0; depth < kKeyTiles; ++depth) {
+        tile::Left<T> weights[kRowTiles];
+        UNROLL for (int i = 0; i < kRowTiles; ++i) weights[i] = tile::rounded<T>(scores[i][depth]);
+        UNROLL for (int j = 0; j < kHeadTiles; j += 2) {
+          const tile::RightPair<T> right = v.transposed_pair(j / 2, depth);
+          UNROLL for (int half = 0; half < 2; ++half) {
+            UNROLL for (int i = 0; i < kRowTiles; ++i) multiply(out[i][j + half], weights[i], right[half]);
+          }
+        }
+      }
+    }
+
+    if constexpr (kTeams > 1) {
+      merge_teams(out[0], softmax[0], p, task);
+    } else {
+      UNROLL for (int i = 0; i < kRowTiles; ++i) write(out[i], softmax[i], p, task, first_tile() + i, 0);
+    }
+  }
+
+  // Each team leaves its result in its shared memory. Then each merges, and writes, a part of the columns.
+  DEVICE void merge_teams(const Accumulator (&out)[kHeadTiles], const RunningSoftmax& softmax, const Problem& p,
+                          const ForwardTask& task) {
     struct alignas(16) Result {
-      Sum out[kHeadTiles];
+      Accumulator out[kHeadTiles];
       RunningSoftmax softmax;
     };
     static_assert(sizeof(Result) * wave_size <= sizeof *this);
@@ -40,154 +243,58 @@ struct Forward {
     UNROLL for (int j = 0; j < kHeadTiles; ++j) own.out[j] = out[j];
     own.softmax = softmax;
     __syncthreads();
-    NO_UNROLL for (int team = 1; team < Teams && wave() == 0; ++team) {
-      const Result& other = reinterpret_cast<const Result*>(this + team)[lane()];
-      softmax.merge(out, other.softmax, other.out, factor);
+
+    constexpr int kOwnTiles = greater(2, kHeadTiles / kTeams);
+    const int first_column_tile = team() * kOwnTiles;
+    if (first_column_tile >= kHeadTiles) return;
+    Accumulator merged[kOwnTiles];
+    RunningSoftmax of_all;
+    NO_UNROLL for (int other = 0; other < kTeams; ++other) {
+      const Result& theirs = reinterpret_cast<const Result*>(this - team() + other)[lane()];
+      of_all.merge(merged, theirs.softmax, theirs.out + first_column_tile);
     }
+    write(merged, of_all, p, task, 0, 16 * first_column_tile);
   }
 
-  DEVICE void run(const Problem& p) {
-    unsigned index = blockIdx.x;
-    const auto take = [&](unsigned count) {
-      const int digit = index % count;
-      index /= count;
-      return digit;
+  // One tile of rows from `first_column` on, as the result or as a split's share of it.
+  template <int Tiles>
+  DEVICE void write(Accumulator (&out)[Tiles], const RunningSoftmax& softmax, const Problem& p, const ForwardTask& task,
+                    int tile, int first_column) {
+    const int top = 16 * tile;
+    const int64_t split_start = int64_t{task.split} * p.q.batches * p.q.heads * p.q.rows;
+    const auto lse_at = [&](int row) {
+      return split_start + task.s.lse_at(p, task.head(top + row), task.query(top + row));
     };
-    // Under a causal mask the last rows take longest, so they start first.
-    const int top = (row_blocks(p) - 1 - take(row_blocks(p))) * kRows;
-    const int k_head = take(p.k.heads), split = take(p.splits), sequence = index;
-    const unsigned group = p.q.heads / p.k.heads;
-    const Sequence s(p, sequence);
-    const auto query_of = [&](int row) -> int { return (top + row) / group; };
-    const auto head_of = [&](int row) -> int { return k_head * group + (top + row) % group; };
-    const auto place_in = [&](const Heads& heads, int row) {
-      return query_of(row) < s.queries ? head_at<T>(heads, s.q_batch, s.q_start + query_of(row), head_of(row))
-                                       : nullptr;
-    };
-    if (query_of(0) >= s.queries) return;
-
-    const int last_query = lesser(query_of(kRows - 1), s.queries - 1);
-    const Span unmasked = s.keys_of(p, last_query, query_of(0));
-    Span steps = s.keys_of(p, query_of(0), last_query).in_blocks_of(kKeys);
-    if (const unsigned parts = p.splits * Teams; parts > 1) {
-      const unsigned count = steps.end - steps.first, part = split * Teams + (Teams > 1 ? wave() : 0);
-      const auto start_of = [&](unsigned part) -> int {
-        return steps.first + count / parts * part + lesser(part, count % parts);
-      };
-      steps = {start_of(part), start_of(part + 1)};
+    const RowValues lse = softmax.finish(out);
+    if (phase == Phase::prefill && SELDOM(p.seed)) scale(out, p.kept_scale);
+    UNROLL for (int slot = 0; slot < Accumulator::kRows; ++slot) {
+      const int row = Accumulator::row_of_slot(slot);
+      if (first_column + Accumulator::column(0) == 0 && task.has(top + row))
+        (p.split_out ? p.split_lse : p.lse)[lse_at(row)] = lse[slot];
     }
-
-    const auto fetch = [&](tile::Matrix<T, kKeys, Head>& to, const Heads& from, int step) {
-      const int first = step * kKeys;
-      if (p.pages) {
-        start_gather<Waves>(to, p.head_size, [&](int row) {
-          return first + row < s.keys ? paged_head<T>(p, from, sequence, s.k_start + first + row, k_head) : nullptr;
-        });
-      } else {
-        start_rows<Waves>(to, p.head_size, head_at<T>(from, s.k_batch, s.k_start + first, k_head), from.row_stride,
-                          s.keys - first);
-      }
-      end_batch();
-    };
-    if (steps.first < steps.end) {
-      start_gather<Waves>(q, p.head_size, [&](int row) { return place_in(p.q, row); });
-      fetch(k, p.k, steps.first);
-    }
-
-    const int own_tile = Teams > 1 ? 0 : wave() * RowTiles;
-    const float factor = exponent_factor(p);
-    Sum out[RowTiles][kHeadTiles];
-    RunningSoftmax softmax[RowTiles];
-    for (int step = steps.first; step < steps.end; ++step) {
-      await_team();
-      fetch(v, p.v, step);
-      Sum scores[RowTiles][KeyTiles];
-      UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
-        tile::Left<T> queries[RowTiles];
-        UNROLL for (int i = 0; i < RowTiles; ++i) queries[i] = q.at(own_tile + i, depth);
-        UNROLL for (int j = 0; j < KeyTiles; ++j) {
-          const tile::Right<T> keys = k.at(j, depth);
-          UNROLL for (int i = 0; i < RowTiles; ++i) multiply(scores[i][j], queries[i], keys);
-        }
-      }
-      await_team();
-      if (step + 1 < steps.end) fetch(k, p.k, step + 1);
-
-      if (!is_plain(p)) {
-        UNROLL for (int i = 0; i < RowTiles; ++i) {
-          UNROLL for (int e = 0; e < Sum::kSize; ++e) {
-            const int row = 16 * (own_tile + i) + Sum::row(e);
-            const float slope = slope_of(p, sequence, head_of(row));
-            const int distance = step * kKeys + Sum::column(e) - s.place(query_of(row));
-            UNROLL for (int j = 0; j < KeyTiles; ++j) {
-              scores[i][j][e] = Finished(p, scores[i][j][e], slope, distance + 16 * j).score;
-            }
-          }
-        }
-      }
-      if (!unmasked.holds(step * kKeys, kKeys)) {
-        UNROLL for (int i = 0; i < RowTiles; ++i) {
-          mask(scores[i], step * kKeys, [&](int row) {
-            const int query = query_of(16 * (own_tile + i) + row);
-            return s.keys_of(p, query, query);
-          });
-        }
-      }
-      UNROLL for (int i = 0; i < RowTiles; ++i) {
-        RunningSoftmax::scale_rows(out[i], softmax[i].absorb(scores[i], factor));
-      }
-      UNROLL for (int depth = 0; depth < KeyTiles; ++depth) {
-        tile::Left<T> weights[RowTiles];
-        UNROLL for (int i = 0; i < RowTiles; ++i) weights[i] = tile::rounded<T>(scores[i][depth]);
-        UNROLL for (int j = 0; j < kHeadTiles; ++j) {
-          const tile::Right<T> values = v.transposed(j, depth);
-          UNROLL for (int i = 0; i < RowTiles; ++i) multiply(out[i][j], weights[i], values);
-        }
-      }
-    }
-
-    if constexpr (Teams > 1) {
-      gather(out[0], softmax[0], factor);
-      if (wave()) return;
-    }
-    const int64_t split_start = int64_t{split} * p.q.batches * p.q.heads * p.q.rows;
-    UNROLL for (int i = 0; i < RowTiles; ++i) {
-      const int first_row = 16 * (own_tile + i);
-      const RowValues lse = softmax[i].finish(out[i], factor);
-      const auto lse_at = [&](int row) {
-        return split_start + s.lse_at(p, head_of(first_row + row), query_of(first_row + row));
-      };
-      UNROLL for (int slot = 0; slot < Sum::kRows; ++slot) {
-        const int row = Sum::row_of_slot(slot);
-        if (Sum::column(0) == 0 && query_of(first_row + row) < s.queries)
-          (p.split_out ? p.split_lse : p.lse)[lse_at(row)] = lse[slot];
-      }
-      if (!p.split_out) {
-        write_rows(out[i], q, own_tile + i, p.head_size, [&](int row) { return place_in(p.out, first_row + row); });
-        continue;
-      }
-      UNROLL for (int j = 0; j < kHeadTiles; ++j) {
-        for_each_run(out[i][j], [&](int row, int column, auto run) {
-          if (query_of(first_row + row) >= s.queries || 16 * j + column >= p.head_size) return;
-          store(p.split_out + lse_at(row) * p.head_size + 16 * j + column, run);
-        });
-      }
+    const auto head_of = [&](int row) { return task.in<T>(p.out, top + row); };
+    if (p.split_out) {
+      write_rows(out, first_column, p.head_size,
+                 [&](int row) { return task.has(top + row) ? p.split_out + lse_at(row) * p.head_size : nullptr; });
+    } else if constexpr (kQueriesInRegisters || kTeams > 1) {
+      write_rows(out, first_column, p.head_size, head_of);
+    } else {
+      write_rows(out, first_column, p.head_size, head_of, q, tile);
     }
   }
 };
 
-template <class Block>
-__global__ void __launch_bounds__(Block::kWaves* wave_size) forward_kernel(const Problem p) {
-  (&shared<Block>())[Block::kTeams > 1 ? wave() : 0].run(p);
-}
-
-template <class Block>
-void launch_forward(const Problem& p) {
-  static_assert(sizeof(Block[Block::kTeams]) <= kSharedBytes);
-  hipext::launch("attention", forward_kernel<Block>, p.device,
-                 {blocks(int64_t{Block::row_blocks(p)} * p.k.heads * p.splits * p.sequences),
-                  Block::kWaves * hipext::device_limits(p.device).wave_size, sizeof(Block[Block::kTeams])},
-                 p);
+template <class T, int Head, Phase phase>
+void launch_forward(void (*kernel)(unsigned, Problem, ForwardGrid), const Problem& p) {
+  using Team = Forward<T, Head, phase>;
+  const Family family = family_of(p.device);
+  const ForwardShape shape = forward_shape(phase, family, Head);
+  const int down = row_blocks(p, shape.rows());
+  const double cache_bytes = 2.0 * sizeof(T) * p.sequences * p.most_keys * p.k.heads * p.head_size;
+  const Reuse reuse = cache_bytes <= kMostEvictFirstBytes ? Reuse::never : Reuse::likely;
+  const ForwardGrid grid{Divisor(down), Divisor(p.k.heads), Divisor(p.splits), Divisor(p.splits * shape.teams), reuse};
+  launch_blocks("attention", kernel, p.device, int64_t{down} * p.k.heads * p.splits * p.sequences,
+                shape.waves * shape.teams * lanes_of(family), dynamic_bytes<Team[Team::kTeams]>(family), p, grid);
 }
 
 }  // namespace kernels::attention

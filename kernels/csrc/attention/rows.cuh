@@ -1,10 +1,13 @@
-// Moving rows of heads between global and shared memory, 16 bytes for each thread.
+// Moving rows of heads between global memory, shared memory and registers.
 #pragma once
 
 #include "attention/sequence.cuh"
 #include "tile.cuh"
 
 namespace kernels::attention {
+
+// What one thread moves at a time: 16 bytes.
+using Piece = Pack<uint32_t, 4>;
 
 // Among the waves that work together: one, or the whole block.
 template <int Waves>
@@ -16,46 +19,85 @@ DEVICE unsigned thread_of() {
 template <int Threads, int Rows, int Head, class Body>
 DEVICE void for_each_piece(int thread, Body body) {
   constexpr int kAcross = Head / 8, kDown = Threads / kAcross;
-  static_assert(Threads % kAcross == 0);
+  static_assert(Threads % kAcross == 0 && Rows % kDown == 0);
   UNROLL for (int first = 0; first < Rows; first += kDown) {
-    const int row = first + unsigned(thread) / kAcross;
-    if (Rows % kDown == 0 || row < Rows) body(row, unsigned(thread) % kAcross * 8);
+    body(first + unsigned(thread) / kAcross, unsigned(thread) % kAcross * 8);
   }
 }
 
 // `head_of(row)` is null for a row of zeros. Columns past the head size are zeros too.
 template <int Waves, class T, int Rows, int Head, class HeadOf>
 DEVICE void start_gather(tile::Matrix<T, Rows, Head>& to, int head_size, HeadOf head_of) {
-  for_each_piece<Waves * wave_size, Rows, Head>(thread_of<Waves>(), [&](int row, int column) {
+  constexpr int kThreads = Waves * wave_size;
+#if defined(HAS_ASYNC_COPY)
+  // Not unrolled: finding a row takes many instructions, and a short kernel waits longest for its own code.
+  constexpr int kAcross = Head / 8;
+  const int column = thread_of<Waves>() % kAcross * 8;
+  NO_UNROLL for (int row = thread_of<Waves>() / kAcross; row < Rows; row += kThreads / kAcross) {
     const T* head = head_of(row);
     start_copy(to[row] + column, head + column, head && column < head_size);
+  }
+#else
+  // All loads start before the first store waits for one.
+  Pack<T, 8> pieces[Rows * Head / 8 / kThreads], *piece = pieces;
+  for_each_piece<kThreads, Rows, Head>(thread_of<Waves>(), [&](int row, int column) {
+    const T* head = head_of(row);
+    *piece++ = head && column < head_size ? load<8>(head + column) : Pack<T, 8>{};
   });
+  piece = pieces;
+  for_each_piece<kThreads, Rows, Head>(thread_of<Waves>(),
+                                       [&](int row, int column) { store(to[row] + column, *piece++); });
+#endif
 }
 
-// The same for evenly spaced rows, of which `count` exist.
-template <int Waves, class T, int Rows, int Head>
-DEVICE void start_rows(tile::Matrix<T, Rows, Head>& to, int head_size, const T* first, int64_t stride, int count) {
-  constexpr int kAcross = Head / 8;
-  const int own_column = thread_of<Waves>() % kAcross * 8;
-  const T* from = first + thread_of<Waves>() / kAcross * stride + own_column;
-  count = own_column < head_size ? count : 0;
-  for_each_piece<Waves * wave_size, Rows, Head>(thread_of<Waves>(), [&](int row, int column) {
-    start_copy(to[row] + column, from, row < count);
-    from += Waves * wave_size / kAcross * stride;
-  });
+// Straight into a wave's registers, with the same zeros.
+template <class T, int Tiles, class HeadOf>
+DEVICE void read_operands(tile::Left<T> (&to)[Tiles], int head_size, HeadOf head_of) {
+  using Run = Pack<T, tile::Left<T>::kRun>;
+  // A lane has parts of one row, or in the mma form of two.
+  const int upper_row = tile::Left<T>::row(0);
+  const T *upper = head_of(upper_row), *lower = head_of(tile::Left<T>::row(1));
+  UNROLL for (int j = 0; j < Tiles; ++j) {
+    to[j] = tile::Left<T>::gather([&](int row, int depth) {
+      const T* head = row == upper_row ? upper : lower;
+      return head && 16 * j + depth < head_size ? load<tile::Left<T>::kRun>(head + 16 * j + depth) : Run{};
+    });
+  }
 }
 
-// One wave writes 16 rows, by way of tile row `at` of `staging`, which no other wave may be using.
-template <class T, int Rows, int Head, class HeadOf>
-DEVICE void write_rows(const tile::Sum (&sums)[Head / 16], tile::Matrix<T, Rows, Head>& staging, int at, int head_size,
-                       HeadOf head_of) {
-  hipext::wave_sync();
-  UNROLL for (int j = 0; j < Head / 16; ++j) staging.put(sums[j], at, j);
-  hipext::wave_sync();
-  for_each_piece<wave_size, 16, Head>(lane(), [&](int row, int column) {
-    if (T* head = head_of(row); head && column < head_size)
-      store(head + column, load<8>(staging[16 * at + row] + column));
-  });
+// One wave writes 16 rows of the results of `RightPair`s, from column `first` on. `head_of(row)` may be null.
+template <int Tiles, class HeadOf>
+DEVICE void write_rows(const tile::Accumulator (&sums)[Tiles], int first, int head_size, HeadOf head_of) {
+  using T = std::remove_pointer_t<decltype(head_of(0))>;
+  T* heads[tile::Accumulator::kRows];
+  UNROLL for (int slot = 0; slot < tile::Accumulator::kRows; ++slot) {
+    heads[slot] = head_of(tile::Accumulator::row_of_slot(slot));
+  }
+  UNROLL for (int j = 0; j < Tiles; j += 2) {
+    for_each_run(sums[j], sums[j + 1], [&](int slot, int column, auto run) {
+      column += first + 16 * j;
+      if (heads[slot] && column < head_size) store(heads[slot] + column, narrow<T>(run));
+    });
+  }
+}
+
+// The same. The mma form's runs are short, so they go by way of tile row `at` of `staging`, in the same columns. No
+// other wave may be using that part of it.
+template <class T, int Tiles, int Rows, int Head, class HeadOf>
+DEVICE void write_rows(const tile::Accumulator (&sums)[Tiles], int first, int head_size, HeadOf head_of,
+                       tile::Matrix<T, Rows, Head>& staging, int at) {
+  if constexpr (tile::kIsMma) {
+    hipext::wave_sync();
+    UNROLL for (int j = 0; j < Tiles; ++j) staging.put(sums[j], at, first / 16 + j);
+    hipext::wave_sync();
+    constexpr int kAcross = 2 * Tiles;
+    const int column = first + lane() % kAcross * 8;
+    NO_UNROLL for (int row = lane() / kAcross; row < 16 && column < head_size; row += wave_size / kAcross) {
+      if (T* head = head_of(row)) store(head + column, load<8>(staging[16 * at + row] + column));
+    }
+  } else {
+    write_rows(sums, first, head_size, head_of);
+  }
 }
 
 }  // namespace kernels::attention

@@ -1,10 +1,17 @@
 // Where one sequence's queries and keys lie, and which of them see each other.
 #pragma once
 
-#include "attention/problem.h"
-#include "device.cuh"
+#include "attention/shapes.cuh"
 
 namespace kernels::attention {
+
+DEVICE uint32_t operator/(uint32_t numerator, const Divisor& divisor) {
+  return uint64_t{numerator} * divisor.multiplier >> divisor.shift;
+}
+
+DEVICE uint32_t operator%(uint32_t numerator, const Divisor& divisor) {
+  return numerator - numerator / divisor * divisor.value;
+}
 
 template <class T>
 DEVICE T* head_at(const Heads& heads, int batch, int row, int head) {
@@ -32,9 +39,13 @@ struct Sequence {
     if (p.query_starts) {
       q_batch = k_batch = 0;
       q_start = within(p.query_starts[index], p.q.rows);
-      k_start = within(p.key_starts[index], p.k.rows);
       queries = within(p.query_starts[index + 1] - q_start, p.q.rows - q_start);
-      keys = within(p.key_starts[index + 1] - k_start, p.k.rows - k_start);
+      if (p.pages) {
+        keys = within(p.key_starts[index + 1] - p.key_starts[index], p.pages_each * p.k.rows);
+      } else {
+        k_start = within(p.key_starts[index], p.k.rows);
+        keys = within(p.key_starts[index + 1] - k_start, p.k.rows - k_start);
+      }
     }
     if (p.cache_batches) k_batch = within(p.cache_batches[index], p.k.batches - 1);
     if (p.cache_lengths) keys = within(p.cache_lengths[index] + p.appended, keys);
@@ -67,21 +78,15 @@ struct Sequence {
   static DEVICE int within(int value, int most) { return greater(0, lesser(value, most)); }
 };
 
-// Null for a page that does not exist.
-template <class T>
-DEVICE T* paged_head(const Problem& p, const Heads& cache, int sequence, unsigned row, int head) {
-  const int page = p.pages[int64_t{sequence} * p.pages_each + row / cache.rows];
-  return unsigned(page) < unsigned(cache.batches) ? head_at<T>(cache, page, row % cache.rows, head) : nullptr;
+// The batch of k that holds a row of a paged sequence. It may not exist.
+DEVICE int page_of(const Problem& p, int sequence, unsigned row) {
+  return p.pages[int64_t{sequence} * p.pages_each + row / p.page_size];
 }
 
-// Calls `body` with a value of the element type, and with the smallest compiled head size that holds the problem's.
-template <int Largest, class Body>
-void with_head_type(const Problem& p, Body body) {
-  with_half_type(p.dtype, [&](auto type) {
-    if (p.head_size <= 64) return body(type, std::integral_constant<int, 64>());
-    if (p.head_size <= 128) return body(type, std::integral_constant<int, 128>());
-    body(type, std::integral_constant<int, Largest>());
-  });
+// For reading: a page that does not exist is taken for the last one.
+template <class T>
+DEVICE const T* paged_head(const Problem& p, const Heads& cache, int sequence, unsigned row, int head) {
+  return head_at<T>(cache, lesser<unsigned>(page_of(p, sequence, row), cache.batches - 1), row % p.page_size, head);
 }
 
 }  // namespace kernels::attention

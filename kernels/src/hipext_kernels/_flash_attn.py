@@ -1,19 +1,18 @@
 """Attention with flash-attn's argument names, layouts and causal alignment."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from ._attention import FORWARD, LARGEST_BACKWARD_HEAD
-from ._kvcache import WITH_CACHE, capacity
-from ._tensors import check_rank, needs_gradient
-
-
-def _refuse(**arguments: bool) -> None:
-    for name, given in arguments.items():
-        if given:
-            raise NotImplementedError(f"{name} is not supported")
+from ._attention import FORWARD
+from ._attention_arguments import LARGEST_HEAD, Call, capacity
+from ._dropout import new_seed
+from ._kvcache import WITH_CACHE, check_rotary_width
+from ._tensors import check, check_rank, needs_gradient
+from .reference import _scores
 
 
 def _settings(
@@ -23,13 +22,42 @@ def _settings(
     return before, 0 if causal else after, max(1, q.shape[-1]) ** -0.5 if scale is None else scale, softcap
 
 
-def _check_gradients(q: Tensor, k: Tensor, v: Tensor, alibi_slopes: Tensor | None) -> None:
-    if needs_gradient(alibi_slopes):
+def _needs_padding(q: Tensor) -> bool:
+    """The kernels move eight values at a time."""
+    return q.shape[-1] % 8 != 0 and q.shape[-1] < LARGEST_HEAD
+
+
+def _padded(name: str, tensor: Tensor, q: Tensor) -> Tensor:
+    """With zeros after each head, up to a multiple of 8."""
+    check(name, tensor, q, (*tensor.shape[:-1], q.shape[-1]))
+    return functional.pad(tensor, (0, -q.shape[-1] % 8))
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor | None, arguments: tuple[Any, ...]) -> Any:
+    """The output and the log-sum-exp, for any head size. `arguments` are the operator's after q, k and v."""
+    if slopes is not None and needs_gradient(slopes):
         raise NotImplementedError("alibi_slopes get no gradient, so they must not require one")
-    if q.shape[-1] > LARGEST_BACKWARD_HEAD and needs_gradient(q, k, v):
-        raise NotImplementedError(
-            f"a head size above {LARGEST_BACKWARD_HEAD} has no backward pass: use torch.no_grad()"
-        )
+    if not _needs_padding(q):
+        return FORWARD(q, k, v, *arguments)
+    out, lse = FORWARD(_padded("q", q, q), _padded("k", k, q), _padded("v", v, q), *arguments)
+    return out[..., : q.shape[-1]].contiguous(), lse
+
+
+@torch.no_grad()
+def _signed_weights(call: Call, lse: Tensor, shape: tuple[int, ...]) -> Tensor | None:
+    """flash-attn's `S_dmask`, for tests: the softmax of each sequence, and negative where dropout removed it."""
+    if call.seed is None:
+        return None
+    result = call.q.new_zeros(shape)
+    smallest = torch.finfo(result.dtype).tiny * torch.finfo(result.dtype).eps  # A test for `< 0` would miss -0.
+    for index, piece in enumerate(call.pieces()):
+        q, window = call.q[:, piece.queries], (call.before, call.after)
+        scores = _scores(q, piece.k, call.scale, window, call.softcap, piece.slopes)[0]
+        weights = (scores - lse[:, :, piece.queries, None]).exp().to(result.dtype)
+        assert piece.dropout_mask is not None
+        signed = torch.where(piece.dropout_mask, weights, -weights.clamp(min=smallest))
+        result[index : index + len(q), :, : signed.shape[2], : signed.shape[3]] = signed
+    return result
 
 
 def flash_attn_func(
@@ -45,13 +73,18 @@ def flash_attn_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Any:
-    """On (batch, length, heads, head size). With `return_attn_probs`: the output, the log-sum-exp and `None`."""
-    _refuse(dropout_p=dropout_p != 0)
+    """On (batch, length, heads, head size).
+
+    With `return_attn_probs`: the output, the log-sum-exp, and the weights with dropout's signs (`None` without it).
+    """
     check_rank("q", q, "batch, length, heads, head size")
-    _check_gradients(q, k, v, alibi_slopes)
     settings = _settings(q, softmax_scale, causal, window_size, softcap)
-    out, lse = FORWARD.call(q, k, v, None, None, alibi_slopes, 0, 0, *settings, deterministic)
-    return (out, lse, None) if return_attn_probs else out
+    seed = new_seed(q.device) if dropout_p else None
+    arguments = None, None, alibi_slopes, 0, 0, *settings, deterministic, dropout_p, seed, None
+    out, lse = _attend(q, k, v, alibi_slopes, arguments)
+    if not return_attn_probs:
+        return out
+    return out, lse, _signed_weights(Call(q, k, v, *arguments), lse, (*lse.shape, k.shape[1]))
 
 
 def flash_attn_varlen_func(
@@ -72,25 +105,48 @@ def flash_attn_varlen_func(
     return_attn_probs: bool = False,
     block_table: Tensor | None = None,
 ) -> Any:
-    """On sequences packed as (tokens, heads, head size). `cu_seqlens` holds their starts, and the last end."""
-    _refuse(dropout_p=dropout_p != 0, block_table=block_table is not None)
-    for name, tensor in (("q", q), ("k", k), ("v", v)):
-        check_rank(name, tensor, "tokens, heads, head size")
-    _check_gradients(q, k, v, alibi_slopes)
+    """On sequences packed as (tokens, heads, head size). `cu_seqlens` holds their starts, and the last end.
+
+    With a `block_table`, k and v are a paged cache of (pages, page size, heads, head size), and there is no gradient.
+    """
+    check_rank("q", q, "tokens, heads, head size")
+    for name, tensor in (("k", k), ("v", v)):
+        check_rank(
+            name, tensor, "tokens, heads, head size" if block_table is None else "pages, page size, heads, head size"
+        )
+    q = q.unsqueeze(0)
+    if block_table is None:
+        k, v = k.unsqueeze(0), v.unsqueeze(0)
+    packing = cu_seqlens_q, cu_seqlens_k, alibi_slopes, max_seqlen_q, max_seqlen_k
     settings = _settings(q, softmax_scale, causal, window_size, softcap)
-    out, lse = FORWARD.call(
-        q[None],
-        k[None],
-        v[None],
-        cu_seqlens_q,
-        cu_seqlens_k,
-        alibi_slopes,
-        max_seqlen_q,
-        max_seqlen_k,
-        *settings,
-        deterministic,
-    )
-    return (out.squeeze(0), lse.squeeze(0), None) if return_attn_probs else out.squeeze(0)
+    seed = new_seed(q.device) if dropout_p else None
+    arguments = *packing, *settings, deterministic, dropout_p, seed, block_table
+    out, lse = _attend(q, k, v, alibi_slopes, arguments)
+    if not return_attn_probs:
+        return out.squeeze(0)
+    shape = len(cu_seqlens_q) - 1, q.shape[2], max_seqlen_q, max_seqlen_k
+    return out.squeeze(0), lse.squeeze(0), _signed_weights(Call(q, k, v, *arguments), lse, shape)
+
+
+def _attend_to_padded_cache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
+    cos: Tensor | None,
+    rest: tuple[Any, ...],
+) -> tuple[Tensor, Tensor]:
+    """Works on padded copies of the caches, and then copies them back."""
+    size = q.shape[-1]
+    check_rotary_width(cos, size)
+    caches = _padded("k_cache", k_cache, q), _padded("v_cache", v_cache, q)
+    fresh = None if k is None else _padded("k", k, q), None if v is None else _padded("v", v, q)
+    out, lse = WITH_CACHE(_padded("q", q, q), *caches, *fresh, *rest)
+    if k is not None:
+        k_cache.copy_(caches[0][..., :size])
+        v_cache.copy_(caches[1][..., :size])
+    return out[..., :size].contiguous(), lse
 
 
 def flash_attn_with_kvcache(
@@ -115,7 +171,6 @@ def flash_attn_with_kvcache(
     return_softmax_lse: bool = False,
 ) -> Any:
     """Writes k and v into the caches at `cache_seqlens`, and attends to all before their end. It has no gradient."""
-    _refuse(rotary_cos=rotary_cos is not None, rotary_sin=rotary_sin is not None)
     check_rank("q", q, "batch, length, heads, head size")
     if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
         check_rank("k_cache", k_cache, "batch, length, heads, head size")
@@ -124,19 +179,12 @@ def flash_attn_with_kvcache(
             raise ValueError(f"cache_seqlens must lie from 0 to {room}, to fit the cache")
         cache_seqlens = q.new_full(q.shape[:1], cache_seqlens, dtype=torch.int32)
     settings = _settings(q, softmax_scale, causal, window_size, softcap)
-    with torch.no_grad():
-        out, lse = WITH_CACHE.call(
-            q,
-            k_cache,
-            v_cache,
-            k,
-            v,
-            cache_seqlens,
-            cache_batch_idx,
-            cache_leftpad,
-            block_table,
-            alibi_slopes,
-            *settings,
-            num_splits,
-        )
+    places = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
+    rest = *places, alibi_slopes, *settings, num_splits, rotary_cos, rotary_sin, rotary_interleaved
+    # Entering `no_grad` takes a microsecond or two.
+    with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
+        if _needs_padding(q):
+            out, lse = _attend_to_padded_cache(q, k_cache, v_cache, k, v, rotary_cos, rest)
+        else:
+            out, lse = WITH_CACHE(q, k_cache, v_cache, k, v, *rest)
     return (out, lse) if return_softmax_lse else out

@@ -1,23 +1,37 @@
 """Attention against a cache of keys and values, which it appends to."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from . import reference
-from ._attention import LONGEST, aligned, checked_outputs, is_aligned, score_arguments, slopes_of
+from ._attention_arguments import capacity, check_block_table, checked_outputs, slopes_of
 from ._dispatch import Operator
-from ._gpu import launchers, multiprocessors
-from ._tensors import check, check_rank, dense
+from ._gpu import launchers
+from ._tensors import check, check_rank
 
-# Up to so many rows of queries for each head of k, a block takes 16 rows and not 128.
-_FEW_ROWS = 32
-_BLOCKS_PER_MULTIPROCESSOR = 2
-_FEWEST_KEYS_OF_A_SPLIT = 256
 _MOST_SPLITS = 256
 
 
-def capacity(k_cache: Tensor, block_table: Tensor | None) -> int:
-    return k_cache.shape[1] * (1 if block_table is None else block_table.shape[1])
+def check_rotary_width(cos: Tensor | None, head_size: int) -> None:
+    if cos is None:
+        return
+    check_rank("rotary_cos", cos, "positions, pairs")
+    if 2 * cos.shape[1] > head_size:
+        raise ValueError(f"rotary_cos has {cos.shape[1]} pairs, which is too many for a head of {head_size}")
+
+
+def _check_rotary(cos: Tensor | None, sin: Tensor | None, q: Tensor, appends: bool, room: int) -> None:
+    if cos is None and sin is None:
+        return
+    if cos is None or sin is None or not appends:
+        raise ValueError("rotary_cos and rotary_sin go together, and need k and v to append")
+    check_rotary_width(cos, q.shape[3])
+    check("rotary_cos", cos, q, cos.shape)
+    check("rotary_sin", sin, q, cos.shape)
+    if cos.shape[0] < room:
+        raise ValueError(f"rotary_cos has {cos.shape[0]} positions, which is too few for a cache of {room}")
 
 
 def _attention_with_cache(
@@ -36,6 +50,9 @@ def _attention_with_cache(
     scale: float,
     softcap: float,
     num_splits: int,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    rotary_interleaved: bool = True,
 ) -> tuple[Tensor, Tensor]:
     batch = q.shape[0] if q.dim() else 0
     outputs = checked_outputs(q, k_cache, v_cache, slopes, batch, softcap)
@@ -43,14 +60,11 @@ def _attention_with_cache(
     check("cache_batch_idx", cache_batch_idx, q, (batch,), torch.int32)
     check("cache_leftpad", cache_leftpad, q, (batch,), torch.int32)
     if block_table is not None:
-        check_rank("block_table", block_table, "batch, pages")
-        check("block_table", block_table, q, (batch, block_table.shape[1]), torch.int32)
+        check_block_table(block_table, k_cache, batch)
         if cache_batch_idx is not None:
             raise ValueError("block_table and cache_batch_idx both say where a sequence lies: pass one")
     if k_cache.shape[0] < (batch if block_table is None and cache_batch_idx is None else 1):
         raise ValueError(f"k_cache holds {k_cache.shape[0]} sequences, which is too few for q's {batch}")
-    if capacity(k_cache, block_table) > LONGEST:
-        raise ValueError(f"a sequence may have at most {LONGEST} keys")
     if (k is None) != (v is None) or (k is not None and cache_seqlens is None):
         raise ValueError("appending needs k, v and cache_seqlens together")
     if k is not None:
@@ -58,6 +72,7 @@ def _attention_with_cache(
         check("v", v, q, k.shape)
     if not 0 <= num_splits <= _MOST_SPLITS:
         raise ValueError(f"num_splits must lie from 0 to {_MOST_SPLITS}, not {num_splits}")
+    _check_rotary(rotary_cos, rotary_sin, q, k is not None, capacity(k_cache, block_table))
     return outputs
 
 
@@ -77,12 +92,23 @@ def _reference(
     scale: float,
     softcap: float,
     _splits: int,
+    cos: Tensor | None,
+    sin: Tensor | None,
+    interleaved: bool,
 ) -> tuple[Tensor, Tensor]:
     out, lse = checked_outputs(q, k_cache, v_cache, slopes, len(q), softcap)
     room, appended = capacity(k_cache, pages), 0 if k is None else k.shape[1]
     ends = [room] * len(q) if lengths is None else (lengths + appended).tolist()
     if not all(appended <= end <= room for end in ends):
         raise ValueError(f"cache_seqlens must lie from 0 to {room - appended}, to fit the cache")
+    if cos is not None and sin is not None and k is not None and lengths is not None:
+        # Under a mask, the queries follow each other. Without one, all have the first new key's position.
+        queries_advance = before >= 0 or after >= 0
+        of_q = lengths.unsqueeze(1) + torch.arange(q.shape[1] if queries_advance else 1, device=q.device)
+        of_q = of_q.clamp(max=len(cos) - 1)
+        of_k = lengths.unsqueeze(1) + torch.arange(appended, device=q.device)
+        q = reference.rotary(q, cos[of_q], sin[of_q], interleaved)
+        k = reference.rotary(k, cos[of_k], sin[of_k], interleaved)
     for index, end in enumerate(ends):
         rows = torch.arange(end, device=q.device)
         if pages is None:
@@ -103,47 +129,9 @@ def _reference(
 WITH_CACHE = Operator(_attention_with_cache, _reference, mutates=("k_cache", "v_cache"))
 
 
-def _splits(q: Tensor, key_heads: int, rows: int, keys: int) -> int:
-    """As many as fill the GPU once."""
-    blocks = max(1, len(q) * key_heads * -(-rows // (16 if rows <= _FEW_ROWS else 128)))
-    room = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors(q.device)
-    return max(1, min(room // blocks, keys // _FEWEST_KEYS_OF_A_SPLIT, _MOST_SPLITS))
-
-
 @WITH_CACHE.path("portable")
 def _(
-    outputs: tuple[Tensor, Tensor],
-    q: Tensor,
-    k_cache: Tensor,
-    v_cache: Tensor,
-    k: Tensor | None,
-    v: Tensor | None,
-    lengths: Tensor | None,
-    batches: Tensor | None,
-    left_pads: Tensor | None,
-    pages: Tensor | None,
-    slopes: Tensor | None,
-    before: int,
-    after: int,
-    scale: float,
-    softcap: float,
-    splits: int,
+    outputs: tuple[Tensor, Tensor], q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Tensor | None, *rest: Any
 ) -> None:
-    if k is not None and not (is_aligned(k_cache) and is_aligned(v_cache)):
-        raise ValueError("to be appended to, each head of k_cache and v_cache must be contiguous and start on 16 bytes")
-    (batch, queries, heads, size), key_heads, room = q.shape, k_cache.shape[2], capacity(k_cache, pages)
-    rows = queries * heads // key_heads
-    splits = splits or _splits(q, key_heads, rows, room if before < 0 else min(room, before + queries))
-    lse = outputs[1]
-    work = (lse.new_empty(splits, *lse.shape, size), lse.new_empty(splits, *lse.shape)) if splits > 1 else (None, None)
-    launchers.attention_with_cache(
-        *map(aligned, (q, k_cache, v_cache)),
-        *outputs,
-        None,
-        None,
-        *score_arguments(slopes, batch, queries, room, before, after, scale, softcap),
-        *(None if fresh is None else aligned(fresh) for fresh in (k, v)),
-        *map(dense, (lengths, batches, left_pads, pages)),
-        rows <= _FEW_ROWS,
-        *work,
-    )
+    to_append_to = (None, None) if k is None else (k_cache, v_cache)
+    launchers.attention_with_cache(q, k_cache, v_cache, k, *rest, *outputs, *to_append_to)

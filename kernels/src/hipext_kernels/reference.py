@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-__all__ = ["amax", "attention", "gptq_dequantize", "gptq_gemm", "layer_norm", "linear", "rwkv7", "softmax"]
+__all__ = ["amax", "attention", "gptq_dequantize", "gptq_gemm", "layer_norm", "linear", "rotary", "rwkv7", "softmax"]
 
 _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -137,11 +137,37 @@ def attention(
     window_size: tuple[int, int] = (-1, -1),
     softcap: float = 0.0,
     alibi_slopes: Tensor | None = None,
+    dropout_p: float = 0.0,
+    dropout_mask: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`flash_attn_func`'s output, and each row's log-sum-exp. A row that sees no key gives zeros and +∞."""
+    """`flash_attn_func`'s output, and each row's log-sum-exp. A row that sees no key gives zeros and +∞.
+
+    `dropout_mask` is (batch, heads, queries, keys), and true for the weights that are kept.
+    """
+    if dropout_p and dropout_mask is None:
+        raise ValueError("the reference draws no random numbers, so dropout_p needs a dropout_mask")
     scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
     scores = _scores(q, k, scale, (window_size[0], 0 if causal else window_size[1]), softcap, alibi_slopes)[0]
     blind = scores.isneginf().all(-1, keepdim=True)
     lse = scores.masked_fill(blind, 0).logsumexp(-1, keepdim=True).masked_fill(blind, math.inf)
-    out = torch.einsum("bhqk,bkhd->bqhd", (scores - lse).exp(), _for_each_query_head(v, q))
+    weights = (scores - lse).exp()
+    if dropout_mask is not None:
+        weights = weights * dropout_mask / (1 - dropout_p)
+    out = torch.einsum("bhqk,bkhd->bqhd", weights, _for_each_query_head(v, q))
     return out.to(q.dtype), lse.squeeze(-1)
+
+
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
+    """The rotary embedding of (…, length, heads, head size), by angles of (…, length, pairs).
+
+    It turns the first `2 * pairs` values of each head. A pair is two neighbours if `interleaved`, and otherwise one
+    value from each half of them.
+    """
+    width = 2 * cos.shape[-1]
+    pair_dim = -1 if interleaved else -2
+    first, second = torch.unflatten(
+        _wide(x[..., :width]), -1, (width // 2, 2) if interleaved else (2, width // 2)
+    ).unbind(pair_dim)
+    cos, sin = cos.unsqueeze(-2), sin.unsqueeze(-2)
+    turned = torch.stack([first * cos - second * sin, second * cos + first * sin], pair_dim)
+    return torch.cat([turned.flatten(-2).to(x.dtype), x[..., width:]], -1)

@@ -155,7 +155,7 @@ struct Block {
       }
 
       if (first_query < 0) continue;
-      const RowValues lse = softmax.finish(sums, factor);
+      const RowValues lse = softmax.finish(sums);
       out.store_through(own_row, sums, maps.out,
                         corner(p, p.out, s.q_batch, s.q_start, s.queries, first_query, task.head));
       UNROLL for (int slot = 0; slot < Sum::kRows; ++slot) {

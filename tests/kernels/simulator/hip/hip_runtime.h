@@ -68,6 +68,7 @@ inline void __syncthreads() { simulator::block_barrier(); }
 inline void __builtin_amdgcn_wave_barrier() { simulator::exchange("", 0); }
 inline void __builtin_amdgcn_fence(int, const char*) {}
 inline float __builtin_amdgcn_exp2f(float x) { return exp2f(x); }
+inline float __builtin_amdgcn_logf(float x) { return log2f(x); }
 inline float __builtin_amdgcn_rcpf(float x) { return 1 / x; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline void unsafeAtomicAdd(float* to, float value) { *to += value; }

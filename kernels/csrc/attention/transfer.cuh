@@ -1,0 +1,177 @@
+// A main loop's copies to shared memory, which run while the waves multiply.
+#pragma once
+
+#include "attention/rows.cuh"
+
+namespace kernels::attention {
+
+// Evenly spaced rows, of which `count` exist. That is at least one.
+template <class T>
+struct Rows {
+  const T* first;
+  int64_t stride;
+  int count;
+  Reuse reuse = Reuse::likely;
+};
+
+// Holds the transpose of `Height` rows, for GPUs that cannot transpose as they read. It is read like the `Matrix` of
+// those rows, but with wide loads and no further work.
+template <class T, int Height, int Head>
+struct Transpose {
+  tile::Matrix<T, Head, Height, tile::kOperandPadding> columns;
+
+  // In a `RightPair`'s order: of each 32 columns, the even ones come first.
+  DEVICE T* column(int index) { return columns[index / 32 * 32 + index % 2 * 16 + index % 32 / 2]; }
+
+  DEVICE tile::RightPair<T> transposed_pair(int pair, int j) const {
+    return {columns.at(2 * pair, j), columns.at(2 * pair + 1, j)};
+  }
+};
+
+// `start` begins to fill a matrix, and after `finish` this thread's part is there. No wave may be reading the matrix at
+// either call. Rows and columns that do not exist are zeros or copies of ones that do, so they need zero weights.
+//
+// With `scattered`, `head_of(row)` says where each row lies.
+#if defined(HAS_ASYNC_COPY)
+
+template <class T, int Height, int Head, int Waves, bool Transposing = false>
+struct Transfer {
+  static constexpr int kThreads = Waves * wave_size;
+  using Destination = tile::Matrix<T, Height, Head>;
+
+  template <class HeadOf>
+  DEVICE void start(Destination& to, int head_size, const Rows<T>& rows, bool scattered, HeadOf head_of) {
+    if (!SELDOM(scattered)) return start(to, head_size, rows);
+    start_gather<Waves>(to, head_size, [&](int row) { return row < rows.count ? head_of(row) : nullptr; });
+    end_batch();
+  }
+
+  DEVICE void start(Destination& to, int head_size, const Rows<T>& rows) {
+    // Two instructions, and not one with two policies: even the normal policy costs a fifth of the bandwidth.
+    rows.reuse == Reuse::never ? copy<Reuse::never>(to, head_size, rows) : copy<Reuse::likely>(to, head_size, rows);
+    end_batch();
+  }
+
+  // `Later` transfers have started since, and may go on.
+  template <int Later = 0>
+  DEVICE void finish(Destination&) {
+    await_batches<Later>();
+  }
+
+ private:
+  template <Reuse reuse>
+  static DEVICE void copy(Destination& to, int head_size, const Rows<T>& rows) {
+    constexpr int kAcross = Head / 8;
+    const int own_column = thread_of<Waves>() % kAcross * 8, count = own_column < head_size ? rows.count : 0;
+    const T* from = rows.first + thread_of<Waves>() / kAcross * rows.stride + own_column;
+    for_each_piece<kThreads, Height, Head>(thread_of<Waves>(), [&](int row, int column) {
+      start_copy<reuse>(to[row] + column, from, row < count);
+      from += kThreads / kAcross * rows.stride;
+    });
+  }
+};
+
+// For a few floats.
+template <int Count>
+struct FloatTransfer {
+  DEVICE void start(float* to, const float* from) {
+    if (const int i = 4 * threadIdx.x; i < Count) start_copy(to + i, from + i);
+    end_batch();
+  }
+  DEVICE void finish(float*) { await_batches(); }
+};
+
+#else
+
+// The rows travel through registers. No load has a condition, since the compiler would then wait for all loads where
+// it needs only the oldest.
+template <class T, int Height, int Head, int Waves, bool Transposing = false>
+class Transfer {
+  static constexpr bool kTransposes = Transposing && !tile::kIsMma;
+  static constexpr int kThreads = Waves * wave_size, kAcross = Head / 8, kPieces = Height * kAcross / kThreads;
+  static_assert(kPieces * kThreads == Height * kAcross && (kPieces % 2 == 0 || !kTransposes));
+
+ public:
+  using Destination =
+      std::conditional_t<kTransposes, Transpose<T, Height, Head>, tile::Matrix<T, Height, Head, tile::kOperandPadding>>;
+
+  template <class HeadOf>
+  DEVICE void start(Destination&, int head_size, const Rows<T>& rows, bool scattered, HeadOf head_of) {
+    const int column = lesser(own_column(), head_size - 8);
+    const T* from[kPieces];
+    if (scattered) {
+      UNROLL for (int i = 0; i < kPieces; ++i) from[i] = head_of(lesser(own_row(i), rows.count - 1)) + column;
+    } else if (rows.count >= Height) {
+      const T* first = rows.first + own_row(0) * rows.stride + column;
+      UNROLL for (int i = 0; i < kPieces; ++i) from[i] = first + (own_row(i) - own_row(0)) * rows.stride;
+    } else {
+      UNROLL for (int i = 0; i < kPieces; ++i) {
+        from[i] = rows.first + lesser(pinned(own_row(0)) + i * kDown, rows.count - 1) * rows.stride + column;
+      }
+    }
+    UNROLL for (int i = 0; i < kPieces; ++i) pieces_[i] = load_global(from[i]);
+    schedule_barrier();
+  }
+
+  DEVICE void start(Destination& to, int head_size, const Rows<T>& rows) {
+    start(to, head_size, rows, false, [&](int) { return rows.first; });
+  }
+
+  template <int Later = 0>
+  DEVICE void finish(Destination& to) {
+    schedule_barrier();
+    if constexpr (kTransposes) {
+      UNROLL for (int j = 0; j < 8; ++j) {
+        Pack<uint32_t, kPieces / 2> run;
+        UNROLL for (int i = 0; i < kPieces / 2; ++i) {
+          run[i] = halves_of(pieces_[2 * i][j / 2], pieces_[2 * i + 1][j / 2], j % 2);
+        }
+        put(to.column(own_column() + j) + own_row(0), run);
+      }
+    } else {
+      UNROLL for (int i = 0; i < kPieces; ++i) put(to[own_row(i)] + own_column(), pieces_[i]);
+    }
+  }
+
+ private:
+  // To transpose, a thread takes neighbouring rows. Eight lanes still read 128 bytes side by side.
+  static constexpr int kDown = kTransposes ? 1 : kThreads / kAcross, kGroups = Height / kPieces;
+
+  static DEVICE int own_row(int piece) {
+    const unsigned thread = thread_of<Waves>();
+    return (kTransposes ? thread / 8 % kGroups * kPieces : thread / kAcross) + piece * kDown;
+  }
+
+  static DEVICE int own_column() {
+    const unsigned thread = thread_of<Waves>();
+    return 8 * (kTransposes ? thread / 8 / kGroups * 8 + thread % 8 : thread % kAcross);
+  }
+
+  // In parts as wide as the rows' alignment allows.
+  template <int Words>
+  static DEVICE void put(T* to, const Pack<uint32_t, Words>& words) {
+    constexpr int kWidth = lesser(Words, tile::kOperandPadding / 4);
+    UNROLL for (int first = 0; first < Words; first += kWidth) {
+      Pack<uint32_t, kWidth> part;
+      UNROLL for (int i = 0; i < kWidth; ++i) part[i] = words[first + i];
+      store(reinterpret_cast<uint32_t*>(to) + first, part);
+    }
+  }
+
+  Piece pieces_[kPieces];
+};
+
+template <int Count>
+struct FloatTransfer {
+  float value;
+
+  DEVICE void start(float*, const float* from) { value = from[pinned<unsigned>(threadIdx.x) % Count]; }
+
+  DEVICE void finish(float* to) {
+    if (const unsigned thread = pinned<unsigned>(threadIdx.x); thread < Count) to[thread] = value;
+  }
+};
+
+#endif
+
+}  // namespace kernels::attention

@@ -1,0 +1,140 @@
+"""The checks that attention's operators share, and how their references take a call apart."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._dropout import kept_weights
+from ._tensors import HALVES, check, check_dtype, check_rank
+
+LONGEST = 2**29
+LARGEST_HEAD = 256
+
+
+def checked_outputs(
+    q: Tensor, k: Tensor, v: Tensor, slopes: Tensor | None, sequences: int, softcap: float
+) -> tuple[Tensor, Tensor]:
+    """Whatever the batch of k and v."""
+    check_dtype("q", q, HALVES)
+    for name, tensor in (("q", q), ("k", k)):
+        check_rank(name, tensor, "batch, length, heads, head size")
+    batch, queries, heads, size = q.shape
+    check("k", k, q, (*k.shape[:3], size))
+    check("v", v, q, k.shape)
+    if not 0 < size <= LARGEST_HEAD:
+        raise ValueError(f"the head size must lie from 1 to {LARGEST_HEAD}, not {size}")
+    if size % 8:
+        raise ValueError(f"the operator's head size must be a multiple of 8, not {size}. The functions pad it.")
+    if heads == 0 or k.shape[2] == 0 or heads % k.shape[2]:
+        raise ValueError(f"q's {heads} heads must be a multiple of k's {k.shape[2]}")
+    if queries * (heads // k.shape[2]) > LONGEST or k.shape[1] > LONGEST:
+        raise ValueError(f"there may be at most {LONGEST} keys, and as many queries for each head of k")
+    if softcap < 0:
+        raise ValueError(f"softcap must be positive, or 0 for none, not {softcap}")
+    if slopes is not None:
+        check("alibi_slopes", slopes, q, (heads,) if slopes.dim() == 1 else (sequences, heads), torch.float32)
+    return q.new_empty(q.shape), q.new_empty((batch, heads, queries), dtype=torch.float32)
+
+
+def capacity(k_cache: Tensor, block_table: Tensor | None) -> int:
+    """The most keys that one sequence can have."""
+    return k_cache.shape[1] * (1 if block_table is None else block_table.shape[1])
+
+
+def check_block_table(block_table: Tensor, k_cache: Tensor, sequences: int) -> None:
+    check_rank("block_table", block_table, "batch, pages")
+    check("block_table", block_table, k_cache, (sequences, block_table.shape[1]), torch.int32)
+    if k_cache.shape[0] == 0 or not 0 < capacity(k_cache, block_table) <= LONGEST:
+        raise ValueError(f"a paged cache must have pages, and room for 1 to {LONGEST} keys in each sequence")
+
+
+def slopes_of(slopes: Tensor | None, sequence: int) -> Tensor | None:
+    return slopes if slopes is None or slopes.dim() == 1 else slopes[sequence]
+
+
+class Piece(NamedTuple):
+    """A part of a call that is one plain batch."""
+
+    queries: slice
+    keys: slice
+    k: Tensor
+    v: Tensor
+    slopes: Tensor | None
+    dropout_mask: Tensor | None
+
+
+class Call(NamedTuple):
+    """The arguments of the operator `attention`."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    cu_seqlens_q: Tensor | None
+    cu_seqlens_k: Tensor | None
+    slopes: Tensor | None
+    max_seqlen_q: int
+    max_seqlen_k: int
+    before: int
+    after: int
+    scale: float
+    softcap: float
+    deterministic: bool
+    dropout_p: float = 0.0
+    seed: Tensor | None = None
+    block_table: Tensor | None = None
+
+    def checked_outputs(self) -> tuple[Tensor, Tensor]:
+        q, k, starts = self.q, self.k, self.cu_seqlens_q
+        sequences = q.shape[0] if q.dim() else 0
+        if (starts is None) != (self.cu_seqlens_k is None):
+            raise ValueError("cu_seqlens_q and cu_seqlens_k go together")
+        if starts is not None:
+            check_rank("cu_seqlens_q", starts, "sequences + 1")
+            check("cu_seqlens_q", starts, q, starts.shape, torch.int32)
+            check("cu_seqlens_k", self.cu_seqlens_k, q, starts.shape, torch.int32)
+            sequences = starts.shape[0] - 1
+            if sequences < 0 or self.max_seqlen_q < 0 or self.max_seqlen_k < 0:
+                raise ValueError("cu_seqlens_q must not be empty, and max_seqlen_q and max_seqlen_k not negative")
+        outputs = checked_outputs(q, k, self.v, self.slopes, sequences, self.softcap)
+        if self.block_table is None:
+            check("k", k, q, (q.shape[0], *k.shape[1:]))
+        elif starts is None:
+            raise ValueError("block_table needs cu_seqlens_q and cu_seqlens_k")
+        else:
+            check_block_table(self.block_table, k, sequences)
+        if not 0 <= self.dropout_p < 1:
+            raise ValueError(f"dropout_p must be at least 0 and less than 1, not {self.dropout_p}")
+        if (self.seed is None) != (self.dropout_p == 0):
+            raise ValueError("dropout_p and seed go together")
+        check("seed", self.seed, q, (1,), torch.int64)
+        return outputs
+
+    def pieces(self) -> Iterator[Piece]:
+        if self.cu_seqlens_q is None or self.cu_seqlens_k is None:
+            mask = kept_weights(self.seed, self.dropout_p, self.q, self.k.shape[1])
+            yield Piece(slice(None), slice(None), self.k, self.v, self.slopes, mask)
+            return
+        room = capacity(self.k, self.block_table)
+        all_keys = room if self.block_table is None else room * len(self.block_table)
+        query_spans = _spans("q", self.cu_seqlens_q, self.max_seqlen_q, self.q.shape[1])
+        key_spans = _spans("k", self.cu_seqlens_k, min(self.max_seqlen_k, room), all_keys)
+        for index, (queries, keys) in enumerate(zip(query_spans, key_spans, strict=True)):
+            if self.block_table is None:
+                k, v = self.k[:, keys], self.v[:, keys]
+            else:
+                rows, page_size = torch.arange(keys.stop - keys.start, device=self.q.device), self.k.shape[1]
+                places = self.block_table[index, rows // page_size], rows % page_size
+                k, v = self.k[places].unsqueeze(0), self.v[places].unsqueeze(0)
+            mask = kept_weights(self.seed, self.dropout_p, self.q[:, queries], k.shape[1], index)
+            yield Piece(queries, keys, k, v, slopes_of(self.slopes, index), mask)
+
+
+def _spans(name: str, cu_seqlens: Tensor, longest: int, total: int) -> Iterator[slice]:
+    for start, end in zip(cu_seqlens[:-1].tolist(), cu_seqlens[1:].tolist(), strict=True):
+        if not 0 <= start <= end <= min(total, start + longest):
+            raise ValueError(
+                f"cu_seqlens_{name} goes from {start} to {end}, with {total} rows and max_seqlen_{name} {longest}"
+            )
+        yield slice(start, end)
