@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import cuda
+from tests.rig import cuda, rocm
 from tests.support import REPOSITORY, need, run, torch_path
 
 
 def bundled_targets(binary, folder):
     """By clang's own tool, which reads the section's first bundle."""
-    tools = Path(os.environ["ROCM_HOME"]) / "llvm/bin"
+    tools = Path(os.environ.get("ROCM_HOME") or rocm.toolkit()) / "llvm/bin"
     run(tools / "llvm-objcopy", "--dump-section", f".hip_fatbin={folder / 'bundle'}", binary, folder / "copy")
     listing = run(tools / "clang-offload-bundler", "--list", "--type=o", f"--input={folder / 'bundle'}").stdout
     return set(re.findall(r"--(gfx\S+)", listing))
