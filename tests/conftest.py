@@ -47,6 +47,7 @@ def _plain_machine(shared):
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
             "XDG_CACHE_HOME": str(shared / "cache"),
             "HIPEXT_LAUNCHER": "none",
+            "HIPEXT_PRECOMPILED_HEADERS": "0",  # Otherwise a test's commands would depend on the tests before it.
             "CUDA_VISIBLE_DEVICES": "",
             "ROCM_BOOTSTRAP_DISABLE_DETECTION": "1",
             "PIP_CONFIG_FILE": os.devnull,

@@ -16,6 +16,8 @@ from hipext._errors import HipextError
 _COMMANDS = {
     "plan": "show what would be built, with no compiler or GPU",
     "build": "build a release wheel",
+    "rebuild": "bring an editable install's extensions up to date, in place",
+    "clean": "empty hipext's cache, or remove a project's build folders",
     "doctor": "check this machine, for a bug report",
     "check": "find code that fails on ROCm, gives wrong numbers there, or builds slowly",
     "inspect": "show what a wheel really holds, and whether it would load here",

@@ -27,9 +27,8 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str] | None = 
     keys = keys_of(Settings)
     for name in keys if names is None else names:
         facts = keys[name].metadata
-        kind: dict[str, Any] = (
-            {"action": "append_const", "const": "1"} if facts["kind"] is SWITCH else {"action": "append"}
-        )
+        is_flag = facts["kind"] is SWITCH and not keys[name].default
+        kind: dict[str, Any] = {"action": "append_const", "const": "1"} if is_flag else {"action": "append"}
         parser.add_argument(f"--{name}", dest=f"setting {name}", metavar="VALUE", help=facts["description"], **kind)
 
 

@@ -21,9 +21,11 @@ from hipext._compile.build import require_linux
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import Settings, read_settings
 from hipext._errors import HipextError
+from hipext._host.cache import cache_folder
 from hipext._host.compilers import find_compiler, find_launcher, python_headers
 from hipext._host.facts import PROBES, Host
 from hipext._host.process import probe
+from hipext._host.pruning import size_of, size_text
 from hipext._host.resources import usable_cores, usable_memory
 from hipext._host.rocm_packages import aten_headers_cure
 from hipext._host.torch_install import release_of
@@ -101,6 +103,10 @@ class _Checks:
             return (probe([launcher[0], "--version"]).stdout.splitlines() or [launcher[0]])[0]
         raise _Advice("none. Install ccache, and a reinstall takes seconds.")
 
+    def storage(self) -> str:
+        size, limit = size_text(size_of(cache_folder())), size_text(self._settings.cache_limit)
+        return f"{size} of at most {limit} in {cache_folder()}; `hipext clean` empties it"
+
     def memory(self) -> str:
         found = f"{(gigabytes := usable_memory() / 2**30):.1f} GB free, {usable_cores()} cores"
         if gigabytes < 3:
@@ -141,7 +147,7 @@ def run(arguments: argparse.Namespace) -> Report:
     with tempfile.TemporaryDirectory(prefix="hipext-doctor-") as scratch:
         checks = _Checks(read_settings(given_settings(arguments), os.environ), Path(scratch).resolve())
         steps: list[Callable[[], str]] = [checks.system, checks.torch, checks.toolkit, checks.compiler, checks.gpus]
-        for step in [*steps, checks.cache, checks.memory, checks.trial, checks.variables]:
+        for step in [*steps, checks.cache, checks.storage, checks.memory, checks.trial, checks.variables]:
             try:
                 status, detail = "ok", step()
             except HipextError as problem:

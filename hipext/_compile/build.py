@@ -12,6 +12,7 @@ from pathlib import Path
 from hipext import __version__
 from hipext import _console as console
 from hipext._compile.commands import Commands
+from hipext._compile.editor import write_compile_commands
 from hipext._compile.explain import explain, slowest
 from hipext._compile.generate import run_generators
 from hipext._compile.graph import Graph
@@ -21,6 +22,8 @@ from hipext._compile.jobs import fit_jobs
 from hipext._compile.layout import Layout
 from hipext._compile.ninja_file import Step, StepError, ninja_file
 from hipext._compile.nvcc import Nvcc
+from hipext._compile.own_headers import own_headers, own_headers_digest
+from hipext._compile.precompiled import arrange as precompiled
 from hipext._compile.preflight import preflight
 from hipext._compile.record import Record
 from hipext._compile.recorder import Recorder
@@ -29,10 +32,12 @@ from hipext._compile.stage import stage
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._compile.workspace import Workspace, open_workspace
 from hipext._errors import HipextError
+from hipext._host.cache import cache_folder
 from hipext._host.compilers import Compiler, find_compiler, find_launcher, python_headers, system_header_folders
 from hipext._host.facts import Host
 from hipext._host.files import digest_of
 from hipext._host.fingerprints import ABSENT, Fingerprint, was_written_since
+from hipext._host.pruning import prune
 from hipext._host.resources import usable_cores, usable_memory
 from hipext._host.scanner import Scanner
 from hipext._host.tree import Tree, is_inside
@@ -65,19 +70,19 @@ def require_linux() -> None:
 
 
 def _identity(host: Host, cxx: Compiler, ambient: Ambient) -> str:
-    headers = [path.read_text(encoding="utf-8") for path in sorted(INCLUDE.rglob("*.h"))]
     variables = [ambient.environ.get(name, "") for name in COMPILER_VARIABLES]
     python = [sysconfig.get_config_var("SOABI"), sys.hexversion]
     compilers = [host.toolkit and host.toolkit.identity, cxx.identity, cxx.script]
-    return digest_of(__version__, headers, host.backend, host.torch.identity, compilers, python, variables)
+    return digest_of(__version__, own_headers_digest(), host.backend, host.torch.identity, compilers, python, variables)
 
 
-def _link_foreign_folders(host: Host, workspace: Workspace) -> list[str]:
+def _link_foreign_folders(host: Host, workspace: Workspace, include: Path) -> list[str]:
     """Gives the header folders of hipext, torch, the toolkit and Python."""
-    workspace.link(".hipext", INCLUDE)
+    workspace.link(".hipext", include, stands_for=str(INCLUDE))
     workspace.link(".torch", host.torch.folder)
     workspace.link(".python", python_headers())
-    folders = [INCLUDE, host.torch.folder, *host.recipe.include_dirs, python_headers(), *host.wheel_folders("include")]
+    folders = [INCLUDE, include, host.torch.folder, *host.recipe.include_dirs, python_headers()]
+    folders += host.wheel_folders("include")
     if host.toolkit:
         workspace.link(".toolkit", host.toolkit.root)
         folders += host.toolkit.include_dirs
@@ -85,12 +90,14 @@ def _link_foreign_folders(host: Host, workspace: Workspace) -> list[str]:
 
 
 class _Build:
-    def __init__(self, request: BuildRequest, toolchain: Toolchain, scanner: Scanner, identity: str) -> None:
+    def __init__(
+        self, request: BuildRequest, toolchain: Toolchain, scanner: Scanner, identity: str, foreign: list[str]
+    ) -> None:
         self._request, self._toolchain, self._scanner, self._identity = request, toolchain, scanner, identity
         self._host, self._workspace = toolchain.host, toolchain.workspace
-        foreign = _link_foreign_folders(self._host, self._workspace)
         self._installed = [*foreign, *system_header_folders(toolchain.cxx)]
-        self._reader = InputReader(Predictor(scanner, foreign, toolchain.ambient), toolchain.ambient, self._installed)
+        predictor = Predictor(scanner, foreign, toolchain.ambient)
+        self._reader = InputReader(predictor, toolchain.ambient, self._installed, self._host.torch.folder)
         path = self._workspace.folder / "record.json"
         self._record = Record(path, scanner.snapshot, self._workspace.path_of, forget=request.force)
         self._unrecorded: set[str] = set()
@@ -113,8 +120,12 @@ class _Build:
             if output not in current or any(name in pending for name in step.objects):
                 pending[output] = step
         self._record.save()
+        if self._request.package:
+            write_compile_commands(graph, has_changed=bool(pending), is_part=bool(self._request.part))
+        if self._request.settings.precompiled_headers:
+            precompiled.arrange(graph, list(pending.values()))
         self._workspace.write("build.ninja", ninja_file(graph.steps.values(), pending))
-        return list(pending.values())
+        return [graph.steps[output] for output in pending]
 
     def _run(self, graph: Graph, pending: Sequence[Step], recorder: Recorder, memory_per_job: int | None) -> None:
         host, request, launcher = self._host, self._request, self._toolchain.launcher
@@ -130,7 +141,10 @@ class _Build:
         if request.force:
             variables |= {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"}
         recorder.prepare(pending)
-        if failure := run_ninja(graph, pending, jobs.count, variables, recorder.finished, verbose=request.verbose):
+        failure = run_ninja(graph, pending, jobs.count, variables, recorder.finished, verbose=request.verbose)
+        precompiled.report(graph)
+        prune([cache_folder(), host.tree.build_base], request.settings.cache_limit)
+        if failure:
             title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
             message = explain(f"{title} failed:", failure.output, host, failed, failure.status)
             raise StepError(
@@ -186,14 +200,17 @@ def compiling(request: BuildRequest, plan: Plan, scanner: Scanner) -> Iterator[C
     has_generators = any(extension.generate for extension in plan.extensions)
     if has_generators:  # They may write into the project too, so nothing that was read before them holds.
         scanner = Scanner(host.tree)
-    with open_workspace(host.tree.build_base / f"{host.backend}-{key[:12]}", scanner) as workspace:
+    with (
+        open_workspace(host.tree.build_base / f"{host.backend}-{key[:12]}", scanner) as workspace,
+        own_headers() as include,
+    ):
         started, generated = time.time_ns(), {}
         if has_generators:
             generated = run_generators(plan, workspace.folder, host)
             host.tree.forget()
             plan = make_plan(request.project, settings, resolve_facts(host, settings, request.gpus), generated)
         toolchain = _TOOLCHAINS[host.backend](host, workspace, cxx, settings.debug, launcher, ambient)
-        build = _Build(request, toolchain, scanner, identity)
+        build = _Build(request, toolchain, scanner, identity, _link_foreign_folders(host, workspace, include))
         graph, inputs = build.run(plan, generated)
         read = build.read(inputs)
         for folder in host.tree.walked:

@@ -12,6 +12,7 @@ from hipext._compile.layout import Layout
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._errors import HipextError
 from hipext._host.compilers import python_headers
+from hipext._host.files import digest_of
 from hipext._host.scanner import BUILD_MACRO
 from hipext._host.tree import is_inside
 from hipext._plan.flag_paths import rooted
@@ -56,7 +57,8 @@ class Commands:
         return f"{self._workspace.plain_link(folder)}/{file}"
 
     def source(self, inputs: Inputs) -> str:
-        return self._name(inputs.source, inputs)
+        [name] = self._toolchain.with_real_lines([self._name(inputs.source, inputs)], inputs.unit)
+        return name
 
     def _includes(self, inputs: Inputs) -> list[str]:
         headers = inputs.headers
@@ -68,8 +70,10 @@ class Commands:
             for folder in headers.system_include_dirs
         ]
         flags += [word for name in dict.fromkeys(vendored) for word in ("-isystem", name)]
-        if inputs.unit.options.lean_headers:
-            flags += self._foreign([INCLUDE / "lean"])
+        if inputs.lean is not None:
+            text, folder = "".join(f"#include <{name}>\n" for name in inputs.lean), digest_of(inputs.lean)[:12]
+            self._workspace.write(f"support/lean-{folder}/hipext_named_parts.h", text)
+            flags += [*self._foreign([INCLUDE / "lean"]), "-isystem", f"support/lean-{folder}"]
         flags += self._system_includes + self._foreign(map(Path, headers.foreign_dirs))
         for name in headers.forced_includes:
             is_foreign = is_inside(name, inputs.closure.graph.search.ambient) and not is_inside(name, self.layout.roots)
@@ -102,7 +106,7 @@ class Commands:
             recipe = tuple(flag for flag in recipe if not flag.startswith("-std="))
         if unit.options.half_operators:
             recipe = tuple(flag for flag in recipe if not _NO_HALF.match(flag))
-        prefix_maps = self.layout.prefix_maps(absolute=toolchain.debug)
+        prefix_maps = self.layout.prefix_maps(debug=toolchain.debug, with_lines=toolchain.wants_lines(unit))
         if unit.language == "device":
             command = toolchain.device_command(unit) + toolchain.for_host_pass(prefix_maps)
             defines = toolchain.device_defines(self._defines(inputs))
@@ -110,7 +114,7 @@ class Commands:
         else:
             command = self._host_command(inputs) + prefix_maps
             defines = [f"-D{define}" for define in self._defines(inputs)]
-        return [*command, *recipe, *defines, *self._includes(inputs), *own]
+        return [*command, *recipe, *defines, *toolchain.with_real_lines(self._includes(inputs), unit), *own]
 
     def _host_command(self, inputs: Inputs) -> list[str]:
         toolchain, is_c = self._toolchain, inputs.unit.language == "c"

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hipext._compile.inputs import LEAN_HEADERS, Inputs
+from hipext._compile.inputs import Inputs
+from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
 from hipext._errors import FULL_DISK
 from hipext._host.facts import Host
@@ -74,7 +75,7 @@ def _advice(inputs: Inputs, host: Host) -> Iterator[str]:
     if wide := sorted(filter(is_utf_16, inputs.closure.files)):
         yield f"{host.tree.name_of(wide[0])} is saved as UTF-16. Save it as UTF-8."
         return
-    if inputs.unit.options.lean_headers and inputs.closure.external.intersection(LEAN_HEADERS):
+    if inputs.lean is not None:
         yield (
             "lean-headers is on for this file. If it needs more of torch, include that header (such as "
             "<ATen/ops/cat.h>), or turn the stand-in off for it:\n"
@@ -115,7 +116,7 @@ def slowest(steps: Sequence[Step], seconds: Mapping[str, float]) -> Iterator[str
             unit, header = step.inputs.unit, step.inputs.heavy_header
             causes = [f"{len(unit.targets)} targets"] if len(unit.targets) > 1 else []
             if header:
-                can_be_lean = unit.language == "device" and header in LEAN_HEADERS
+                can_be_lean = unit.language == "device" and header in LEAN_HEADERS and not unit.options.lean_headers
                 causes.append(f"includes {header}" + "; try lean-headers" * can_be_lean)
             why = f" ({', '.join(causes)})" if causes else ""
             yield f"slow: {step.title} took {seconds[step.output]:.0f} s{why}"

@@ -41,9 +41,10 @@ class Graph:
         # these variables into its key.
         digest = digest_of(self.identity, cc, inputs and inputs.digest)[:32]
         seeded = self.toolchain.seed_flags(name) if language == "device" else []
-        words = [*self.toolchain.launcher, *arguments, *seeded, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output]
-        command = f"CCACHE_COMPILERCHECK=string:{digest} SCCACHE_C_CUSTOM_CACHE_BUSTER={digest} {shlex.join(words)}"
-        return Step(output, title, command, digest_of(command, date), arguments, source, inputs)
+        words = [*arguments, *seeded, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output]
+        variables = f"CCACHE_COMPILERCHECK=string:{digest} SCCACHE_C_CUSTOM_CACHE_BUSTER={digest}"
+        command = f"{variables} {shlex.join([*self.toolchain.launcher, *words])}"
+        return Step(output, title, command, digest_of(command, date), arguments, words, variables, source, inputs)
 
     def _add(self, step: Step) -> str:
         return self.steps.setdefault(step.output, step).output
@@ -63,7 +64,9 @@ class Graph:
         watched = [*named_files(libraries), *library_candidates(libraries, folders)]
         key = digest_of(self.identity, command, objects, folders)
         arguments = [word for word in words if word != f"@{listing}"]
-        self.steps[output] = Step(output, title, command, key, arguments, objects=objects, watched=watched)
+        self.steps[output] = Step(
+            output, title, command, key, arguments, [*words, "-o", output], objects=objects, watched=watched
+        )
 
     def _link_extension(self, extension: ExtensionPlan, compiled: Sequence[Step], product: Product) -> None:
         toolchain, objects = self.toolchain, [step.output for step in compiled]
@@ -96,7 +99,15 @@ class Graph:
             own = [step for step in compiles if step.inputs and step.inputs.extension is extension]
             self._link_extension(extension, own, product)
 
+    def shell_line(self, step: Step) -> str:
+        """For the log: it can be pasted into a shell after the build."""
+        words = self.toolchain.spelled_out(step.words, step.inputs.unit if step.inputs else None)
+        return f"cd {shlex.quote(str(self.toolchain.workspace.folder))} && {shlex.join(words)}"
+
     def remove_other_objects(self) -> None:
         for path in self.toolchain.workspace.folder.glob("objects/*.o*"):
-            if f"objects/{path.name.removesuffix('.d').removesuffix('.objects')}" not in self.steps:
+            if (
+                f"objects/{path.name.removesuffix('.d').removesuffix('.objects').removesuffix('.fits')}"
+                not in self.steps
+            ):
                 os.unlink(path)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
+from hipext._compile.lean import LEAN_HEADERS, LeanReader
 from hipext._errors import HipextError
 from hipext._host.files import digest_of
 from hipext._host.includes import Closure
@@ -16,7 +18,6 @@ from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Plan, Unit
 
 HEAVY_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h", "torch/python.h", "torch/script.h")
 _FAIRLY_HEAVY_HEADERS = ("torch/types.h", "ATen/ATen.h")
-LEAN_HEADERS = ("torch/extension.h", "torch/all.h")
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,12 @@ class Inputs:
     closure: Closure
     digest: str
     """Changes whenever the prediction does."""
+    lean: tuple[str, ...] | None = None
+    """If it gets the stand-in for torch's heavy headers: the parts of torch that it needs beside that."""
 
     @property
     def heavy_header(self) -> str | None:
-        lightened = LEAN_HEADERS if self.unit.options.lean_headers else ()
+        lightened = LEAN_HEADERS if self.lean is not None else ()
         heavy = (name for name in HEAVY_HEADERS + _FAIRLY_HEAVY_HEADERS if name not in lightened)
         return next((name for name in heavy if name in self.closure.external), None)
 
@@ -47,7 +50,8 @@ class Inputs:
 
 
 class InputReader:
-    def __init__(self, predictor: Predictor, ambient: Ambient, foreign: Sequence[str]) -> None:
+    def __init__(self, predictor: Predictor, ambient: Ambient, foreign: Sequence[str], torch: Path) -> None:
+        self._lean = LeanReader(torch)
         self._predictor, self._ambient, self._foreign = predictor, ambient, foreign
         self._tree, self._snapshot = predictor.scanner.tree, predictor.scanner.snapshot
         self._listing = cache(self._list)
@@ -95,7 +99,9 @@ class InputReader:
             for unit, source in zip(extension.units, sources, strict=True):
                 headers, overriding, digest = shared_part(unit.options, unit.language, compiled, out)
                 closure = headers.closure(source, filter(os.path.isfile, learned.get(source, ())))
-                inputs.append(Inputs(extension, unit, source, headers, overriding, closure, digest + closure.digest))
+                lean = self._lean.headers_for(closure) if unit.options.lean_headers else None
+                digest += closure.digest
+                inputs.append(Inputs(extension, unit, source, headers, overriding, closure, digest, lean))
         return inputs
 
 

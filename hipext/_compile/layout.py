@@ -38,10 +38,18 @@ class Layout:
         root = max((root for root in self.roots if is_inside(path, [root])), key=len)
         return os.path.join(self._link(root, staged=staged), path[len(root) :].lstrip("/")).rstrip("/")
 
-    def prefix_maps(self, *, absolute: bool) -> list[str]:
-        """For `__FILE__`, and for a debugger, which needs the real path."""
-        return [
-            f"-ffile-prefix-map=.{kind}{self._numbers[root]}/={os.path.join(root, '') if absolute else ''}"
-            for root in (self.roots if absolute else [self._top])
+    def prefix_maps(self, *, debug: bool, with_lines: bool) -> list[str]:
+        """`__FILE__` starts at the project, but for a debug build. Line tables always get real paths."""
+        real = [
+            f".{kind}{self._numbers[root]}/={os.path.join(root, '')}"
+            for root in self.roots
             for kind in ("source", "staged")
         ]
+        if debug:
+            maps = [f"-ffile-prefix-map={pair}" for pair in real]
+        elif with_lines:
+            maps = ["-fmacro-prefix-map=.source/=", "-fmacro-prefix-map=.staged/="]
+            maps += [f"-fdebug-prefix-map={pair}" for pair in real]
+        else:
+            return ["-ffile-prefix-map=.source/=", "-ffile-prefix-map=.staged/="]
+        return maps + self._workspace.debug_prefix_maps()

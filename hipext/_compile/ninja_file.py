@@ -23,6 +23,9 @@ class Step:
     """A digest of the command, and of all else that decides the output but the files in its report."""
     arguments: Sequence[str]
     """The command without its launcher, its files and its outputs."""
+    words: Sequence[str]
+    """The command without its launcher and its variables."""
+    variables: str = ""
     source: str = ""
     inputs: Inputs | None = None
     objects: Sequence[str] = ()

@@ -16,6 +16,7 @@ from hipext._plan.options import read_options
 
 # nvcc cuts values at commas, and hands its arguments to a shell in double quotes.
 _MANGLED = re.compile(r"""[,$`"'\\]""")
+_PROJECT_OR_TORCH = re.compile(r"^(-I)?\.(source|torch)")
 
 
 def _gencode(targets: Iterable[Target]) -> list[str]:
@@ -58,6 +59,13 @@ class Nvcc(Toolchain):
             if not re.search(r"\s", flag) and self.can_spell(flag)
             for word in ("-Xcompiler", flag)
         ]
+
+    def with_real_lines(self, words: Sequence[str], unit: Unit) -> list[str]:
+        if unit.language != "device" or not self.wants_lines(unit):
+            return list(words)
+        # The toolkit may lie in a new temporary environment at each build, so it keeps its link.
+        pairs = zip(words, self.spelled_out(words, unit), strict=True)
+        return [real if _PROJECT_OR_TORCH.search(word) else word for word, real in pairs]
 
     def seed_flags(self, seed: str) -> list[str]:
         # Only on request, since this moves nvcc's large temporary files into the build folder.

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from hipext._host.process import probe
@@ -39,3 +40,8 @@ def thin_archive_members(path: str) -> list[str]:
     with open(path, "rb") as stream:
         is_thin = stream.read(8) == b"!<thin>\n"
     return probe(["ar", "t", path]).stdout.splitlines() if is_thin else []
+
+
+def write_compiler_report(path: Path, output: str, names: Iterable[str]) -> None:
+    escaped = (re.sub(r"[ #]", r"\\\g<0>", name).replace("$", "$$") for name in names)
+    path.write_bytes(os.fsencode(" \\\n ".join([f"{output}:", *escaped]) + "\n"))

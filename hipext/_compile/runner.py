@@ -111,7 +111,7 @@ def run_ninja(
                 successes.latest = step = graph.steps[status[1]]
                 failure = None
                 progress.finished(step.output)
-                print(f"\n== {step.title}\n{step.command}", file=log)
+                print(f"\n== {step.title}\n{graph.shell_line(step)}", file=log)
             elif line.startswith("FAILED: "):
                 successes.latest = None
                 failures.append(failure := Failure(step, line))

@@ -1,5 +1,6 @@
 """The one interface behind which nvcc and ROCm's clang differ. This base is the CPU's toolchain."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from hipext._plan.ambient import Ambient
 from hipext._plan.model import ExtensionPlan, Unit
 
 INCLUDE = Path(__file__).parent.parent / "include"
+_LINE_FLAG = re.compile(r"-g(gdb)?[1-3]?|-gdwarf.*|-gline-.*|-G|-lineinfo|--(generate-line-info|debug|device-debug)")
 
 
 @dataclass
@@ -49,6 +51,22 @@ class Toolchain:
     def can_spell(self, name: str) -> bool:
         """Whether the device compiler can be given this path."""
         return True
+
+    def spelled_out(self, words: Sequence[str], unit: Unit | None) -> list[str]:
+        """A command that still runs when the build folder's links are gone."""
+        is_for_device = unit is not None and unit.language == "device"
+        pairs = ((word, self.workspace.spelled_out(word)) for word in words)
+        return [real if not is_for_device or self.can_spell(real) else word for word, real in pairs]
+
+    def wants_lines(self, unit: Unit) -> bool:
+        """Whether the object will say which line each instruction is from."""
+        return self.debug or any(
+            map(_LINE_FLAG.fullmatch, [*unit.options.flags, *self.ambient.all_flags(unit.language)])
+        )
+
+    def with_real_lines(self, words: Sequence[str], unit: Unit) -> list[str]:
+        """For a compiler that has no prefix map for its line tables."""
+        return list(words)
 
     def seed_flags(self, seed: str) -> list[str]:
         """Make a device compile repeatable. No two files may get one seed."""

@@ -13,8 +13,11 @@ from pathlib import Path
 
 from hipext import _console as console
 from hipext._host.files import digest_of, write_if_changed
+from hipext._host.pruning import using
 from hipext._host.scanner import Scanner
 from hipext._host.tree import is_inside
+
+_LINK_IN_A_WORD = re.compile(r"(-[IL]|--?[\w-]+=|)(\.[\w-]+)(?=/|$)")
 
 
 class Workspace:
@@ -33,6 +36,8 @@ class Workspace:
             self._targets[name] = real = os.path.normpath(target)
             self._meanings[name] = stands_for or real
             self._links.setdefault(real, name)
+            if stands_for and not name.startswith((".staged", ".folder")):
+                self._links.setdefault(stands_for, name)
             (self.folder / name).unlink(missing_ok=True)
             (self.folder / name).symlink_to(real)
         return name
@@ -61,6 +66,19 @@ class Workspace:
         path = self.path_of(name)
         return path.removeprefix(self.mirror) if is_inside(path, [self.mirror]) else path
 
+    def spelled_out(self, word: str, *, originals: bool = False) -> str:
+        """A word of a command, with a real path for its link. `originals` also leaves the staged copy out."""
+        found = _LINK_IN_A_WORD.match(word)
+        if not found or found[2] not in self._targets:
+            return word
+        is_copy = found[2].startswith((".staged", ".folder"))
+        return found[1] + (self._meanings if originals and is_copy else self._targets)[found[2]] + word[found.end() :]
+
+    def debug_prefix_maps(self) -> list[str]:
+        """A debugger needs files that still exist after the build."""
+        lasting = {name: path for name, path in self._meanings.items() if name in (".torch", ".toolkit", ".python")}
+        return [f"-fdebug-prefix-map={name}/={path}/" for name, path in lasting.items()]
+
     def restore_names(self, text: str) -> str:
         """Compiler output, with the user's own paths in it."""
         names = "|".join(map(re.escape, self._meanings)) or "(?!)"
@@ -82,20 +100,10 @@ class Workspace:
 
 @contextmanager
 def open_workspace(folder: Path, scanner: Scanner) -> Iterator[Workspace]:
-    """Holds a lock of the operating system's, which a killed process cannot leave behind."""
-    from filelock import FileLock, Timeout
-
-    folder.mkdir(parents=True, exist_ok=True)
-    write_if_changed(folder / ".gitignore", "*\n")
-    lock = FileLock(folder / "lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        console.say(f"waiting for another build in {folder}")
-        lock.acquire()
-    workspace = Workspace(folder.resolve(), scanner)
-    try:
-        yield workspace
-    finally:
-        workspace.remove_links()
-        lock.release()
+    with using(folder, on_waiting=lambda: console.say(f"waiting for another build in {folder}")):
+        write_if_changed(folder / ".gitignore", "*\n")
+        workspace = Workspace(folder.resolve(), scanner)
+        try:
+            yield workspace
+        finally:
+            workspace.remove_links()

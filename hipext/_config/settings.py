@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hipext._config.kinds import TEXT, Kind, choice, key, keys_of
+from hipext._config.kinds import SIZE, TEXT, Kind, choice, key, keys_of
 from hipext._config.model import BACKENDS
 from hipext._errors import HipextError
 
@@ -52,6 +52,10 @@ class Settings:
     debug: bool = key(SWITCH, "Debug information, assertions and little optimisation.", False)
     build_dir: str | None = key(TEXT, "Where build folders are kept. The default is `build/hipext`.")
     launcher: str | None = key(TEXT, "The compiler cache, or `none`. The default is ccache or sccache if present.")
+    precompiled_headers: bool = key(SWITCH, "Parse torch's headers once, where that pays. On unless set to `0`.", True)
+    cache_limit: int = key(
+        SIZE, "What the cache, or a project's build folders, may take. The default is 10 GB.", 10 * 2**30
+    )
     label_style: str = key(choice(["auto", "local", "build-tag", "none"]), "Where the wheel's label goes.", "auto")
     prebuilt: str = key(choice(["auto", "never", "only"]), "Whether a prebuilt wheel may or must be used.", "auto")
     prebuilt_urls: str = key(_WORDS, "Mirrors to try before `prebuilt.urls`, separated by spaces.", "")

@@ -9,6 +9,7 @@ from types import ModuleType
 
 from hipext._errors import HipextError
 from hipext._host.files import digest_of, write_if_changed
+from hipext._host.pruning import mark_used
 from hipext._jit.store import Call, find_built, folder_for
 
 StrPath = str | os.PathLike[str]
@@ -123,8 +124,9 @@ def load_inline(
     def save(file_name: str, headers: list[str], texts: Iterable[str]) -> Path:
         includes = [] if no_implicit_headers else [f"#include <{header}>" for header in headers]
         content = "\n".join([*includes, "#line 1", *texts, ""])
-        path = folder_for(name, build_directory) / "inline" / digest_of(content)[:16] / file_name
+        path = folder_for(name, build_directory) / f"inline-{digest_of(content)[:24]}" / file_name
         write_if_changed(path, content.encode())
+        mark_used(path.parent)
         return path
 
     bindings = [] if functions is None else _bindings(functions, translate_errors=with_pytorch_error_handling)

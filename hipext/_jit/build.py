@@ -2,10 +2,8 @@
 
 import os
 import shlex
-import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -21,12 +19,11 @@ from hipext._errors import HipextError
 from hipext._host.compilers import find_compiler
 from hipext._host.facts import Host, choose_backend
 from hipext._host.fingerprints import fingerprint_of
+from hipext._host.pruning import prune
 from hipext._host.torch_install import read_torch
 from hipext._host.tree import Tree
 from hipext._jit.store import Call, publish
 from hipext._plan.build_request import BuildRequest
-
-_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def _as_a_shell_would(flags: Iterable[str]) -> list[str]:
@@ -53,12 +50,8 @@ def _project(call: Call) -> Project:
 
 def _work_folder(call: Call) -> Path:
     """One for each running kernel: on a shared file system, a lock may hold only within its own machine."""
-    for folder in call.folder.glob("work-*"):
-        if time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
-            shutil.rmtree(folder, ignore_errors=True)
     folder = call.folder / f"work-{Path('/proc/sys/kernel/random/boot_id').read_text(encoding='ascii')[:13]}"
     folder.mkdir(parents=True, exist_ok=True)
-    os.utime(folder)
     return folder
 
 
@@ -90,4 +83,6 @@ def build_and_publish(call: Call, *, verbose: bool) -> Path:
             verbose=verbose,
         )
         result = build(request)
-        return publish(call, result.binaries[call.name], {**programs, **result.read})
+        path = publish(call, result.binaries[call.name], {**programs, **result.read})
+    prune([call.folder.parent], request.settings.cache_limit)
+    return path

@@ -15,18 +15,24 @@ from hipext import __version__
 from hipext._errors import HipextError
 from hipext._host.files import digest_of, hash_file, load_checked, save_checked, stamp_of
 from hipext._host.fingerprints import Fingerprint, fingerprint_of
+from hipext._host.pruning import mark_used
 from hipext._variables import BINARY_VARIABLES, FLAG_VARIABLES, SEARCH_PATH_VARIABLES, TARGET_VARIABLES
+
+
+def jit_folder(build_directory: str | os.PathLike[str] | None) -> Path:
+    """hipext's own, also inside a folder that torch's builder uses."""
+    chosen = build_directory or os.environ.get("HIPEXT_BUILD_DIR") or os.environ.get("TORCH_EXTENSIONS_DIR")
+    if chosen:
+        return Path(os.path.abspath(os.path.expanduser(chosen))) / "hipext"
+    from hipext._host.cache import cache_folder
+
+    return cache_folder() / "jit"
 
 
 def folder_for(name: str, build_directory: str | os.PathLike[str] | None) -> Path:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise HipextError(f"the name of an extension must be a C identifier, not {name!r}.")
-    chosen = build_directory or os.environ.get("HIPEXT_BUILD_DIR") or os.environ.get("TORCH_EXTENSIONS_DIR")
-    if chosen:
-        return Path(os.path.abspath(os.path.expanduser(chosen))) / "hipext" / name
-    from hipext._host.cache import cache_folder
-
-    return cache_folder() / "jit" / name
+    return jit_folder(build_directory) / name
 
 
 def _stamp(path: str | Path) -> list[int]:
@@ -85,14 +91,17 @@ class Call:
             torch.version.git_version,
             _stamp(torch.version.__file__),
         ]
-        key = digest_of(__version__, asdict(self), self.gpus, variables, programs, identity, sys.version, sys.abiflags)
-        return self.folder / f"{key[:24]}.json"
+        own = [__version__, _stamp(__file__)]
+        key = digest_of(own, asdict(self), self.gpus, variables, programs, identity, sys.version, sys.abiflags)
+        return self.folder / f"call-{key[:24]}" / "record"
 
 
 def find_built(call: Call) -> Path | None:
     if not (record := load_checked(call.record)):
         return None
     binary, known = record
+    mark_used(call.record.parent)
+    mark_used(Path(binary).parent)
     current = {}
     for path, (digest, stamp) in known.items():
         current[path] = list(fingerprint := fingerprint_of(path, Fingerprint(digest, stamp)))
@@ -112,4 +121,6 @@ def publish(call: Call, built: Path, read: Mapping[str, Fingerprint]) -> Path:
         path.parent.mkdir(exist_ok=True)
         built.replace(path)
     save_checked(call.record, [str(path), {**read, str(path): fingerprint_of(str(path))}])
+    mark_used(path.parent)
+    mark_used(call.record.parent)
     return path

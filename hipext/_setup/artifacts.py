@@ -20,6 +20,7 @@ from hipext._host.scanner import Scanner
 from hipext._host.toolkit import ToolkitError
 from hipext._setup.commands import has_own_build_steps
 from hipext._setup.description import describe
+from hipext._setup.editable import add_stale_check
 from hipext._setup.hooks import configured, setup_requirements, setuptools_for
 from hipext._wheels import labels
 from hipext._wheels.manifest import Manifest
@@ -109,6 +110,8 @@ def write_wheel(
                 f"{checkout.root} declares no extension, or its build_ext did not run. Add a "
                 "[[tool.hipext.extensions]] table to pyproject.toml, or a hipext.CUDAExtension to setup.py."
             )
+        if editable:
+            add_stale_check(plain, checkout, command.manifest, command.in_place)
         name = _labelled(checkout, WheelName.of(plain.name), command.manifest.label, out, metadata)
         if abi3 := describe(checkout, command.distribution).abi3(backend):
             name = name.with_abi3(abi3)

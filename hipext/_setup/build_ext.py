@@ -25,6 +25,7 @@ from hipext._plan.build_request import BuildRequest, Package
 from hipext._plan.extension import abi3_of
 from hipext._setup.compiler_changes import compiler_changes
 from hipext._setup.description import describe
+from hipext._setup.editable import record_in_place
 from hipext._setup.extension import Declared, declare_extensions, extended, is_ours, project_with
 from hipext._setup.outcome import combined_manifest, guarded_packages
 from hipext._setup.sdist import files_for_sdist
@@ -55,6 +56,8 @@ class BuildExtension(build_ext):
             declare_extensions(dist, self.checkout.pyproject.project)
         self.results: list[BuildResult] = []
         self.manifest: Manifest | None = None
+        self.in_place: dict[str, Path] = {}
+        """The binaries that were put beside the sources."""
         self._failure = ""
         self._placed: dict[str, str] = {}
         self._is_running = self._in_place = False
@@ -197,7 +200,7 @@ class BuildExtension(build_ext):
             if (built := Path(self.build_lib, self.get_ext_filename(extension.name))).is_file():
                 with replacing(beside := self._source_folder(extension.name) / built.name) as temporary:
                     shutil.copy(built, temporary)
-                self._placed[str(built)] = str(beside)
+                self._placed[str(built)], self.in_place[extension.name] = str(beside), beside.absolute()
         with self._only_others():
             super().copy_extensions_to_source()
 
@@ -217,6 +220,8 @@ class BuildExtension(build_ext):
             return
         made_otherwise = {one.name for one in project.extensions if self._has_binary(one.name)} - built.keys()
         self.manifest = combined_manifest(request, self.results, self._failure, made_otherwise)
+        if self._in_place:
+            record_in_place(self.checkout, self.manifest, self.in_place.values())
         assert request.package
         source = guard_file.guard_source(self.manifest, request.package.name)
         for package in guarded_packages(self.checkout, self.distribution, project):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hipext._build.checkout import Checkout
+from hipext._compile.editor import database_of, own_entries
 from hipext._errors import HipextError
 from hipext._setup.build_ext import BuildExtension
 from hipext._setup.sdist import Sdist
@@ -51,6 +52,8 @@ def join_clean(distribution: Any, checkout: Checkout) -> None:
     class clean(base):  # type: ignore[misc]
         def run(self) -> None:
             if not getattr(self, "dry_run", False):
+                if own_entries(database := database_of(checkout.tree)):
+                    database.unlink()
                 shutil.rmtree(checkout.tree.build_base, ignore_errors=True)
             super().run()
 

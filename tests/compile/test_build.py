@@ -302,7 +302,9 @@ def test_lean_headers(project, rocm):
           auto out = torch::empty({1}, like.options().dtype(torch::kFloat32));
           AT_DISPATCH_FLOATING_TYPES(out.scalar_type(), "ones",
                                      ([&] { fill<<<1, 1>>>(out.mutable_data_ptr<scalar_t>()); }));
-          return out;
+          torch::optional<at::Tensor> nothing = torch::nullopt;
+          torch::NoGradGuard guard;
+          return torch::cat({at::cumsum_out(out, out, 0), at::relu_(out)});
         }
         #ifdef TORCH_MODULE
         #error the whole of torch came in

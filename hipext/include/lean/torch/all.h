@@ -19,6 +19,9 @@
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
+// The operators and other parts that the file names. hipext writes this list for each file.
+#include <hipext_named_parts.h>
+
 #include <iostream>
 #include <optional>
 #include <vector>
@@ -26,6 +29,8 @@
 namespace torch {
 
 using namespace at;
+using std::nullopt;
+using std::optional;
 
 using Dtype = at::ScalarType;
 
@@ -38,6 +43,9 @@ constexpr auto kFloat16 = at::kHalf;
 constexpr auto kFloat32 = at::kFloat;
 constexpr auto kFloat64 = at::kDouble;
 constexpr auto kU8 = kUInt8;
+constexpr auto kU16 = at::kUInt16;
+constexpr auto kU32 = at::kUInt32;
+constexpr auto kU64 = at::kUInt64;
 constexpr auto kI8 = kInt8;
 constexpr auto kI16 = kInt16;
 constexpr auto kI32 = kInt32;

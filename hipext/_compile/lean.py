@@ -1,0 +1,66 @@
+"""`lean-headers`: which parts of torch a device file names, and so needs beside the light stand-in."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from hipext._host.includes import Closure
+
+LEAN_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h")
+# The stand-in cannot be mixed with these.
+_WHOLE_HEADERS = ("torch/types.h", "torch/script.h", "torch/python.h", "torch/autograd.h")
+# `torch::tensor` and the factories' `requires_grad` belong to autograd: ATen's functions of those names differ.
+_NEEDS_ALL = re.compile(
+    r"\btorch\s*::\s*(nn|autograd|jit|optim|data|fft|special|linalg|nested|cuda|tensor|save|load|python)\b"
+    r"|\b(py|pybind11)\s*::|\bPYBIND11_|\bPyObject\b|\brequires_grad\s*\(\s*[^\s)]"
+)
+_QUALIFIED = re.compile(r"\b(?:torch|at)\s*::\s*(\w+)")
+_USING_NAMESPACE = re.compile(r"\busing\s+namespace\s+(?:::)?(?:torch|at)\s*;")
+_CALLED = re.compile(r"(?<![\w.>:])([a-z_]\w*)\s*\(")
+_VARIANT = re.compile(r"(_symint)?(_outf?|_)?(_symint)?$")
+_BY_NAME = {
+    r"TORCH_LIBRARY|\btorch\s*::\s*(Library|RegisterOperators)": "torch/library.h",
+    r"\bparallel_(for|reduce)\b|\bget_num_threads\b": "ATen/Parallel.h",
+    r"::\s*indexing\b": "ATen/TensorIndexing.h",
+    r"\b(NoGradGuard|AutoGradMode|GradMode)\b": "ATen/core/grad_mode.h",
+    r"\bInferenceMode\b": "c10/core/InferenceMode.h",
+    r"\bglobalContext\b|\bmanual_seed\b": "ATen/Context.h",
+    r"\bacc_type\b": "ATen/AccumulateType.h",
+    r"\bopmath_type\b": "ATen/OpMathType.h",
+    r"\bTORCH_VERSION": "torch/version.h",
+    r"\bc10\s*::\s*irange\b": "c10/util/irange.h",
+}
+
+
+class LeanReader:
+    def __init__(self, torch_folder: Path) -> None:
+        self._operators = torch_folder / "include" / "ATen" / "ops"
+        self._named_in = cache(self._read)
+        self._header_of = cache(self._find)
+
+    def _find(self, function: str) -> str | None:
+        for name in (function, _VARIANT.sub("", function, count=1)):
+            if (self._operators / f"{name}.h").is_file():
+                return f"ATen/ops/{name}.h"
+        return None
+
+    def _headers_of(self, functions: Iterable[str]) -> set[str]:
+        return set(filter(None, map(self._header_of, set(functions))))
+
+    @staticmethod
+    def _read(path: str) -> str:
+        return re.sub(r"//[^\n]*|/\*.*?\*/", " ", Path(path).read_bytes().decode("latin-1"), flags=re.S)
+
+    def headers_for(self, closure: Closure) -> tuple[str, ...] | None:
+        """`None` for a file that includes no heavy header, or needs the whole of it."""
+        if closure.external.isdisjoint(LEAN_HEADERS) or not closure.external.isdisjoint(_WHOLE_HEADERS):
+            return None
+        text = "\n".join(map(self._named_in, closure.files))
+        if _NEEDS_ALL.search(text):
+            return None
+        headers = self._headers_of(_QUALIFIED.findall(text))
+        if _USING_NAMESPACE.search(text):
+            headers |= self._headers_of(_CALLED.findall(text))
+        headers.update(header for pattern, header in _BY_NAME.items() if re.search(pattern, text))
+        return tuple(sorted(headers))

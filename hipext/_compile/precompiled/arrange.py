@@ -1,0 +1,144 @@
+"""Choosing the compiles that may use a precompiled header.
+
+The commands stay as they are. A helper process goes between a command and its compiler, underneath ccache. So a
+cache hit needs no precompiled header, and neither the record nor the cache's key depends on there being one.
+"""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+
+from hipext import _console as console
+from hipext._compile.graph import Graph
+from hipext._compile.ninja_file import Step
+from hipext._compile.precompiled.opening import OpeningReader
+from hipext._compile.precompiled.order import JOURNAL, ORDERS, Compiler, Order, macro_name
+from hipext._compile.toolchain import Toolchain
+from hipext._config.settings import read_source_date
+from hipext._host.cache import cache_folder
+from hipext._host.process import probe
+from hipext._host.scanner import Scanner
+
+_HELPER = "support/precompiled.sh"
+# ccache wants absolute paths here, and cuts them at spaces.
+_UNDER_CCACHE = f"CCACHE_PREFIX='/bin/sh /proc/self/cwd/{_HELPER}'"
+_WITH_A_VALUE = ("-D", "-U", "-I", "-isystem", "-iquote", "-include")
+_FOREIGN = re.compile(r"\.(hipext|torch|python|toolkit|dir\d+)(/|$)")
+# These can put text before the file, name a file of their own, or change how the compiler's passes are run.
+_UNSAFE = re.compile(
+    r"@|-(Wp,|X|i|nostdinc|save-temps|fplugin|fprofile|fsanitize|fmodules|-(include|coverage|config|sysroot))"
+)
+_PROJECT_MAP = re.compile(r"-f\w+-prefix-map=\.(source|staged)")
+_PLAIN_TARGET = re.compile(r"gfx[\w-]+(:[\w+:-]+)?")
+
+
+def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each option that takes a macro or a path, with its value. Any other word comes with no option."""
+    words = iter(arguments)
+    for word in words:
+        if word in _WITH_A_VALUE:
+            yield word, next(words, "")
+        elif option := next((one for one in _WITH_A_VALUE[:-1] if word.startswith(one)), None):
+            yield option, word.removeprefix(option)
+        else:
+            yield "", word
+
+
+def _compiler_of(step: Step, toolchain: Toolchain) -> Compiler | None:
+    assert step.inputs
+    unit, identity = step.inputs.unit, toolchain.cxx.identity
+    if unit.language == "device":
+        return "hip" if toolchain.hipifies and step.inputs.lean is None else None
+    if unit.language == "c":
+        return None
+    if "clang" in identity or tuple(step.arguments[: len(toolchain.cxx.command)]) != toolchain.cxx.command:
+        return "clang"
+    return "gcc" if re.match(r"\S*([cg]\+\+|gcc)\S* \(", identity) else None
+
+
+def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
+    toolchain, workspace = graph.toolchain, graph.toolchain.workspace
+    if not step.inputs or not (compiler := _compiler_of(step, toolchain)):
+        return None
+    command, macros, targets = [], [], []
+    folders: list[str] = []
+    forced: list[str] = []
+    for option, value in _pairs(step.arguments):
+        if option in ("-D", "-U"):
+            macros.append(option + value)
+        elif option and _FOREIGN.match(value):
+            command += [option, value]
+        elif option:
+            (forced if option == "-include" else folders).append(workspace.path_of(value))
+        elif value.startswith("--offload-arch="):
+            targets.append(value.partition("=")[2])
+        elif _UNSAFE.match(value):
+            return None
+        elif not _PROJECT_MAP.match(value):
+            command.append(value)
+    processors = {target.partition(":")[0] for target in targets if _PLAIN_TARGET.fullmatch(target)}
+    if len(processors) < len(targets) or not all(map(os.path.isfile, forced)):
+        return None
+    folders += [*toolchain.ambient.search_path("CPATH"), *toolchain.ambient.search_path("CPLUS_INCLUDE_PATH")]
+    if not (opening := reader.read([*forced, workspace.path_of(step.source)], folders, map(macro_name, macros))):
+        return None
+    return Order(
+        compiler=compiler,
+        command=command,
+        targets=targets,
+        macros=macros,
+        headers=list(opening.headers),
+        defined=list(opening.defined),
+        tested=list(opening.tested),
+        folders=folders,
+        files=1,
+        identity=graph.identity,
+        cache=str(cache_folder() / "precompiled"),
+    )
+
+
+def _has_room_under_the_launcher(toolchain: Toolchain) -> bool:
+    """Only ccache can run a compiler through another program, and only through one."""
+    if not toolchain.launcher:
+        return True
+    if toolchain.has_server:
+        return False
+    return not probe([toolchain.launcher[0], "--get-config", "prefix_command"]).stdout.strip()
+
+
+def arrange(graph: Graph, pending: Sequence[Step]) -> None:
+    """Puts the helper into the commands of the graph's steps that may gain from it."""
+    toolchain, workspace = graph.toolchain, graph.toolchain.workspace
+    # The code is the same, but its order in the object is not, and a reproducible build must not depend on a cache.
+    if read_source_date(toolchain.host.environ) is not None:
+        return
+    reader = OpeningReader(Scanner(toolchain.host.tree).resolve)
+    orders = {step.output: order for step in pending if (order := _order_for(step, graph, reader))}
+    if not orders or not _has_room_under_the_launcher(toolchain):
+        return
+    counts = Counter((*order.command, *order.headers) for order in orders.values())
+    counted = {name: asdict(replace(one, files=counts[(*one.command, *one.headers)])) for name, one in orders.items()}
+    workspace.write(ORDERS, json.dumps(counted))
+    start = f"import sys; sys.path[:] = {list(map(os.path.abspath, sys.path))!a}; "
+    start += "from hipext._compile.precompiled.helper import main; main()"
+    workspace.write(_HELPER, f'exec {shlex.join([sys.executable, "-I", "-S", "-c", start])} "$@"\n')
+    for output in orders:
+        step = graph.steps[output]
+        helper = _UNDER_CCACHE if toolchain.launcher else f"/bin/sh {_HELPER}"
+        words = shlex.join([*toolchain.launcher, *step.words])
+        graph.steps[output] = replace(step, command=f"{step.variables} {helper} {words}")
+
+
+def report(graph: Graph) -> None:
+    if (journal := graph.toolchain.workspace.folder / JOURNAL).is_file():
+        events = Counter(line.split()[0] for line in journal.read_text(encoding="utf-8").splitlines())
+        journal.replace(journal.parent.parent / journal.name)
+        if events["used"]:
+            console.say(
+                f"precompiled headers served {events['used']} of the files; {events['made']} were made for that"
+            )

@@ -1,0 +1,95 @@
+"""Finding or making the precompiled header for one pass of one compile: the host's, or a GPU target's."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipext._compile.precompiled.order import HOST, Order, macro_name
+from hipext._compile.precompiled.survey import TEXT, RefusedError, Survey, run_compiler, survey_of, write_text
+from hipext._host.files import digest_of, load_checked, replacing, save_checked
+from hipext._host.fingerprints import Fingerprint, fingerprint_of
+from hipext._host.pruning import using
+
+# torch's headers mention these, so they are tried first. The survey finds any other.
+_USUAL_MACROS = ("_", "NDEBUG", "USE_ROCM", "HIPBLAS_V2", "HIP_ENABLE_", "TORCH_API_", "TORCH_HIP_", "PYBIND11_")
+_CLANG_EMITS = ("-fsyntax-only", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-Xclang", "-emit-pch")
+
+
+@dataclass(frozen=True)
+class Header:
+    order: Order
+    command: list[str]
+    survey: Survey
+    folder: Path
+    """It has the build folder's links to torch and the toolkit, so that the same command runs in it."""
+
+    @property
+    def path(self) -> Path:
+        return self.folder / f"{TEXT}.{'gch' if self.order.compiler == 'gcc' else 'pch'}"
+
+    def is_whole(self) -> bool:
+        known = load_checked(self.folder / "fingerprint")
+        if not known or (now := fingerprint_of(str(self.path), Fingerprint(*known))).digest != known[0]:
+            return False
+        if list(now) != known:  # Now that it has a lasting stamp, it need not be read again.
+            save_checked(self.folder / "fingerprint", now)
+        return True
+
+    def _make(self) -> None:
+        for name in filter(os.path.islink, os.listdir()):
+            (self.folder / name).unlink(missing_ok=True)
+            if not name.startswith((".source", ".staged", ".folder")):
+                (self.folder / name).symlink_to(os.readlink(name))
+        for leftover in self.folder.glob(".*.part"):
+            leftover.unlink()
+        with replacing(self.path) as temporary:
+            if self.order.compiler == "gcc":
+                run_compiler([*self.command, TEXT, "-o", temporary], self.folder)
+            else:
+                run_compiler([*self.command, *_CLANG_EMITS, "-Xclang", "-o", "-Xclang", temporary, TEXT], self.folder)
+            if not self.survey.is_current():
+                raise RefusedError("a header was edited meanwhile")
+        save_checked(self.folder / "fingerprint", fingerprint_of(str(self.path)))
+
+    def provide(self, *, wait: bool) -> bool:
+        """Whether it had to be made. Raises `TimeoutError` if another process is at it and this one does not wait."""
+        with using(self.folder, wait=wait):
+            write_text(self.folder, self.order.headers)
+            if self.is_whole():
+                return False
+            self._make()
+            return True
+
+
+def _command(order: Order, target: str) -> list[str]:
+    if order.compiler != "hip":
+        return [*order.command, "-x", "c++-header" if order.compiler == "gcc" else "c++"]
+    side = ["--offload-host-only"] if target == HOST else ["--offload-device-only", f"--offload-arch={target}"]
+    return [*order.command, *side]
+
+
+def _refuse_another_meaning(order: Order, survey: Survey) -> None:
+    if clash := set(order.defined).intersection(survey.names) | set(order.tested).intersection(survey.macros):
+        raise RefusedError(f"the file uses {min(clash)} before the headers, which use it too")
+    tops = {folder: set(os.listdir(folder)) for folder in order.folders if os.path.isdir(folder)}
+    for folder, entries in tops.items():
+        for name in survey.included:
+            if name.partition("/")[0] in entries and os.path.isfile(os.path.join(folder, name)):
+                raise RefusedError(f"the project has its own {name}")
+
+
+def header_for(order: Order, target: str) -> Header:
+    """Its folder is named for all that went into it, so it is never out of date."""
+    names = set(map(macro_name, order.macros))
+    mentioned = {name for name in names if name.startswith(_USUAL_MACROS)}
+    while True:  # A macro can bring in more headers, which mention more macros.
+        command = _command(order, target) + [flag for flag in order.macros if macro_name(flag) in mentioned]
+        survey = survey_of(command, order.headers, order.identity, Path(order.cache))
+        if not (more := names.intersection(survey.names) - mentioned):
+            break
+        mentioned |= more
+    _refuse_another_meaning(order, survey)
+    tops = {name.removeprefix("./").partition("/")[0] for name in survey.files}
+    links = {name: os.readlink(name) for name in tops if os.path.islink(name)}
+    key = digest_of(order.identity, command, order.headers, survey.digest, links)
+    return Header(order, command, survey, Path(order.cache, f"header-{key[:24]}"))

@@ -1,0 +1,131 @@
+"""Runs one compile command with precompiled headers if they fit and pay, and otherwise as it stands."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from hipext._compile.precompiled.header import Header, header_for
+from hipext._compile.precompiled.order import HOST, JOURNAL, ORDERS, Order
+from hipext._compile.precompiled.survey import TEXT, RefusedError
+from hipext._compile.reports import compiler_report, write_compiler_report
+from hipext._host.files import digest_of
+from hipext._host.pruning import using
+
+# The number of compiles from which making a header costs less than it saves.
+_PAYS_FROM = {"gcc": 3, "clang": 2, "hip": 2}
+_QUOTED_WORD = re.compile(r'"((?:\\.|[^"\\])*)"')
+_ABOUT_THE_HEADER = re.compile(rb"(?i)precompiled|\bPCH\b|AST file|\.gch|internal compiler error|Stack dump")
+
+
+def _note(event: str, text: str) -> None:
+    with open(JOURNAL, "a", encoding="utf-8", errors="replace") as journal:
+        print(event, text, file=journal)
+
+
+def _pays(order: Order) -> bool:
+    """Earlier builds count too, of any project: a file that is compiled again and again gets its header."""
+    folder = Path(order.cache, f"demand-{digest_of(order.identity, order.command, order.headers)[:24]}")
+    with using(folder), open(folder / "compiles", "ab") as tally:
+        earlier = tally.tell()
+        if earlier < _PAYS_FROM[order.compiler]:
+            tally.write(b".")
+    return earlier + order.files >= _PAYS_FROM[order.compiler]
+
+
+def _provide(headers: Sequence[Header]) -> None:
+    """First those that no other compile is making, so that several cores work on several headers."""
+    for wait in (False, True):
+        for header in headers:
+            with suppress(TimeoutError):
+                if header.provide(wait=wait):
+                    _note("made", str(header.path))
+
+
+def _clang_passes(command: Sequence[str], headers: Mapping[str, Header], scratch: str) -> list[list[str]]:
+    """clang's driver cannot give each of its passes another header. So it is asked for them, and they are run here."""
+    said = subprocess.run([*command, "-###"], env=os.environ | {"TMPDIR": scratch}, capture_output=True)
+    lines = [line for line in os.fsdecode(said.stderr).split("\n") if line.startswith(' "')]
+    passes = [[re.sub(r"\\(.)", r"\1", word) for word in _QUOTED_WORD.findall(line)] for line in lines]
+    unused = {target.partition(":")[0]: header for target, header in headers.items()}
+    for words in passes:
+        if "-cc1" in words and words[-3:-1] in (["-x", "hip"], ["-x", "c++"]):
+            target = words[words.index("-target-cpu") + 1] if "-fcuda-is-device" in words else HOST
+            if not (header := unused.pop(target, None)):
+                raise RefusedError(f"clang has a pass for {target}")
+            links = (path for path in header.folder.iterdir() if path.is_symlink())
+            maps = [
+                f"-fmacro-prefix-map={header.folder}/=",
+                *(f"-fdebug-prefix-map={x}/={x.readlink()}/" for x in links),
+            ]
+            words[2:2] = ["-include-pch", str(header.path), *maps]
+    if said.returncode or unused:
+        raise RefusedError("clang does not list the passes that were expected")
+    return passes
+
+
+def _compile(command: list[str], order: Order, headers: Mapping[str, Header]) -> tuple[int, bytes]:
+    with tempfile.TemporaryDirectory(prefix="hipext-passes-") as scratch:
+        if order.compiler == "gcc":
+            # It must come before any other `-include`. gcc takes the compiled file that lies beside it.
+            place = command.index("-include") if "-include" in command else len(command)
+            passes = [
+                [*command[:place], "-include", str(headers[HOST].folder / TEXT), "-Winvalid-pch", *command[place:]]
+            ]
+        else:
+            passes = _clang_passes(command, headers, scratch)
+        said = b""
+        for words in passes:
+            result = subprocess.run(words, stderr=subprocess.PIPE)
+            said += result.stderr
+            if result.returncode:
+                break
+    for header in headers.values():
+        said = said.replace(os.fsencode(f"{header.folder}/."), b".")
+    return result.returncode, said
+
+
+def _complete_report(path: Path, output: str, headers: Sequence[Header]) -> None:
+    """The report must list the headers themselves, as a plain compile's does."""
+    folders = tuple(str(header.folder) for header in headers)
+    own = [name for name in compiler_report(path) if not name.startswith(folders)]
+    write_compiler_report(path, output, dict.fromkeys([*own, *(name for one in headers for name in one.survey.files)]))
+
+
+def _with_headers(command: list[str], output: str, order: Order) -> int:
+    if not _pays(order):
+        raise RefusedError("too few files would use it so far")
+    headers = {target: header_for(order, target) for target in (HOST, *order.targets)}
+    _provide(list(headers.values()))
+    status, said = _compile(command, order, headers)
+    if _ABOUT_THE_HEADER.search(said) or status < 0:
+        raise RefusedError(f"the compiler did not take it: {said[:300]!r}")
+    # An error is the file's own once the file has compiled with these headers. Until then a plain compile decides.
+    proof, used = Path(f"{output}.fits"), " ".join(header.folder.name for header in headers.values())
+    if status and not (proof.is_file() and proof.read_bytes() == used.encode()):
+        raise RefusedError("the compile failed with it")
+    if not status:
+        _complete_report(Path(f"{output}.d"), output, list(headers.values()))
+        proof.write_bytes(used.encode())
+    sys.stderr.buffer.write(said)
+    return status
+
+
+def main() -> NoReturn:
+    command = sys.argv[1:]
+    orders = json.loads(Path(ORDERS).read_bytes())
+    if output := next((word for word in command if word in orders), None):
+        try:
+            status = _with_headers(command, output, Order(**orders[output]))
+            _note("used", output)
+            sys.exit(status)
+        except (RefusedError, OSError) as reason:
+            with suppress(OSError):
+                _note("plain", f"{output}: {reason}")
+    os.execvp(command[0], command)

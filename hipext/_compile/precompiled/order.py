@@ -1,0 +1,35 @@
+"""What the build hands to the process that compiles one file with a precompiled header."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ORDERS = "support/precompiled.json"
+JOURNAL = "support/precompiled.log"
+HOST = "host"
+Compiler = Literal["gcc", "clang", "hip"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    compiler: Compiler
+    command: list[str]
+    """The compile command without its macros, its targets and the project's folders and headers."""
+    targets: list[str]
+    """Each GPU target has a header of its own, beside the host's."""
+    macros: list[str]
+    """The `-D` and `-U` flags. Only those that the headers mention go into a precompiled header."""
+    headers: list[str]
+    defined: list[str]
+    tested: list[str]
+    """These three are as in `Opening`."""
+    folders: list[str]
+    """The project's header folders, which the compiler searches before torch's."""
+    files: int
+    """How many files of this build could use the same header."""
+    identity: str
+    """Of torch and the compilers."""
+    cache: str
+
+
+def macro_name(flag: str) -> str:
+    return flag[2:].partition("=")[0].partition("(")[0]

@@ -1,0 +1,85 @@
+"""What some headers read and mention, found with the preprocessor alone and kept while none of them changes."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from hipext._compile.reports import compiler_report
+from hipext._host.files import digest_of, load_checked, save_checked, write_if_changed
+from hipext._host.fingerprints import Fingerprint, Snapshot, fingerprint_of
+from hipext._host.pruning import using
+from hipext._variables import SEARCH_PATH_VARIABLES
+
+TEXT = "headers.h"
+_COMMENT_OR_STRING = re.compile(rb'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.S)
+_NAME = re.compile(rb"[A-Za-z_]\w*")
+_MACRO = re.compile(rb"#[ \t]*(?:define|undef)[ \t]+(\w+)")
+_INCLUDED = re.compile(rb'(?:#[ \t]*include(?:_next)?|__has_include(?:_next)?[ \t]*\()[ \t]*[<"]([^>"\n]+)')
+
+
+class RefusedError(Exception):
+    """This file is compiled without a precompiled header."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    files: dict[str, list[str]]
+    """By the names that the commands use, each with its `Fingerprint`."""
+    names: list[str]
+    """Every identifier in them, whatever the conditions."""
+    macros: list[str]
+    """Those that they define or undefine."""
+    included: list[str]
+    """Every header name that they include or ask about."""
+
+    @property
+    def digest(self) -> str:
+        return digest_of({name: digest for name, (digest, _) in self.files.items()})
+
+    def is_current(self) -> bool:
+        return all(fingerprint_of(name, Fingerprint(*known)).digest == known[0] for name, known in self.files.items())
+
+
+def write_text(folder: Path, headers: Sequence[str]) -> None:
+    write_if_changed(folder / TEXT, "".join(f"#include <{name}>\n" for name in headers).encode("latin-1"))
+
+
+def run_compiler(command: Sequence[str | Path], cwd: Path | None = None) -> None:
+    """Without the variables that add the project's folders."""
+    environ = {name: value for name, value in os.environ.items() if name not in SEARCH_PATH_VARIABLES}
+    result = subprocess.run(command, cwd=cwd, env=environ | {"PWD": str(cwd or Path.cwd())}, capture_output=True)
+    if result.returncode:
+        raise RefusedError(f"the headers do not compile by themselves: {result.stderr[-300:]!r}")
+
+
+def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> Survey:
+    write_text(folder, headers)
+    report = folder / "report"
+    asked: list[str | Path] = ["-MD", "-MF", report]
+    if "--offload-device-only" in command:  # clang's driver asks only the host's pass for a report.
+        asked = [
+            part
+            for word in ("-dependency-file", report, "-MT", "all", "-sys-header-deps")
+            for part in ("-Xclang", word)
+        ]
+    run_compiler([*command, "-E", *asked, folder / TEXT, "-o", os.devnull])
+    snapshot, names, macros, included = Snapshot(), set(), set(), set(map(os.fsencode, headers))
+    for name in set(compiler_report(report)) - {str(folder / TEXT)}:
+        text = snapshot.read(name)
+        included.update(_INCLUDED.findall(text))
+        macros.update(_MACRO.findall(text))
+        names.update(_NAME.findall(_COMMENT_OR_STRING.sub(b" ", text)))
+    files = {name: list(fingerprint) for name, fingerprint in snapshot.seen.items()}
+    return Survey(files, *(sorted(map(os.fsdecode, words)) for words in (names, macros, included)))
+
+
+def survey_of(command: Sequence[str], headers: Sequence[str], identity: str, cache: Path) -> Survey:
+    folder = cache / f"survey-{digest_of(identity, command, headers, os.path.realpath('.torch'))[:24]}"
+    with using(folder):
+        stored = load_checked(folder / "survey")
+        if not stored or not (survey := Survey(**stored)).is_current():
+            save_checked(folder / "survey", asdict(survey := _make(command, headers, folder)))
+    return survey

@@ -1,0 +1,60 @@
+"""What an in-place build leaves, so that an editable install can tell when it is out of date."""
+
+import json
+import shlex
+import zipfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from hipext._build.checkout import Checkout
+from hipext._config.kinds import keys_of
+from hipext._config.settings import Settings
+from hipext._host.files import hash_file, stamp_of, write_if_changed
+from hipext._wheels import stale_check
+from hipext._wheels.manifest import Manifest
+
+
+def _record_of(checkout: Checkout) -> Path:
+    return checkout.tree.build_base / "in-place.json"
+
+
+def _files(checkout: Checkout, manifest: Manifest) -> dict[str, str]:
+    tables = (checkout.root / name for name in ("pyproject.toml", "setup.py"))
+    read = {checkout.tree.path_of(name): digest for name, digest in (manifest.read or {}).items()}
+    return read | {str(path): hash_file(path) for path in tables if path.is_file()}
+
+
+def record_in_place(checkout: Checkout, manifest: Manifest, binaries: Iterable[Path]) -> None:
+    # A stamp spares reading the file again, so it is kept only for one that still holds what was built.
+    files = {
+        path: [stamp if (stamp := stamp_of(path)) and hash_file(path) == digest else [], digest]
+        for path, digest in _files(checkout, manifest).items()
+    }
+    times = {str(path): path.stat().st_mtime_ns for path in binaries}
+    with suppress(OSError):
+        write_if_changed(_record_of(checkout), json.dumps({"binaries": times, "files": files}))
+
+
+def _rebuild_command(checkout: Checkout) -> str:
+    words = ["hipext", "rebuild", str(checkout.root)]
+    for name, item in keys_of(Settings).items():
+        if (value := getattr(checkout.settings, item.name)) != item.default and name != "cache-limit":
+            words.append(f"--{name}" if value is True else f"--{name}={value}")
+    return shlex.join(words)
+
+
+def add_stale_check(wheel: Path, checkout: Checkout, manifest: Manifest, binaries: Mapping[str, Path]) -> None:
+    """To setuptools' editable wheel, before it is repacked."""
+    facts = {
+        "root": str(checkout.root),
+        "record": str(_record_of(checkout)),
+        "binaries": {name: str(path) for name, path in binaries.items()},
+        "files": list(_files(checkout, manifest)),
+        "command": _rebuild_command(checkout),
+    }
+    module = f"__editable___{wheel.name.partition('-')[0].replace('.', '_')}_hipext"
+    source = Path(stale_check.__file__).read_text(encoding="utf-8").replace('Any]" = {}', f'Any]" = {facts!a}', 1)
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr(f"{module}.py", source)
+        archive.writestr(f"{module}.pth", f"import {module}; {module}.install()\n")

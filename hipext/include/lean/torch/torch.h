@@ -1,0 +1,4 @@
+// The `lean-headers` stand-in.
+#pragma once
+
+#include <torch/all.h>

@@ -1,0 +1,187 @@
+"""Precompiled headers save time and change nothing else.
+
+Most tests use a torch whose `torch/extension.h` is small, so that each takes seconds.
+"""
+
+import os
+import re
+import shutil
+import struct
+from pathlib import Path
+
+import pytest
+
+from hipext._compile.precompiled.opening import OpeningReader
+from hipext._host.scanner import Scanner
+from hipext._host.tree import Tree
+from tests.rig import debian, rocm_torch
+from tests.support import Project, extension, keeping_time, need, run
+
+HEADER = """\
+#pragma once
+#ifndef WIDTH
+#define WIDTH 1
+#endif
+template <class T> constexpr T scaled(T x) { return x * WIDTH; }
+inline int from_torch() { return scaled(100) + __cplusplus / 202300 * 5; }
+inline const char* where() { return __FILE__; }
+"""
+ANSWER = '#include <torch/extension.h>\nextern "C" int answer() { return from_torch(); }\n'
+KERNELS = """\
+#include <torch/extension.h>
+namespace { __device__ int counter; template <class F> __global__ void apply(F f, int* x) { *x = f(*x) + counter++; } }
+static __global__ void hidden(int* x) { *x = scaled(*x) + warpSize; }
+void NAME(int* x) {
+  hidden<<<1, 1>>>(x);
+  apply<<<1, 1>>>([] __device__(int v) { return scaled(v); }, x);
+}
+extern "C" const char* NAME_file() { return where(); }
+"""
+
+
+@pytest.fixture
+def small_torch(tmp_path, monkeypatch):
+    """Call it after the backend's fixture. Gives the path of its `torch/extension.h`."""
+
+    def make():
+        real = Path(os.environ["HIPEXT_TORCH"], "torch") if "HIPEXT_TORCH" in os.environ else rocm_torch.TORCH
+        copy = Project(tmp_path / "site/torch").write({"__init__.py": "", "include/torch/extension.h": HEADER})
+        for name in ("lib", "utils", "version.py"):
+            (copy.root / name).symlink_to(real / name)
+        # torch is asked for its flags only once for each release, and this copy could not answer.
+        primer = extension(sources=["a.cpp"], more='backends = ["cpu", "rocm"]')
+        Project(tmp_path / "primer").configure(primer, {"a.cpp": ""}).build()
+        monkeypatch.setenv("HIPEXT_TORCH", str(copy.root))
+        monkeypatch.setenv("HIPEXT_PRECOMPILED_HEADERS", "1")
+        return copy.root / "include/torch/extension.h"
+
+    return make
+
+
+def three_files(project, first=ANSWER, more=""):
+    files = {"a.cpp": first, "b.cpp": "#include <torch/extension.h>\n", "c.cpp": "#include <torch/extension.h>\n"}
+    return project.configure(extension(sources=["*.cpp"], more=f'backends = ["cpu"]\n{more}'), files)
+
+
+def served(wheel):
+    found = re.search(r"precompiled headers served (\d+) of the files; (\d+) were made", wheel.log)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def test_no_file_is_answered_with_the_wrong_header(project, cpu, small_torch, tmp_path):
+    header = small_torch()
+
+    def built(first=ANSWER, more="", *words):
+        wheel = three_files(project, first, more).build(*words)
+        return wheel.answer, *served(wheel)
+
+    assert built() == (100, 3, 1)
+    assert built(more='defines = ["UNRELATED"]') == (100, 3, 0)
+    assert built(more='defines = ["WIDTH=2"]') == (200, 3, 1)
+    assert built("#define WIDTH 3\n" + ANSWER) == (300, 2, 0)
+    assert built("#ifndef WIDTH\n#define SEVEN 7\n#endif\n" + ANSWER.replace("from_torch()", "SEVEN")) == (7, 0, 0)
+    assert built(more='cxx-flags = ["-std=c++2b", "-U__cplusplus", "-D__cplusplus=202302L"]') == (105, 3, 1)
+    project.write({"own/torch/extension.h": "inline int from_torch() { return 9; }"})
+    assert built(more='include-dirs = ["own"]') == (9, 0, 0)
+    assert built(ANSWER, "", "--precompiled-headers", "0") == (100, 0, 0)
+
+    other = three_files(Project(tmp_path / "other"))
+    assert served(other.build()) == (3, 0)
+    keeping_time(header, HEADER.replace("100", "400"))
+    shutil.rmtree(other.root / "build")
+    assert ((wheel := other.build()).answer, *served(wheel)) == (400, 3, 1)
+
+    for path in Path(os.environ["XDG_CACHE_HOME"]).glob("hipext/precompiled/*/*.gch"):
+        keeping_time(path, b"damaged")
+    shutil.rmtree(other.root / "build")
+    assert ((wheel := other.build()).answer, *served(wheel)) == (400, 3, 1)
+    assert "no_such_thing" in other.write({"a.cpp": ANSWER + "no_such_thing x;"}).fail()
+
+
+def test_a_file_that_is_edited_again_and_again_gets_one(project, cpu, small_torch):
+    small_torch()
+    project.configure(extension(sources=["a.cpp"], more='backends = ["cpu"]\ncxx-flags = ["-fno-ident"]'))
+    counts = [served(project.write({"a.cpp": ANSWER + "\n" * index}).build()) for index in range(4)]
+    assert counts == [(0, 0), (0, 0), (1, 1), (1, 0)]
+
+
+def test_a_hit_of_the_compiler_cache_needs_none(project, cpu, small_torch, tmp_path):
+    small_torch()
+    options, cache = ("--launcher", need(debian.ccache)), {"CCACHE_DIR": tmp_path / "ccache"}
+    assert served(three_files(project).build(*options, **cache))[0] == 3
+    wheel = three_files(Project(tmp_path / "other")).build(*options, **cache)
+    assert (wheel.answer, *served(wheel)) == (100, 0, 0)
+
+
+def code_objects(binary):
+    """The AMD ELF files in a binary whose bundles are not compressed."""
+    for found in re.finditer(rb"__CLANG_OFFLOAD_BUNDLE__", binary):
+        position = found.end() + 8
+        for _ in range(struct.unpack_from("<Q", binary, found.end())[0]):
+            offset, size, length = struct.unpack_from("<QQQ", binary, position)
+            position += 24 + length
+            if size:
+                yield binary[found.start() + offset :][:size]
+
+
+def functions_in(code, folder):
+    (folder / "code").write_bytes(code)
+    listing = run(Path(os.environ["ROCM_HOME"], "llvm/bin/llvm-objdump"), "-d", folder / "code").stdout
+    parts = re.split(r"(?m)^[0-9a-f]+ <(.+)>:$", listing)[1:]
+    bodies = (re.sub(r"\s*//.*|\s*(s_nop 0|s_code_end|\.\.\.).*", "", body).strip() for body in parts[1::2])
+    return dict(zip(parts[::2], bodies, strict=True))
+
+
+@pytest.mark.parametrize("rdc", ["false", "true"])
+def test_the_device_code_is_the_same_and_has_every_kernel_that_the_host_registers(
+    project, each_rocm, small_torch, tmp_path, rdc
+):
+    small_torch()
+    files = {f"{name}.cu": KERNELS.replace("NAME", name) for name in ("one", "two")}
+    plain_bundles = '["--no-offload-compress"]'
+    table = f"rdc = {rdc}\nrocm.flags = {plain_bundles}\nlink-flags = {plain_bundles if rdc == 'true' else []}"
+    project.configure(extension(sources=list(files), more=table), files)
+    results = []
+    for setting in ("1", "0"):
+        shutil.rmtree(project.root / "build", ignore_errors=True)
+        wheel = project.build("--archs", "gfx942 gfx1100", "--precompiled-headers", setting)
+        assert served(wheel) == ((2, 3) if setting == "1" else (0, 0))
+        codes = list(code_objects(binary := wheel.read(".so")))
+        results.append([functions_in(code, tmp_path) for code in codes])
+        for code in codes:
+            binary = binary.replace(code, b"")
+        (tmp_path / "host.so").write_bytes(wheel.read(".so"))
+        run("objcopy", "-O", "binary", "--only-section=.rodata", tmp_path / "host.so", tmp_path / "strings")
+        registered = set(re.findall(r"_Z[\w.]+", (tmp_path / "strings").read_text("latin-1")))
+        kernels = {name for name in registered if "counter" not in name}
+        assert len(kernels) >= 3 and kernels <= {name for functions in results[-1] for name in functions}
+        assert b".torch/include/torch/extension.h" in binary and b"precompiled/" not in binary
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "headers"),
+    [
+        ("//\n/*\n*/ #include <vector>\n#include <ATen/ATen.h>\n#include <torch/extension.h>", ["torch/extension.h"]),
+        ('\ufeff#include "guarded.h"\r\nint x;', ["cuda_fp16.h", "torch/types.h"]),
+        ("#include <ATen/Tensor.h>\n#include <c10/cuda/CUDAGuard.h>\n#include <ATen/Functions.h>\n#include <z.h>",
+         ["ATen/Tensor.h", "c10/cuda/CUDAGuard.h", "ATen/Functions.h"]),
+        ("int x;\n#include <torch/extension.h>", None),
+        ('#include "code.h"\n#include <torch/extension.h>', None),
+        ("#if 0\n#include <torch/extension.h>\n#endif", None),
+        ("#ifdef A\n#include <cuda.h>\n#endif\n#include <torch/extension.h>", None),
+        ("#pragma pack(1)\n#include <torch/extension.h>", None),
+        ("#include NAME\n#include <torch/extension.h>", None),
+        ("// \\\n#include <torch/extension.h>", None),
+        ("/*\n#include <torch/extension.h>\n*/", None),
+        ('#define GUARD\n#include "guarded.h"', None),
+        ("#ifndef A\n#define A\n#else\n#include <torch/extension.h>\n#endif", None),
+        ("#ifndef A\n#define A\n#if B\n#include <torch/extension.h>\n#endif\n#endif", None),
+    ],
+)  # fmt: skip
+def test_what_an_opening_allows(project, text, headers):
+    guarded = "#ifndef GUARD\n#define GUARD\n#include <cuda_fp16.h>\n#include <torch/types.h>\n#endif\n"
+    project.write({"a.cpp": text.encode(), "guarded.h": guarded, "code.h": "int y;"})
+    reader = OpeningReader(Scanner(Tree(project.root, project.root / "build")).resolve)
+    opening = reader.read([str(project.root / "a.cpp")], [], [])
+    assert (opening and list(opening.headers)) == headers
