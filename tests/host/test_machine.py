@@ -39,7 +39,7 @@ def test_a_containers_limits(tmp_path, files):
 def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache.remembered("topic", "key", lambda: [1]) == cache.remembered("topic", "key", lambda: [2]) == [1]
-    [entry] = tmp_path.rglob("*.json")
+    [entry] = (tmp_path / "hipext/topic").iterdir()
     entry.write_text(entry.read_text().replace("[1]", "[7]"))
     assert cache.remembered("topic", "key", lambda: [3]) == [3]
 
