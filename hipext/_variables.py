@@ -23,5 +23,6 @@ BINARY_VARIABLES = (
     *COMPILER_VARIABLES,
     *_TOOLKIT_VARIABLES,
     *("LDFLAGS", "LIBRARY_PATH", "SOURCE_DATE_EPOCH", "HIPEXT_ARCHS", "HIPEXT_BACKEND", "HIPEXT_DEBUG"),
+    "HIPEXT_WARPS",
 )
 """All that can change what a build makes."""

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hipext import _console as console
+from hipext._build.portability import reviews_of
 from hipext._errors import HipextError
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.inputs import NativeInputs
@@ -48,7 +49,8 @@ def prebuilt_for(
 
     label = make_label(request.project, host.torch, host.backend)
     sought = Sought(package.name, package.version, label, package.abi3)
-    with look_up(entries, sought, Wanted(plan, host, label, inputs, request.files), keep=rehearsal) as result:
+    wanted = Wanted(plan, host, label, inputs, request.files, reviews_of(request, plan))
+    with look_up(entries, sought, wanted, keep=rehearsal) as result:
         if isinstance(result, str) and mode == "only":
             raise HipextError(f"{result}\nThe prebuilt setting is `only`, so nothing is compiled.")
         if isinstance(result, str) and not rehearsal:

@@ -27,8 +27,9 @@ from hipext._compile.precompiled import arrange as precompiled
 from hipext._compile.preflight import preflight
 from hipext._compile.record import Record
 from hipext._compile.recorder import Recorder
+from hipext._compile.reviews import Reviews
 from hipext._compile.runner import run_ninja, step_seconds
-from hipext._compile.stage import stage
+from hipext._compile.stage import stage, translation_digest
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._compile.workspace import Workspace, open_workspace
 from hipext._errors import HipextError
@@ -73,7 +74,8 @@ def _identity(host: Host, cxx: Compiler, ambient: Ambient) -> str:
     variables = [ambient.environ.get(name, "") for name in COMPILER_VARIABLES]
     python = [sysconfig.get_config_var("SOABI"), sys.hexversion]
     compilers = [host.toolkit and host.toolkit.identity, cxx.identity, cxx.script]
-    return digest_of(__version__, own_headers_digest(), host.backend, host.torch.identity, compilers, python, variables)
+    own = [own_headers_digest(), translation_digest() if host.backend == "rocm" else ""]
+    return digest_of(__version__, own, host.backend, host.torch.identity, compilers, python, variables)
 
 
 def _link_foreign_folders(host: Host, workspace: Workspace, include: Path) -> list[str]:
@@ -101,13 +103,14 @@ class _Build:
         path = self._workspace.folder / "record.json"
         self._record = Record(path, scanner.snapshot, self._workspace.path_of, forget=request.force)
         self._unrecorded: set[str] = set()
+        self._reviews = Reviews(request, self._workspace.folder)
 
     def _graph(self, plan: Plan, generated: Mapping[str, Tree], inputs: Sequence[Inputs]) -> Graph:
         toolchain = self._toolchain
         layout = Layout(self._workspace, self._host.tree, generated.values(), inputs)
         if toolchain.hipifies:
             hipified = [one for one in inputs if one.unit.options.hipify]
-            stage(hipified, layout, self._workspace, self._scanner, self._host.torch)
+            stage(hipified, layout, self._workspace, self._scanner, self._host, list(self._reviews.of.values()))
         graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity)
         graph.add(plan.extensions, inputs, self._request.product)
         graph.remove_other_objects()
@@ -153,14 +156,16 @@ class _Build:
         for line in slowest(pending, step_seconds(graph)):
             console.say(line)
 
-    def run(self, plan: Plan, generated: Mapping[str, Tree]) -> tuple[Graph, list[Inputs]]:
+    def run(self, planned: Plan, generated: Mapping[str, Tree]) -> tuple[Plan, Graph, list[Inputs]]:
         """Goes round again when a compiler has read a file that the prediction missed, and that matters."""
         while True:
-            inputs = self._reader.read(plan, generated, self._record.learned)
+            plan, inputs = planned, self._reader.read(planned, generated, self._record.learned)
+            if self._toolchain.hipifies:
+                plan, inputs = self._reviews.apply(plan, inputs)
             graph = self._graph(plan, generated, inputs)
             if not (pending := self._pending(graph)):
                 console.say("nothing to compile")
-                return graph, inputs
+                return plan, graph, inputs
             recorder = Recorder(graph, self._record, self._scanner, self._installed)
             try:
                 self._run(graph, pending, recorder, plan.memory_per_job)
@@ -171,7 +176,7 @@ class _Build:
                     raise
             if not recorder.has_learned:
                 self._unrecorded = recorder.unrecorded
-                return graph, inputs
+                return plan, graph, inputs
 
     def read(self, inputs: Sequence[Inputs]) -> dict[str, Fingerprint]:
         workspace, snapshot = self._workspace, self._scanner.snapshot
@@ -211,7 +216,7 @@ def compiling(request: BuildRequest, plan: Plan, scanner: Scanner) -> Iterator[C
             plan = make_plan(request.project, settings, resolve_facts(host, settings, request.gpus), generated)
         toolchain = _TOOLCHAINS[host.backend](host, workspace, cxx, settings.debug, launcher, ambient)
         build = _Build(request, toolchain, scanner, identity, _link_foreign_folders(host, workspace, include))
-        graph, inputs = build.run(plan, generated)
+        plan, graph, inputs = build.run(plan, generated)
         read = build.read(inputs)
         for folder in host.tree.walked:
             scanner.snapshot.digest(folder)

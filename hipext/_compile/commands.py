@@ -124,4 +124,4 @@ class Commands:
         # ROCm's clang would bring a second OpenMP runtime into a process that has torch's.
         if inputs.unit.options.openmp and (is_c or compiler == list(toolchain.cxx.command)):
             defaults.append("-fopenmp")
-        return [*compiler, "-fPIC", "-fwrapv", *defaults]
+        return [*compiler, "-fPIC", "-fwrapv", *defaults, *toolchain.host_flags(inputs)]

@@ -74,8 +74,14 @@ class HipClang(Toolchain):
             *self._target_flags(unit.targets),
             "-fgpu-rdc" if unit.options.rdc else "-fno-gpu-rdc",
             *(["-O1", "-g"] if self.debug else ["-O3"]),
-            *("-include", f"{self.workspace.short(INCLUDE)}/hipext/rocm_compat.h"),
+            *self._compat_header(),
         ]
+
+    def _compat_header(self) -> list[str]:
+        return ["-include", f"{self.workspace.short(INCLUDE)}/hipext/rocm_compat.h"]
+
+    def host_flags(self, inputs: Inputs) -> list[str]:
+        return self._compat_header() if inputs.needs_compat and inputs.unit.language == "c++" else []
 
     def seed_flags(self, seed: str) -> list[str]:
         return [f"-cuid={seed}"]  # By default a hash of the file's real path.

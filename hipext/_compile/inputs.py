@@ -35,6 +35,10 @@ class Inputs:
     """Changes whenever the prediction does."""
     lean: tuple[str, ...] | None = None
     """If it gets the stand-in for torch's heavy headers: the parts of torch that it needs beside that."""
+    needs_compat: bool = False
+    """Whether its extension's host files use what rocm_compat.h supplies."""
+    is_suspect: bool = False
+    """Whether it may reach code that ROCm cannot compile."""
 
     @property
     def heavy_header(self) -> str | None:

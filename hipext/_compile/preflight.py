@@ -76,6 +76,19 @@ def _try_headers(graph: Graph, compiles: Sequence[Step], jobs: int) -> None:
         list(pool.map(preprocess, chosen[-_MOST_PREPROCESSED:]))
 
 
+def _try_suspects(graph: Graph, compiles: Sequence[Step]) -> None:
+    """The text cannot tell whether PTX is ever instantiated, so the quickest file that reaches some goes first."""
+    suspects = [(step.inputs.cost, step.output) for step in compiles if step.inputs and step.inputs.is_suspect]
+    if suspects:
+        step = graph.steps[min(suspects)[1]]
+        assert step.inputs
+        unit = replace(step.inputs.unit, targets=step.inputs.unit.targets[:1])
+        command = graph.commands.compile(replace(step.inputs, unit=unit))
+        command += ["--offload-device-only", "-c", step.source, "-o", "support/trial.o"]
+        headline = f"{unit.source} cannot be compiled:"
+        remembered("suspects", [graph.identity, unit.source], lambda: _run(graph, command, headline, step.inputs))
+
+
 def preflight(graph: Graph, pending: Sequence[Step], jobs: int) -> None:
     compiles = [step for step in pending if step.inputs]
     if compiles:
@@ -84,3 +97,4 @@ def preflight(graph: Graph, pending: Sequence[Step], jobs: int) -> None:
     # With few rounds of compiles, the real build reaches every file soon enough.
     if len(compiles) > 3 * jobs:
         _try_headers(graph, compiles, jobs)
+        _try_suspects(graph, compiles)

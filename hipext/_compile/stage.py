@@ -3,9 +3,8 @@
 import codecs
 import hashlib
 import os
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipext._compile.hipify import hipify
@@ -13,46 +12,50 @@ from hipext._compile.inputs import Inputs, reached_files
 from hipext._compile.layout import Layout
 from hipext._compile.mirror import Mirror
 from hipext._compile.workspace import Workspace
-from hipext._host.files import load_checked, save_checked
+from hipext._host.facts import Host
+from hipext._host.files import digest_of, hash_file, load_checked, save_checked
 from hipext._host.fingerprints import Fingerprint
 from hipext._host.scanner import Scanner
 from hipext._host.torch_install import Torch
 from hipext._host.tree import is_inside
+from hipext._portability.findings import has_compat
+from hipext._portability.review import Review
+from hipext._translate.edits import Context
+from hipext._translate.mend import mend
 
-_QUOTED_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 _BATCH_BYTES = 24 * 2**20
 
 
 @dataclass(frozen=True)
 class _Copy:
     original: str
-    is_translated: bool
-    own_includes: list[str]
-    """hipify renames `"cuda.h"` even where it is the project's own header, so these keep their names."""
+    context: Context | None
+    """`None` for a file that is not translated."""
+
+    def recipe(self, digest: str) -> list[str]:
+        return [digest, repr(self.context)]
 
 
-def _keep_own_includes(before: str, after: str, own: Sequence[str]) -> str:
-    lines = []
-    for old, new in zip(before.split("\n"), after.split("\n"), strict=True):
-        found = old != new and _QUOTED_INCLUDE.match(old)
-        lines.append(old if found and os.fsdecode(found[1].encode("latin-1")) in own else new)
-    return "\n".join(lines)
+def translation_digest() -> str:
+    """Of the code that decides what the copy holds and which macros go with it."""
+    package = Path(__file__).parent.parent
+    paths = sorted(path for name in ("_translate", "_portability") for path in (package / name).glob("*.py"))
+    return digest_of([hash_file(path) for path in paths])
 
 
 def _translated(copies: Sequence[_Copy], contents: Sequence[bytes], torch: Torch) -> Iterator[bytes]:
     """Latin-1 carries any bytes through hipify, which insists on UTF-8."""
-    texts = {
-        index: b"\n".join(content.removeprefix(codecs.BOM_UTF8).splitlines()).decode("latin-1") + "\n"
-        for index, content in enumerate(contents)
-        if copies[index].is_translated
+    mended = {
+        copy: mend(
+            b"\n".join(content.removeprefix(codecs.BOM_UTF8).splitlines()).decode("latin-1") + "\n", copy.context
+        )
+        for copy, content in zip(copies, contents, strict=True)
+        if copy.context
     }
-    named = [(os.path.splitext(copies[index].original)[1], text) for index, text in texts.items()]
-    results = dict(zip(texts, hipify(named, torch) if texts else [], strict=True))
-    for index, content in enumerate(contents):
-        if index in texts:
-            yield _keep_own_includes(texts[index], results[index], copies[index].own_includes).encode("latin-1")
-        else:
-            yield content
+    named = [(os.path.splitext(copy.original)[1], text.for_hipify) for copy, text in mended.items()]
+    results = dict(zip(mended, hipify(named, torch) if mended else [], strict=True))
+    for copy, content in zip(copies, contents, strict=True):
+        yield mended[copy].completed(results[copy]).encode("latin-1") if copy in mended else content
 
 
 def _batches(copies: Sequence[_Copy]) -> Iterator[list[_Copy]]:
@@ -66,46 +69,74 @@ def _batches(copies: Sequence[_Copy]) -> Iterator[list[_Copy]]:
         yield batch
 
 
-def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner) -> list[_Copy]:
+def _shared_context(host: Host, reviews: Sequence[Review]) -> Context:
+    """Extensions share one copy of a file, so a name that any of them defines is left alone in all."""
+    folders = host.toolkit.include_dirs if host.toolkit else ()
+    return Context(
+        suffix="",
+        own_names=tuple(sorted({name for review in reviews for name in review.own_names})),
+        declared_templates=tuple(sorted({name for review in reviews for name in review.declared_templates})),
+        # /usr/include may hold NVIDIA's own.
+        has_libhipcxx=any((folder / "cuda/std").is_dir() and not (folder / "cuda.h").exists() for folder in folders),
+    )
+
+
+def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner, shared: Context) -> list[_Copy]:
     vendored = {folder for one in inputs for folder in one.headers.system_include_dirs}
     search = list(dict.fromkeys(folder for one in inputs for folder in one.headers.include_dirs))
     ambient = {folder for one in inputs for folder in one.closure.graph.search.ambient}
     sources = {one.source for one in inputs}
+    plain_options = {options for options in {one.unit.options for one in inputs} if not has_compat(options)}
+    without_compat = reached_files([one for one in inputs if one.unit.options in plain_options])
     copies = []
     for path in sorted(reached_files(inputs, with_overriding=True)):
         if is_inside(path, ambient) and not is_inside(path, layout.roots):
             continue  # The compiler finds it in place.
-        quoted = [include.name for include in scanner.scan(path).includes if include.is_quoted]
-        own = [name for name in quoted if scanner.resolve(name, [os.path.dirname(path), *search])]
+        own = tuple(
+            os.fsencode(include.name).decode("latin-1")
+            for include in scanner.scan(path).includes
+            if scanner.resolve(include.name, [os.path.dirname(path), *search] if include.is_quoted else search)
+        )
+        context = replace(
+            shared, suffix=os.path.splitext(path)[1], own_includes=own, has_compat=path not in without_compat
+        )
         # A source is the project's own even where it lies among vendored headers.
-        copies.append(_Copy(path, path in sources or not is_inside(path, vendored), own))
+        copies.append(_Copy(path, context if path in sources or not is_inside(path, vendored) else None))
     return copies
 
 
-def stage(inputs: Sequence[Inputs], layout: Layout, workspace: Workspace, scanner: Scanner, torch: Torch) -> None:
-    mirror, snapshot, copies = Mirror(workspace.mirror), scanner.snapshot, _copies(inputs, layout, scanner)
+def stage(
+    inputs: Sequence[Inputs],
+    layout: Layout,
+    workspace: Workspace,
+    scanner: Scanner,
+    host: Host,
+    reviews: Sequence[Review],
+) -> None:
+    mirror, snapshot = Mirror(workspace.mirror), scanner.snapshot
+    copies = _copies(inputs, layout, scanner, _shared_context(host, reviews))
     folders = {folder for one in inputs for folder in one.headers.include_dirs + one.headers.system_include_dirs}
     mirror.arrange(
         [copy.original for copy in copies], filter(os.path.isdir, {*layout.roots, *folders, *scanner.passed})
     )
     # Through links a file can have several names, and it has one copy.
-    by_place = {mirror.real(copy.original): copy for copy in sorted(copies, key=lambda copy: copy.is_translated)}
+    by_place = {mirror.real(copy.original): copy for copy in sorted(copies, key=lambda copy: bool(copy.context))}
     index = workspace.folder / "staged.json"
     earlier, staged, stale = load_checked(index) or {}, {}, []
     for place, copy in by_place.items():
         recipe, made = earlier.get(place, [None, [""]])
-        is_current = recipe == [snapshot.digest(copy.original), copy.is_translated, copy.own_includes]
+        is_current = recipe == copy.recipe(snapshot.digest(copy.original))
         if is_current and snapshot.digest(workspace.mirror + place, Fingerprint(*made)) == made[0]:
             staged[place] = [recipe, list(snapshot.seen[workspace.mirror + place])]
         else:
             stale.append(copy)
     for batch in _batches(stale):
         contents = [Path(copy.original).read_bytes() for copy in batch]
-        for copy, content, result in zip(batch, contents, _translated(batch, contents, torch), strict=True):
+        for copy, content, result in zip(batch, contents, _translated(batch, contents, host.torch), strict=True):
             place = mirror.real(copy.original)
             Path(workspace.mirror + place).write_bytes(result)
             snapshot.renew(workspace.mirror + place)
-            recipe = [hashlib.sha256(content).hexdigest(), copy.is_translated, copy.own_includes]
+            recipe = copy.recipe(hashlib.sha256(content).hexdigest())
             staged[place] = [recipe, list(snapshot.seen[workspace.mirror + place])]
     for copy in copies:
         if mirror.real(copy.original) != copy.original:

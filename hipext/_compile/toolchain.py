@@ -79,6 +79,9 @@ class Toolchain:
     def cxx_command(self, inputs: Inputs) -> list[str]:
         return list(self.cxx.command)
 
+    def host_flags(self, inputs: Inputs) -> list[str]:
+        return []
+
     def device_link_command(self, extension: ExtensionPlan, libraries: Sequence[str]) -> list[str] | None:
         """For relocatable device code: makes one more object. `libraries` are the flags of the host's link."""
         return None

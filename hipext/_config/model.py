@@ -15,6 +15,7 @@ from hipext._config.kinds import BOOLEAN, SPECIFIER, TEXT, choice, key, list_of,
 from hipext._errors import HipextError
 
 BACKENDS = ("cuda", "rocm", "cpu")
+WARP_MODELS = ("native", "cuda")
 
 Strings = tuple[str, ...]
 _STRINGS = list_of(TEXT, "list of strings")
@@ -83,6 +84,9 @@ class CudaBlock(VendorBlock):
 @dataclass(frozen=True, kw_only=True)
 class RocmBlock(VendorBlock):
     archs: tuple[Entry, ...] | None = key(kinds.targets(AMD), _ARCHS)
+    warps: str | None = key(
+        choice(WARP_MODELS), "Whether a warp is a whole wave or has 32 lanes. Unset, the sources decide."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +121,8 @@ class Override(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.files and self.rocm and self.rocm.warps:
+            raise HipextError(f"{self.where}: rocm.warps holds for a whole extension, so it cannot go with `files`.")
         limits_targets = any(block and (block.archs or block.needs) for block in (self.cuda, self.rocm))
         if self.condition.arch and limits_targets and not self.files:
             raise HipextError(

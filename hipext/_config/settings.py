@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hipext._config.kinds import SIZE, TEXT, Kind, choice, key, keys_of
-from hipext._config.model import BACKENDS
+from hipext._config.model import BACKENDS, WARP_MODELS
 from hipext._errors import HipextError
 
 _SWITCH_WORDS = {
@@ -48,6 +48,8 @@ class Settings:
     archs: str | None = key(_WORDS, "The targets to build; `all` for the allowlist, `native` for the visible GPUs.")
     allow_unlisted_archs: bool = key(SWITCH, "Build requested targets that the allowlist lacks.", False)
     allow_undefined_symbols: bool = key(SWITCH, "Do not check that symbols and libraries will be found.", False)
+    allow_unportable: bool = key(SWITCH, "Compile for ROCm in spite of findings that would stop the build.", False)
+    warps: str | None = key(choice(WARP_MODELS), "The warp model on ROCm. It outranks `rocm.warps`.")
     jobs: int | None = key(_COUNT, "The most compilers at once. Lowered to fit the memory.")
     debug: bool = key(SWITCH, "Debug information, assertions and little optimisation.", False)
     build_dir: str | None = key(TEXT, "Where build folders are kept. The default is `build/hipext`.")

@@ -41,5 +41,7 @@ class BuildRequest:
     """This machine's, where the caller already knows them."""
     part: str = ""
     """Names the request if it has only some of a project's extensions, which then get a build folder of their own."""
+    is_adopted: bool = True
+    """False for a package that does not know of hipext. Doubts about its results on ROCm then stop the build."""
     force: bool = False
     verbose: bool = True

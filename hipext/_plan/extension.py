@@ -12,7 +12,7 @@ from hipext._errors import HipextError
 from hipext._host.torch_install import dotted
 from hipext._plan.facts import Facts
 from hipext._plan.flags import OptionReader, written_targets
-from hipext._plan.layers import active_overrides, base_blocks, blocks_of, for_targets
+from hipext._plan.layers import active_overrides, base_blocks, blocks_of, chosen_warps, for_targets
 from hipext._plan.macros import extension_macros, file_macros
 from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Unit
 from hipext._plan.sources import Files, choose_sources
@@ -98,6 +98,7 @@ class ExtensionPlanner:
             stable_abi=extension.stable_abi,
             abi3=abi3_of(extension),
             allow_undefined_symbols=extension.allow_undefined_symbols,
+            warps=chosen_warps(shared),
         )
 
     def _check_versions(self, blocks: Iterable[Block]) -> None:

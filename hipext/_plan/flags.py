@@ -13,7 +13,7 @@ from hipext._host.torch_install import Torch, dotted
 from hipext._plan.model import Language, Options
 from hipext._plan.options import Option, read_options
 from hipext._plan.sources import Files
-from hipext._plan.translate import for_clang
+from hipext._plan.translate import for_clang, with_hip_types
 
 _TARGET_OPTIONS = {"generate-code": "cuda", "gpu-architecture": "cuda", "gpu-code": "cuda", "offload-arch": "rocm"}
 _PATH_OPTIONS = ("include-path", "system-include", "pre-include")
@@ -90,7 +90,7 @@ class OptionReader:
                     threads = read_count(option.value, f"{block.where}.flags: --threads")
                 elif option.name not in _PATH_OPTIONS and not is_about_targets(option):
                     flags += self._tokens(option, block, language)
-        return replace(
+        options = replace(
             path_options(blocks, language, files),
             defines=tuple(define for block in blocks for define in block.defines),
             flags=tuple(flags),
@@ -101,6 +101,7 @@ class OptionReader:
             rdc=_last(rdc, False),
             threads=threads,
         )
+        return with_hip_types(options) if self.backend == "rocm" and options.hipify else options
 
     def _tokens(self, option: Option, block: Block, language: Language) -> Iterable[str]:
         if option.name == "std" and (standard := re.fullmatch(r"(c|gnu)\+\+(\d\w)", option.value)):

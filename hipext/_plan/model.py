@@ -61,6 +61,8 @@ class ExtensionPlan:
     stable_abi: Release | None
     abi3: Release | None
     allow_undefined_symbols: bool
+    warps: str | None = None
+    """ROCm's warp model. Where nobody has chosen one, the build decides when it has read the sources."""
 
     @property
     def device_units(self) -> list[Unit]:

@@ -1,6 +1,7 @@
 """Planning a project."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from hipext._archs.target import join
 from hipext._config.model import Extension, Project
@@ -79,6 +80,8 @@ def make_plan(project: Project, settings: Settings, facts: Facts, generated: Map
                 raise HipextError(f"{extension.name} cannot be built: {reason}") from None
             skipped[extension.name] = str(reason)
         notices += [f"{extension.name}: {notice}." for notice in planner.notices]
+    if settings.warps and facts.backend == "rocm":
+        built = [replace(extension, warps=settings.warps) for extension in built]
     if not built and (required := [one for one in project.extensions if one.name in others and not one.optional]):
         raise _nothing_to_build(required, facts)
     if any(extension.device_units for extension in built) and facts.toolkit:

@@ -1,8 +1,10 @@
 """nvcc's options for ROCm's clang. Only exact equivalents: a flag that changes numbers is never guessed at."""
 
 import re
+from dataclasses import replace
 
 from hipext._config.model import Strings
+from hipext._plan.model import Options
 from hipext._plan.options import Option
 
 _SAME_MEANING = {
@@ -34,6 +36,7 @@ _FOR_BOTH_PASSES = re.compile(
     r"-[DU].+|-W(?![alp]$).+|-w|-g\d?|-pthread|-f(PIC|pic|visibility.+|(no-)?strict-aliasing|diagnostics-color.*)"
 )
 _FOR_THE_HOST = re.compile(r"-O\d|-m(arch=|tune=|avx|sse|f16c|fma).*|-f(no-)?omit-frame-pointer")
+_BFLOAT16 = re.compile(r"\b__nv_(bfloat162?)\b")
 # The HIP libraries that hipify's renamed calls live in. The runtime, which torch names, holds the driver API.
 _LIBRARIES = {
     "cublas": "hipblas",
@@ -78,6 +81,15 @@ def for_clang(option: Option) -> tuple[Strings, Strings]:
 
 def _is_nvcc_warning(kinds: str) -> bool:
     return bool(re.match(r"all-warnings|cross-execution|default-stream|missing-launch|ext-lambda", kinds))
+
+
+def with_hip_types(options: Options) -> Options:
+    """A macro may choose a kernel's type, as in `-DDTYPE=__nv_bfloat16`. hipify sees only the sources."""
+
+    def renamed(words: Strings) -> Strings:
+        return tuple(re.sub(r"(?<==)(.*)", lambda value: _BFLOAT16.sub(r"__hip_\1", value[0]), word) for word in words)
+
+    return replace(options, defines=renamed(options.defines), flags=renamed(options.flags))
 
 
 def library_for_rocm(name: str) -> str:

@@ -1,60 +1,29 @@
-"""Applying the rules to files and projects."""
+"""`hipext check` on files, folders and projects. It needs no torch and no plan, so it allows for every target."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from hipext._config.model import Project
+from hipext._archs.parse import describes
+from hipext._archs.rocm import AMD
+from hipext._archs.target import Target
+from hipext._config.model import Block, Project
 from hipext._errors import HipextError
-from hipext._host.files import is_utf_16
 from hipext._host.scanner import Scanner
-from hipext._host.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree, is_inside
+from hipext._host.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
 from hipext._plan.flags import path_options
 from hipext._plan.headers import Predictor
-from hipext._plan.layers import base_blocks, blocks_of, may_hold
+from hipext._plan.layers import base_blocks, blocks_of, chosen_warps, may_hold
 from hipext._plan.sources import Files, choose_sources, files_before_generators
-from hipext._portability.rules import RULES, Rule
-from hipext._portability.source import read_source
+from hipext._plan.targets import Limits
+from hipext._portability.findings import EITHER_WAVE, Compile, Finding, findings_of, roots_of, subject_of, wave_sizes
+from hipext._portability.program import Program, Root, read_text
+from hipext._portability.rules import RULES, SPEED_RULE
+from hipext._translate.text import Include
 
 _DEVICE_SUFFIXES = (".cu", ".cuh", ".hip")
-_ROCM_RULES = [rule for rule in RULES if rule.kind != "speed"]
-_SPEED_RULES = [rule for rule in RULES if rule.kind == "speed"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    file: str
-    line: int
-    rule: Rule
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.reason} [{self.rule.name}]. {self.rule.cure}"
-
-
-def _check(path: Path, rules: Sequence[Rule], base: Path) -> list[Finding]:
-    if is_utf_16(path):
-        raise HipextError(f"{path} is saved as UTF-16. Save it as UTF-8.")
-    source = read_source(path.read_text(encoding="utf-8-sig", errors="replace"))
-    name = str(path.relative_to(base) if path.is_relative_to(base) else path)
-    findings: dict[tuple[int, str], Finding] = {}
-    for rule in rules:
-        for found in rule.find(source):
-            group = "what" if "what" in found.re.groupindex else 0
-            lines = {source.line_of(found.start()), line := source.line_of(found.start(group))}
-            if not any((number, rule.name) in source.silenced for number in lines):
-                what = " ".join(found[group].split())
-                findings.setdefault((line, rule.name), Finding(name, line, rule, rule.reason.format(what)))
-    return [findings[place] for place in sorted(findings)]
-
-
-def check_files(paths: Iterable[Path], base: Path) -> list[Finding]:
-    return [
-        finding
-        for path in paths
-        for finding in _check(path, RULES if path.suffix in _DEVICE_SUFFIXES else _ROCM_RULES, base)
-    ]
 
 
 def loose_sources(path: Path) -> list[Path]:
@@ -68,24 +37,69 @@ def loose_sources(path: Path) -> list[Path]:
     return list(map(Path, found))
 
 
+def check_files(paths: Iterable[Path], base: Path) -> list[Finding]:
+    """As one extension. With no flags to go by, a header is looked for beside its includer and then among the files."""
+    files = list(map(str, paths))
+    by_name = defaultdict(list)
+    for path in files:
+        by_name[os.path.basename(path)].append(path)
+
+    def find(includer: str, include: Include) -> str | None:
+        beside = os.path.normpath(os.path.join(os.path.dirname(includer), include.name))
+        if include.is_quoted and os.path.isfile(beside):
+            return beside
+        others = [path for path in by_name[os.path.basename(include.name)] if path.endswith(f"/{include.name}")]
+        return max(others, key=lambda path: len(os.path.commonpath([path, includer])), default=None)
+
+    # A header that another file includes is read, or not, through that file.
+    included = {find(path, include) for path in files for include in read_text(path).includes()}
+    first = [path for path in files if path not in included or path.endswith(SOURCE_SUFFIXES)] or files
+    roots = [
+        Root(
+            [path for path in first if path.endswith(_DEVICE_SUFFIXES) == is_for_device],
+            find,
+            is_for_device=is_for_device,
+        )
+        for is_for_device in (True, False)
+    ]
+    return list(findings_of(subject_of(Program(roots), None, EITHER_WAVE), [*RULES, SPEED_RULE], base))
+
+
+def _allowed_wave_sizes(blocks: Sequence[Block]) -> frozenset[int]:
+    limits = Limits.of(blocks)
+    entries = limits.allowlist or AMD.usual
+    targets = [entry for entry in entries if isinstance(entry, Target)]
+    targets += [target for target in AMD.usual if any(describes(entry, target) for entry in entries)]
+    return wave_sizes(target for target in targets if limits.needs <= target.capabilities) or EITHER_WAVE
+
+
+def _compiles(blocks: Sequence[Block], backend: str, predictor: Predictor) -> Iterator[Compile]:
+    tree = predictor.scanner.tree
+    sources = choose_sources(blocks, files_before_generators(tree, blocks), backend)
+    paths = {tree.path_of(name): language for name, language in sources.items()}
+    for language in sorted(set(paths.values())):
+        options = replace(
+            path_options(blocks, language, Files(tree, strict=False)),
+            defines=tuple(define for block in blocks for define in block.defines),
+            hipify=all(block.hipify is not False for block in blocks),
+        )
+        headers = predictor.headers(options, language, frozenset(paths))
+        yield from (Compile(path, language, options, headers) for path in paths if paths[path] == language)
+
+
 def check_project(project: Project, tree: Tree, base: Path) -> list[Finding]:
-    """ROCm's rules for what a ROCm build could compile, and the speed rules for every device file."""
+    """ROCm's rules for what a ROCm build could compile, and the speed rule for every device file."""
     predictor = Predictor(Scanner(tree))
-    rules: dict[str, dict[Rule, None]] = {}
+    findings: list[Finding] = []
     for extension in project.extensions:
-        for backend in {"cuda", "rocm"}.intersection(extension.backends):
+        for backend in sorted({"cuda", "rocm"}.intersection(extension.backends)):
             overrides = [o for o in project.overrides + extension.overrides if may_hold(o.condition, backend)]
-            blocks = base_blocks(project, extension, backend) + blocks_of(overrides, backend)
-            sources = choose_sources(blocks, files_before_generators(tree, blocks), backend)
-            paths = {tree.path_of(name): language for name, language in sources.items()}
-            for language in set(paths.values()):
-                apply = list(_ROCM_RULES) if backend == "rocm" else []
-                if language == "device" and not any(block.lean_headers for block in blocks):
-                    apply += _SPEED_RULES
-                options = path_options(blocks, language, Files(tree, strict=False))
-                headers = predictor.headers(options, language, frozenset(paths))
-                own = [path for path in paths if paths[path] == language and os.path.isfile(path)]
-                for path in headers.graph.files([*own, *headers.read_first], plain=True):
-                    if not is_inside(path, headers.system_include_dirs):
-                        rules.setdefault(path, {}).update(dict.fromkeys(apply))
-    return [finding for path in sorted(rules) for finding in _check(Path(path), list(rules[path]), base)]
+            always = base_blocks(project, extension, backend)
+            blocks = always + blocks_of(overrides, backend)
+            program = Program(roots_of(_compiles(blocks, backend, predictor)))
+            subject = subject_of(program, chosen_warps(blocks), _allowed_wave_sizes(always))
+            rules = list(RULES) if backend == "rocm" else []
+            if not any(block.lean_headers for block in blocks):
+                rules.append(SPEED_RULE)
+            findings += findings_of(subject, rules, base)
+    return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line))

@@ -1,13 +1,30 @@
-"""What `hipext check` looks for."""
+"""What `hipext check` looks for. What a build mends is no finding."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from hipext._portability.source import ROCM_MACROS, Source
+from hipext._portability.conditions import ROCM_MACROS
+from hipext._portability.idle_code import idle_functions
+from hipext._portability.places import Place, place_of, search
+from hipext._portability.program import Program
+from hipext._portability.source import Source
+from hipext._portability.warps import Evidence, Warps
+from hipext._translate.edits import Context
+from hipext._translate.includes import replacement
 
-Finder = Callable[[Source], Iterable[re.Match[str]]]
+
+@dataclass(frozen=True)
+class Subject:
+    """The sources of one extension."""
+
+    program: Program
+    evidence: Evidence
+    warps: Warps
+
+
+Finder = Callable[[Subject], Iterable[Place]]
 
 
 @dataclass(frozen=True)
@@ -20,56 +37,115 @@ class Rule:
     cure: str
 
 
-def _in_code(pattern: str) -> Finder:
-    return lambda source: re.finditer(pattern, source.code, re.MULTILINE)
+def _each_source(find: Callable[[Subject, Source], Iterable[Place]]) -> Finder:
+    return lambda subject: (place for source in subject.program.sources for place in find(subject, source))
 
 
-def _includes(names: str, view: str = "text") -> Finder:
-    pattern = rf'^[ \t]*#[ \t]*include[ \t]*[<"](?P<what>{names})[>"]'
-    return lambda source: re.finditer(pattern, getattr(source, view), re.MULTILINE)
+def _names(pattern: str, view: str = "code") -> Finder:
+    """Unless the project defines the name itself."""
+    compiled = re.compile(pattern)
+
+    def find(subject: Subject, source: Source) -> Iterator[Place]:
+        for place in search(source, compiled, getattr(source, view)):
+            if place.what.partition("::")[2 if "::" in place.what else 0] not in subject.program.defined:
+                yield place
+
+    return _each_source(find)
 
 
-def _inline_ptx(source: Source) -> Iterator[re.Match[str]]:
-    for found in re.finditer(r"\b(?P<what>asm|__asm__|__asm)\b[\s\w\\]{0,40}\(", source.code):
-        template = re.compile(r"[^:;(]*(?:\([^:;(]*){0,20}").match(source.code, found.end())
+def _includes(names: str, *, even_if_found: bool = False) -> Finder:
+    pattern = re.compile(rf'#[ \t]*include[ \t]*[<"](?P<what>{names})[>"]')
+
+    def find(subject: Subject, source: Source) -> Iterator[Place]:
+        for place in search(source, pattern, source.text):
+            is_mended = source.is_translated and replacement(place.what, Context(""))
+            is_found = place.what in source.found_includes
+            if source.code[place.start] == "#" and not is_mended and (even_if_found or not is_found):
+                yield place
+
+    return _each_source(find)
+
+
+_ASM = re.compile(r"\b(?P<what>asm|__asm__|__asm)\b[\s\w\\]{0,40}\(")
+_ASM_TEMPLATE = re.compile(r"[^:;(]*(?:\([^:;(]*){0,20}")
+# PTX spells its instructions `add.f32`, and AMD's assembly does not.
+_PTX = re.compile(r"[a-z]\w{0,80}\.[a-z]|%%?(lane|warp|sm)id|%%?lanemask|\b(trap|exit);")
+
+
+def _inline_ptx(subject: Subject, source: Source) -> Iterator[Place]:
+    for found in _ASM.finditer(source.code) if "asm" in source.code else ():
+        template = _ASM_TEMPLATE.match(source.code, found.end())
         assert template
         text = source.text[found.end() : template.end()]
-        # PTX spells its instructions `add.f32`, and AMD's assembly does not. `asm("llvm.x")` names a symbol.
-        if re.search(r"[a-z]\w{0,80}\.[a-z]|%%?(lane|warp|sm)id|\b(trap|exit);", text) and '"llvm.' not in text:
-            yield found
+        if _PTX.search(text) and '"llvm.' not in text:  # `asm("llvm.x")` names a symbol.
+            # clang passes over a function that nothing calls, and over a template that is not instantiated.
+            function = source.outline.function_at(found.start())
+            is_compiled = function and function.is_kernel and not function.is_template
+            yield place_of(source, found)._replace(is_sure=bool(is_compiled) and source.is_surely_read(found.start()))
 
 
-_SET_TO = r"[ \t]*(?:=[ \t]*|[ \t])"  # In a declaration, or in a `#define`.
-_ALL_ONES = r"0[xX][fF]{8}[uU]?\b|~0[uU]?\b|(?:uint32_t|unsigned)\(-1\)|-1\b"
+def _conditions_on(pattern: str, *, unless_rocm_is_named: bool = True) -> Finder:
+    compiled = re.compile(pattern)
+
+    def find(subject: Subject, source: Source) -> Iterator[Place]:
+        for branch in source.conditions():
+            directive = branch.directive
+            found = compiled.search(source.whole.code, directive.start, directive.end)
+            is_deliberate = unless_rocm_is_named and ROCM_MACROS.search(directive.rest)
+            if found and not is_deliberate and found[0] not in subject.program.macros:
+                yield Place(source, directive.start, found.start(), found[0])
+
+    return _each_source(find)
 
 
-def _narrow_masks(source: Source) -> Iterator[re.Match[str]]:
-    names = re.findall(rf"\b([A-Za-z_]\w*){_SET_TO}\(?(?:{_ALL_ONES})\)?[ \t]*(?:;|$)", source.code, re.MULTILINE)
-    masks = "|".join([_ALL_ONES, *(rf"{name}\b" for name in set(names) - {"return"})])
-    return re.finditer(rf"\b__(?:\w+_sync|syncwarp)\s*\(\s*(?P<what>{masks})\s*[,)]", source.code)
+def _on_64_lanes(places: Callable[[Evidence], list[Place]]) -> Finder:
+    def find(subject: Subject) -> Iterator[Place]:
+        for place in places(subject.evidence):
+            is_cured = subject.warps.model == "cuda" and place.source.is_translated
+            if subject.warps.has_64_lanes or (subject.warps.model == "cuda" and not is_cured):
+                yield place._replace(is_sure=subject.evidence.uses_warps)
+
+    return find
 
 
-def _arch_guards(source: Source) -> Iterator[re.Match[str]]:
-    guards = re.finditer(
-        r"^[ \t]*#[ \t]*(?:el)?if(?:\\\n|[^\n])*?(?P<what>__CUDA_ARCH__)(?:\\\n|[^\n])*", source.code, re.MULTILINE
-    )
-    return (found for found in guards if not ROCM_MACROS.search(found[0]))
+def _mixed_warps(subject: Subject) -> list[Place]:
+    return subject.evidence.of_the_real_wave[:1] if subject.warps.is_undecided and subject.warps.has_64_lanes else []
 
 
-_THREAD = r"(?:threadIdx\.x|\btidx?|\bthread_?(?:id|idx)|\blane\w*)"
+_WARP_SIZE_AS_CONSTANT = re.compile(
+    r"(?:__shared__[^;\n]{0,200}\[[^\]\n]{0,80}|\bconstexpr\b[^;{\n]{0,200}=[^;\n]{0,80}"
+    r"|^[ \t]*(?!return|else)\w+[ \t]+\w+\[[^\]\n]{0,80})(?<![.>])\b(?P<what>warpSize)\b",
+    re.MULTILINE,
+)
+
+
+def _warp_size_as_constant(subject: Subject, source: Source) -> Iterable[Place]:
+    is_constant = (subject.warps.size and source.is_translated) or subject.program.has_own_warp_size
+    return () if is_constant or "warpSize" not in source.code else search(source, _WARP_SIZE_AS_CONSTANT)
+
+
+_HEAVY_HEADER = re.compile(r'#[ \t]*include[ \t]*[<"](?P<what>torch/(extension|all|torch|python|script)\.h)[>"]')
 _GUARD = "Guard it with `#ifndef USE_ROCM` and give ROCm another path"
 _WAVE = "Use hipext::wave_size from <hipext/wave.h>"
+_CUDA_WARPS = 'Set rocm.warps = "cuda"'
+_NAME_ROCM = "Name USE_ROCM in the condition, so that the choice is deliberate."
 
 RULES = (
-    Rule("inline-ptx", "compile", _inline_ptx, "this `{}` holds PTX, which only NVIDIA GPUs run", f"{_GUARD}."),
+    Rule(
+        "inline-ptx",
+        "compile",
+        _each_source(_inline_ptx),
+        "this `{}` holds PTX, which only NVIDIA GPUs run",
+        f"{_GUARD}.",
+    ),
     Rule(
         "nvidia-intrinsic",
         "compile",
-        _in_code(
-            r"\b(__cvta_\w+|__is(Shared|Global|Local|Constant)|__nanosleep|__dp[24]a\w*|__pipeline_\w+|__brkpt"
-            r"|__v(abs|add|avg|cmp|hadd|max|min|neg|sad|set|sub)[a-z]*[24]|__(ldcv|stcg|stwt)|__cluster_dims__"
-            r"|__nv_(fp[468]|cvt)_\w+|__hfma2?_relu|__tanhf|CUtensorMap\w*|cudaGridDependencySynchronize"
-            r"|nvcuda|cuda::(barrier|pipeline|memcpy_async|ptx))\b"
+        _names(
+            r"\b(__cvta_\w+|__is(Shared|Global|Local|Constant|GridConstant)|__pipeline_arrive_on|__mbarrier_\w+|__brkpt"
+            r"|__barrier_sync\w*|__cluster\w+|__threadfence_cluster|__nv_(fp[468]|cvt)_\w+|__fmaf_ieee_r[nzdu]"
+            r"|__(d(add|sub|mul|div|rcp|sqrt)|fma)_r[zdu]|CUtensorMap\w*|cudaGridDependencySynchronize"
+            r"|cudaTriggerProgrammaticLaunchCompletion|nvcuda|cuda::(barrier|pipeline|memcpy_async|ptx))\b"
         ),
         "HIP has no `{}`",
         f"{_GUARD}.",
@@ -78,8 +154,7 @@ RULES = (
         "nvidia-header",
         "compile",
         _includes(
-            r"mma\.h|cuda_(pipeline|awbarrier|fp[468])\w*\.h|cudaTypedefs\.h|cuda/[\w/.]+"
-            r"|cooperative_groups/(reduce|scan|memcpy_async)\.h"
+            r"mma\.h|cuda_(pipeline|awbarrier|fp[468])\w*\.h|cudaTypedefs\.h|(cuda|nv)/[\w/]+|cooperative_groups/\w+\.h"
         ),
         "ROCm has no <{}>",
         f"{_GUARD}; rocWMMA and <hip/hip_fp8.h> are the nearest to mma.h and cuda_fp8.h.",
@@ -87,68 +162,98 @@ RULES = (
     Rule(
         "nvidia-library",
         "compile",
-        _includes(r"(cutlass|cute)/[\w/.]+|(cudnn\w*|cusparseLt|cutensor|nvshmemx?|nvjpeg|nvcomp|cufile|npp\w*)\.h"),
+        _includes(
+            r"(cutlass|cute)/[\w/.]+|(cudnn\w*|cutensor|nvshmemx?|nvjpeg|nvcomp|npp\w*|optix\w*)\.h", even_if_found=True
+        ),
         "<{}> belongs to a library for NVIDIA GPUs only",
         'Move the file to cuda.sources, or to an extension with backends = ["cuda"].',
     ),
     Rule(
+        "removed-torch-header",
+        "compile",
+        _includes(r"TH/TH\w*\.h|THC/THC(General|Tensor\w*|Numerics|Apply|Blas)?\.(h|cuh)"),
+        "torch has removed <{}>",
+        "Include <ATen/cuda/CUDAContext.h>. THCudaCheck is now C10_CUDA_CHECK, and THCCeilDiv is at::ceil_div.",
+    ),
+    Rule(
+        "mixed-warps",
+        "numbers",
+        _mixed_warps,
+        "`{}` follows the real wave, and other lines assume 32 lanes",
+        'Make them agree, and set rocm.warps to "cuda" or "native".',
+    ),
+    Rule(
         "shuffle-mask",
         "compile",
-        _narrow_masks,
-        "the mask `{}` has 32 bits, and HIP wants 64",
-        "Use the shuffles of <hipext/wave.h>, or a 64-bit mask on ROCm. A wave may have 64 lanes.",
+        _on_64_lanes(lambda evidence: evidence.rejected_masks),
+        "the mask `{}` has 32 bits, and a warp has 64 lanes on gfx9 GPUs",
+        f"{_CUDA_WARPS}, or use the shuffles of <hipext/wave.h>.",
     ),
     Rule(
         "warp-size-constant",
         "compile",
-        _in_code(
-            r"(?:__shared__[^;\n]{0,200}\[[^\]\n]{0,80}|\bconstexpr\b[^;{\n]{0,200}=[^;\n]{0,80}"
-            r"|^[ \t]*(?!return|else)\w+[ \t]+\w+\[[^\]\n]{0,80})\b(?P<what>warpSize)\b"
-        ),
-        "`{}` is no constant from ROCm 7 on",
-        f"{_WAVE}, a constant in device code.",
+        _each_source(_warp_size_as_constant),
+        "`{}` is no constant in a build for both 32 and 64 lanes",
+        f"{_CUDA_WARPS}. Or use hipext::wave_size from <hipext/wave.h>, a constant in device code.",
     ),
     Rule(
         "wavefront-macro",
         "compile",
-        _in_code(r"\b__AMDGCN_WAVEFRONT_SIZE(__)?\b"),
+        _names(r"\b__AMDGCN_WAVEFRONT_SIZE(__)?\b"),
         "`{}` is gone in ROCm 7",
         f"{_WAVE}.",
     ),
     Rule(
         "lane-32",
         "numbers",
-        _in_code(
-            rf"{_THREAD}\)?\s*(?:&\s*(?:31|0[xX]1[fF])|[%/]\s*32|>>\s*5)[uU]?\b"
-            r"|&\s*0[xX]1[fF][uU]?\b(?=[^\n]{0,80}(?i:lane|warp))"
-            rf"|\b\w{{0,80}}(?i:lane_?mask)\w*{_SET_TO}(?:31|0[xX]1[fF])\b"
-            rf"|\b\w{{0,80}}(?i:warp_?size)\w*{_SET_TO}\(?32\b"
-        ),
+        _on_64_lanes(lambda evidence: evidence.lane_numbers),
         "`{}` assumes 32 lanes, and gfx9 GPUs have 64",
-        f'{_WAVE}, or set rocm.needs = ["wave32"].',
+        f'{_CUDA_WARPS} or rocm.needs = ["wave32"], or use hipext::wave_size from <hipext/wave.h>.',
     ),
     Rule(
         "ballot-32",
         "numbers",
-        _in_code(
-            r"(?:\b(?:unsigned(?: int)?|int|u?int32_t)[ \t]+\w+[ \t]*=[ \t]*|\b__(?:popc|ffs|clz|brev)[ \t]*\([ \t]*)"
-            r"(?P<what>__ballot(?:_sync)?|__activemask)\b"
-        ),
+        _on_64_lanes(lambda evidence: evidence.cut_ballots),
         "the result of `{}` is cut to 32 bits, and gfx9 GPUs have 64 lanes",
-        "Keep it in 64 bits, and count with __popcll and __ffsll.",
+        f"{_CUDA_WARPS}, or keep it in 64 bits and count with __popcll and __ffsll.",
+    ),
+    Rule(
+        "idle-on-rocm",
+        "numbers",
+        _each_source(lambda subject, source: idle_functions(source)),
+        "ROCm does not meet this condition, so `{}` builds and leaves its work undone",
+        "Give ROCm a branch that does the work, under `defined(USE_ROCM)`.",
     ),
     Rule(
         "cuda-arch-guard",
         "numbers",
-        _arch_guards,
+        _conditions_on(r"\b__CUDA_ARCH__\b"),
         "`{}` is undefined on ROCm, so this takes the branch for the host or the oldest GPU",
-        "Name USE_ROCM in the condition, so that the choice is deliberate.",
+        _NAME_ROCM,
     ),
     Rule(
-        "heavy-header",
-        "speed",
-        _includes(r"torch/(extension|all|torch|python|script)\.h", "everything"),
-        "<{}> costs a device file about a minute of compile time",
-        "Keep it in a .cpp file, include only what the kernel needs, or set lean-headers = true.",
+        "cuda-version",
+        "numbers",
+        _conditions_on(r"\b(CUDA(RT)?_VERSION|__CUDACC_VER_\w+)\b"),
+        "`{}` is undefined on ROCm, so this takes the branch for the oldest toolkit",
+        _NAME_ROCM,
     ),
+    Rule(
+        "removed-platform-macro",
+        "numbers",
+        _conditions_on(r"\b(__HIP_PLATFORM_HCC__|__HCC__)\b"),
+        "`{}` is undefined from ROCm 6 on, so this takes the branch for NVIDIA GPUs",
+        "Write __HIP_PLATFORM_AMD__.",
+    ),
+)
+SPEED_RULE = Rule(
+    "heavy-header",
+    "speed",
+    _each_source(
+        lambda subject, source: (
+            search(source, _HEAVY_HEADER, source.whole.without_comments) if source.is_for_device else ()
+        )
+    ),
+    "<{}> costs a device file about a minute of compile time",
+    "Keep it in a .cpp file, include only what the kernel needs, or set lean-headers = true.",
 )

@@ -1,137 +1,166 @@
 """A source file as ROCm's compiler sees it: no comments, and nothing that a guard keeps for CUDA."""
 
-import ast
-import operator
 import re
-import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 
-_LEXEME = re.compile(
-    r"""(?P<comment>//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z))
-      | \b\d[\w.']*
-      | (?P<string>R"(?P<tag>[^\s()\\]{0,16})\(.*?(?:\)(?P=tag)"|\Z)
-        | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n]){0,12}')""",
-    re.DOTALL | re.VERBOSE,
-)
-_DIRECTIVE = re.compile(
-    r"^[ \t]*#[ \t]*(ifdef|ifndef|if|elifdef|elifndef|elif|else|endif)\b((?:\\\n|[^\n])*)", re.MULTILINE
-)
+from hipext._portability.conditions import Macro, Macros
+from hipext._portability.functions import Outline, outline_of
+from hipext._translate.hipify_harm import tells_nvcc_from_hip
+from hipext._translate.text import CONDITIONS, Directive, Span, Text, blanked
+
 _SILENCER = re.compile(r"hipext:\s*ignore\[([^\]]*)\]")
-ROCM_MACROS = re.compile(r"USE_ROCM|__HIP_PLATFORM_(AMD|HCC)__|__HIPCC__|__HIP__|__HIP_DEVICE_COMPILE__|HIPEXT_ROCM")
-_CUDA_MACROS = re.compile(
-    r"__CUDA_ARCH\w*|__NVCC__|__CUDACC_VER_\w+|__HIP_PLATFORM_NVIDIA__|HIPEXT_(CUDA|CPU|HAS_SM_\w+)"
-)
-_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
+_DEFINITION = re.compile(r"\s*(\w+)(.*)", re.DOTALL)
 
 
-def _blank(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)
+@dataclass
+class Branch:
+    """From an `#if`, `#elif` or `#else` to the next directive of the same conditional."""
+
+    directive: Directive
+    opening: Directive
+    """Its conditional's `#if`."""
+    is_taken: bool | None
+    """Also by the conditionals around it. `None` where that depends on a macro that is not known."""
+    tells: str
+    """What the conditions so far have asked, as `Macro.tells`."""
+    is_settled: bool | None
+    """Whether this branch or an earlier one is taken, so that no later one is."""
+    end: int
+
+    @property
+    def body(self) -> Span:
+        return self.directive.end, self.end
 
 
-def _value(node: ast.expr) -> int | None:
-    """`None` where the value depends on a macro that is not known."""
-    match node:
-        case ast.Constant(int(number)):
-            return number
-        case ast.Name(name):
-            return 1 if ROCM_MACROS.fullmatch(name) else 0 if _CUDA_MACROS.fullmatch(name) else None
-        case ast.UnaryOp(ast.Invert(), operand):
-            return None if (value := _value(operand)) is None else not value
-        case ast.BoolOp(kind, operands):
-            values, decisive = list(map(_value, operands)), isinstance(kind, ast.Or)
-            if any(value is not None and bool(value) == decisive for value in values):
-                return decisive
-            return None if None in values else not decisive
-        case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
-            sides = [_value(left), _value(right)]
-            return None if None in sides else _COMPARISONS[type(comparison)](*sides)
-    return None
+def _both(first: bool | None, second: bool | None) -> bool | None:
+    return False if first is False or second is False else first and second
 
 
-def _holds(directive: str, condition: str) -> bool | None:
-    if directive == "else":
-        return True
-    # `~` has the precedence in Python that `!` has in C. Every known macro is either 1 or undefined.
-    python = re.sub(r"!(?!=)", "~", re.sub(r"\bdefined\b|\\\n|(?<=\d)[uUlL]+\b", " ", condition))
-    python = python.replace("&&", " and ").replace("||", " or ")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About C that is doubtful as Python.
-            value = _value(ast.parse(f"{'~' * directive.endswith('ndef')}({python})", mode="eval").body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-    return None if value is None else bool(value)
-
-
-def _dead_spans(code: str) -> Iterator[tuple[int, int]]:
-    # For each open conditional: whether this branch is dead, and whether every later one is.
-    stack: list[tuple[bool, bool]] = []
-    start = 0
-    for found in _DIRECTIVE.finditer(code):
-        opens = found[1].startswith("if")
-        dead, settled = stack[-1] if stack else (False, False)
-        if dead:
-            yield start, found.end() if opens or settled else found.start()
-        elif found[1].startswith("elif") and settled:
-            yield found.span()
-        start = found.end()
-        if opens:
-            settled = dead
-        elif stack:
-            stack.pop()
-        if found[1] != "endif":
-            holds = _holds(found[1], found[2])
-            stack.append((settled or holds is False, settled or holds is True))
-
-
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """All views have the offsets of the file."""
 
-    everything: str
-    """Without comments."""
-    text: str
-    """Without comments and CUDA-only branches."""
-    code: str
-    """Nor the contents of strings."""
-    line_starts: list[int]
-    silenced: set[tuple[int, str]]
+    path: str
+    whole: Text
+    is_sure: bool = True
+    """Whether the file is certain to be included."""
+    is_translated: bool = True
+    is_vendored: bool = False
+    is_for_device: bool = True
+    branches: list[Branch] = field(default_factory=list)
+    """All but those that lie within one that is not taken."""
+    found_includes: set[str] = field(default_factory=set)
+
+    def preprocess(self, macros: Macros) -> Iterator[tuple[Directive, bool]]:
+        """Fills `branches`. Pauses at each `#include` that may be read, and tells whether it surely is."""
+        stack: list[Branch] = []
+        directives = self.whole.directives
+        spelling = "__NVCC__" if tells_nvcc_from_hip(self.whole) else "__CUDACC__"
+        for index, directive in enumerate(directives):
+            kind = directive.kind
+            earlier = stack.pop() if stack and kind in ("elif", "elifdef", "elifndef", "else", "endif") else None
+            if earlier:
+                earlier.end = directive.start
+            around = stack[-1].is_taken if stack else True
+            if kind.startswith("if") or (earlier and kind != "endif"):
+                condition = directive.rest.replace("__CUDACC__", spelling)
+                holds = macros.holds(kind, condition)
+                if holds is None and _is_include_guard(directives[index : index + 2]):
+                    holds = True
+                stack.append(self._branch(directive, earlier, around, holds, macros.tells(condition)))
+                if around is not False:
+                    self.branches.append(stack[-1])
+            elif kind in ("define", "undef"):
+                tells = next((branch.tells for branch in reversed(stack) if branch.tells), "")
+                _note_definition(directive, macros, _both(around, self.is_sure or None), tells)
+            elif kind == "include" and around is not False:
+                yield directive, bool(around and self.is_sure)
+
+    def _branch(
+        self, directive: Directive, earlier: Branch | None, around: bool | None, holds: bool | None, tells: str
+    ) -> Branch:
+        settled = earlier.is_settled if earlier else False
+        is_taken = _both(around, _both(None if settled is None else not settled, holds))
+        is_settled = True if settled or holds else None if None in (settled, holds) else False
+        if earlier and (earlier.tells == "rocm" or not tells):
+            tells = earlier.tells
+        opening = earlier.opening if earlier else directive
+        return Branch(directive, opening, is_taken, tells, is_settled, len(self.whole.raw))
+
+    @cached_property
+    def _dead(self) -> list[Span]:
+        return sorted(branch.body for branch in self.branches if branch.is_taken is False)
+
+    @cached_property
+    def text(self) -> str:
+        """Without comments and CUDA-only branches."""
+        return blanked(self.whole.without_comments, self._dead)
+
+    @cached_property
+    def code(self) -> str:
+        """Nor the contents of strings."""
+        return blanked(self.whole.code, self._dead)
+
+    @cached_property
+    def statements(self) -> str:
+        """Nor directives."""
+        return blanked(self.code, [(one.start, one.end) for one in self.whole.directives])
+
+    @cached_property
+    def outline(self) -> Outline:
+        return outline_of(self.statements)
+
+    def conditions(self) -> Iterator[Branch]:
+        """The branches whose condition the preprocessor reads."""
+        settled: set[Directive] = set()
+        for branch in self.branches:
+            if branch.directive.kind in CONDITIONS and branch.opening not in settled:
+                yield branch
+            if branch.is_settled:
+                settled.add(branch.opening)
+
+    def is_surely_read(self, offset: int) -> bool:
+        return self.is_sure and all(b.is_taken for b in self.branches if b.body[0] <= offset < b.end)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", self.whole.raw))]
 
     def line_of(self, offset: int) -> int:
-        return bisect_right(self.line_starts, offset)
+        return bisect_right(self._line_starts, offset)
+
+    @cached_property
+    def _silenced(self) -> set[tuple[int, str]]:
+        raw, silenced = self.whole.raw, set()
+        for start, end in self.whole.comments:
+            if rules := [rule.strip() for names in _SILENCER.findall(raw, start, end) for rule in names.split(",")]:
+                line = self.line_of(start)
+                # A comment on a line of its own speaks for the line after it.
+                target = line if raw[self._line_starts[line - 1] : start].strip() else self.line_of(end) + 1
+                silenced |= {(number, rule) for rule in rules for number in (line, target)}
+        return silenced
+
+    def is_silenced(self, offset: int, rule: str) -> bool:
+        return (self.line_of(offset), rule) in self._silenced
 
 
-def _without(text: str, spans: list[tuple[int, int]]) -> str:
-    pieces, position = [], 0
-    for start, end in spans:
-        pieces += [text[position:start], _blank(text[start:end])]
-        position = end
-    return "".join([*pieces, text[position:]])
+def _is_include_guard(pair: list[Directive]) -> bool:
+    return [one.kind for one in pair] == ["ifndef", "define"] and pair[0].rest.split() == pair[1].rest.split()[:1]
 
 
-def read_source(raw: str) -> Source:
-    lexemes = list(_LEXEME.finditer(raw))
-    comments = [found.span() for found in lexemes if found["comment"]]
-    strings = [found for found in lexemes if len(found["string"] or "") > 1]
-    everything = _without(raw, comments)
-    code = _without(everything, [(found.start() + 1, found.end() - 1) for found in strings])
-    dead = list(_dead_spans(code))
-    line_starts = [0, *(found.end() for found in re.finditer("\n", raw))]
-    silenced = set()
-    for start, end in comments:
-        line = bisect_right(line_starts, start)
-        # A comment on a line of its own speaks for the line after it.
-        target = line if raw[line_starts[line - 1] : start].strip() else bisect_right(line_starts, end) + 1
-        rules = [rule.strip() for names in _SILENCER.findall(raw[start:end]) for rule in names.split(",")]
-        silenced |= {(number, rule) for rule in rules for number in (line, target)}
-    return Source(everything, _without(everything, dead), _without(code, dead), line_starts, silenced)
+def _note_definition(directive: Directive, macros: Macros, is_read: bool | None, tells: str) -> None:
+    """A header is read once for all the files that include it, so only what follows from the platform is kept."""
+    if not (found := _DEFINITION.match(directive.rest)):
+        return
+    name, body = found.groups()
+    if is_read is False:
+        if tells and name not in macros.own and macros[name].is_defined is None:
+            macros.own[name] = Macro(False, 0, tells)
+    elif is_read and (tells := tells or macros.tells(body)):
+        is_defined = directive.kind == "define"
+        macros.own[name] = Macro(is_defined, macros.value(body) if is_defined else 0, tells)
+    elif name in macros.own or macros[name].is_defined is None:
+        macros.own[name] = Macro(None, None)

@@ -47,6 +47,8 @@ class ExtensionRecord:
     dropped: list[str]
     stable_abi: str | None
     abi3: str | None
+    warps: str | None = None
+    """The warp model of a ROCm build. Older wheels have none."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ class Manifest:
         document = asdict(self)
         if self.read is None:
             del document["read"]
+        for extension in document["extensions"]:
+            if extension["warps"] is None:
+                del extension["warps"]
         return json.dumps(document, indent=2) + "\n"
 
 
@@ -84,6 +89,7 @@ def make_manifest(request: BuildRequest, plan: Plan, inputs: str, read: dict[str
             dropped=list(extension.dropped),
             stable_abi=dotted(extension.stable_abi) if extension.stable_abi else None,
             abi3=dotted(extension.abi3) if extension.abi3 else None,
+            warps=extension.warps,
         )
         for extension in plan.extensions
     ]

@@ -23,8 +23,7 @@ def check(project, cli):
         ("#include <mma.h>", "nvidia-header"),
         ("#include <cuda/pipeline>", "nvidia-header"),
         ('# include "cutlass/cutlass.h"', "nvidia-library"),
-        ("v = __shfl_xor_sync(0xffffffff, v, 1);", "shuffle-mask"),
-        ("const unsigned ALL = 0xFFFFFFFFu; v = __shfl_sync(ALL, v, 0);", "shuffle-mask"),
+        ("#include <THC/THC.h>", "removed-torch-header"),
         ("__shared__ float sums[1024 / warpSize];", "warp-size-constant"),
         ("float values[warpSize];", "warp-size-constant"),
         ("int lanes = __AMDGCN_WAVEFRONT_SIZE;", "wavefront-macro"),
@@ -32,7 +31,8 @@ def check(project, cli):
         ("int warp = tid / 32;", "lane-32"),
         ("#define WARP_SIZE 32", "lane-32"),
         ("constexpr int kLaneMask = 0x1f;", "lane-32"),
-        ("int count = __popc(__ballot(active));", "ballot-32"),
+        ("#if CUDA_VERSION >= 11000\n#endif", "cuda-version"),
+        ("#ifdef __HIP_PLATFORM_HCC__\n#endif", "removed-platform-macro"),
         ("#if __CUDA_ARCH__ >= 800\n#endif", "cuda-arch-guard"),
         ("#ifdef __CUDA_ARCH__\n#endif", "cuda-arch-guard"),
         ("#include <torch/extension.h>", "heavy-header"),
@@ -48,17 +48,23 @@ def test_each_rule_and_its_silencer(check, line, rule):
 @pytest.mark.parametrize(
     "source",
     [
-        "// __nanosleep(1); \\\n __nanosleep(2);\n/* #include <mma.h> */",
-        'const char* text = "__nanosleep \\" __nanosleep"; auto raw = R"x(" __nanosleep )" )x";',
+        "// __isShared(1); \\\n __isShared(2);\n/* #include <mma.h> */",
+        'const char* text = "__isShared \\" __isShared"; auto raw = R"x(" __isShared )" )x";',
         'asm volatile("" ::: "memory"); asm("v_add_f32 %0, %1, %2" : "=v"(a.x) : "v"(b.y));',
         "v = __shfl_sync(0xffffffffffffffffull, v, 0); int a = sums[threadIdx.x / warpSize]; return sums[warpSize];",
         '__device__ float load(int) __asm("llvm.amdgcn.raw.buffer.load.f32");',
         "int exponent = (bits >> 10) & 0x1f; int n = 1'000;",
-        "#ifndef USE_ROCM\n#if __CUDA_ARCH__ > 700\n__nanosleep(1);\n#else\n__nanosleep(2);\n#endif\n#endif",
-        "#if defined(__HIP_PLATFORM_AMD__) || SLOW\n#elif FAST\n__nanosleep(1);\n#else\n#include <mma.h>\n#endif",
-        "#if !defined(USE_ROCM) && \\\n __CUDA_ARCH__ >= 800\n__nanosleep(1);\n#endif",
+        "#ifndef USE_ROCM\n#if __CUDA_ARCH__ > 700\n__isShared(1);\n#else\n__isShared(2);\n#endif\n#endif",
+        "#if defined(__HIP_PLATFORM_AMD__) || SLOW\n#elif FAST\n__isShared(1);\n#else\n#include <mma.h>\n#endif",
+        "#if !defined(USE_ROCM) && \\\n __CUDA_ARCH__ >= 800\n__isShared(1);\n#endif",
         "#if defined(__HIP__)\n#elif __CUDA_ARCH__ >= 900\n#endif",
-        "#if HIPEXT_CUDA\n__nanosleep(1);\n#endif\n#if 0\n__nanosleep(1);\n#endif",
+        "v = __shfl_xor_sync(0xffffffff, v, 1); int lane = threadIdx.x & 31; __shared__ int s[warpSize];",
+        "#include <cooperative_groups/reduce.h>\n#include <cuda/std/limits>\nint n = __dp4a(a, b, __vadd4(c, d));",
+        '#include "cuda/mine.h"',
+        "#ifdef USE_ROCM\n__device__ bool __isShared(void* p) { return false; }\n#endif\nbool b = __isShared(p);",
+        "#if defined(__CUDA_ARCH__) && !defined(USE_ROCM)\n#define FAST\n#endif\n#ifdef FAST\n__brkpt();\n#endif",
+        "#if defined(__HIP_PLATFORM_HCC__) || defined(__HIP_PLATFORM_AMD__)\n#endif",
+        "#if HIPEXT_CUDA\n__isShared(1);\n#endif\n#if 0\n__isShared(1);\n#endif",
     ],
 )
 def test_what_is_no_finding(check, source):
@@ -66,12 +72,72 @@ def test_what_is_no_finding(check, source):
 
 
 def test_branches_that_rocm_may_take(check):
-    source = "#if FEATURE\n__dp4a();\n#endif\n#ifndef USE_ROCM\n#else\n__dp4a();\n#endif\nchar c = '\"'; __dp4a();"
+    source = "#if FEATURE\n__brkpt();\n#endif\n#ifndef USE_ROCM\n#else\n__brkpt();\n#endif\nchar c = '\"'; __brkpt();"
     assert check(source) == [(line, "nvidia-intrinsic") for line in (2, 6, 8)]
 
 
+@pytest.mark.parametrize(
+    ("source", "is_idle"),
+    [
+        ("__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = 1;\n#endif\n}", True),
+        ("__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = 1;\n#else\nassert(false);\n#endif\n}", True),
+        ("__global__ void k(int* p) {\n#if __CUDA_ARCH__ < 800\nreturn;\n#endif\n*p = 1; }", True),
+        ("__global__ void k(int* p) { int i = f(); if (i > 3) return;\n#ifdef __CUDA_ARCH__\np[i]++;\n#endif\n}", True),
+        ("__device__ int f(int a) { int r;\n#if __CUDA_ARCH__ >= 800\nr = g(a);\n#endif\nreturn r; }", True),
+        ("__device__ int f(int a) {\n#if __CUDA_ARCH__ >= 800\nreturn g(a);\n#else\nreturn 0;\n#endif\n}", True),
+        ("__device__ void f(int* p) {\n#ifdef __CUDA_ARCH__\natomicAdd(p, 1);\n#else\n++*p;\n#endif\n}", True),
+        ("#if __CUDA_ARCH__ >= 800\n__global__ void k() { f(); }\n#else\n__global__ void k() {}\n#endif", True),
+        ("#if __CUDA_ARCH__ > 1\n#define NEW\n#endif\n__global__ void k() {\n#ifdef NEW\nf();\n#endif\n}", True),
+        ("__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = f();\n#else\n*p = g();\n#endif\n}", False),
+        ("__device__ int f(int* p) {\n#if __CUDA_ARCH__ >= 350\nreturn __ldg(p);\n#else\nreturn *p;\n#endif\n}", False),
+        ("__device__ int f() {\n#if __CUDA_ARCH__ >= 800\nreturn 4;\n#else\nreturn 2;\n#endif\n}", False),
+        ("__device__ int f(int a) {\n#if __CUDA_ARCH__ >= 800\nreturn g(a);\n#else\nreturn h(a);\n#endif\n}", False),
+        ("__global__ void k() {\n#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800\nreturn;\n#endif\nf(); }", False),
+        ('__device__ void f() {\n#if __CUDA_ARCH__ >= 900\nasm("griddepcontrol.wait;");\n#endif\n}', False),
+        ("__global__ void k() {\n#if __CUDA_ARCH__ >= 800 && !defined(USE_ROCM)\nf();\n#endif\n}", False),
+    ],
+)
+def test_functions_that_rocm_leaves_idle(check, source, is_idle):
+    assert ("idle-on-rocm" in [rule for _, rule in check(source)]) == is_idle
+
+
+def test_lane_findings_follow_the_model(project, cli):
+    source = "int lane = threadIdx.x & 31;\nv = __shfl_sync(~0u, v, 0);\nn = __popc(__ballot(x));\n"
+
+    def rules(more, extra=""):
+        project.configure(extension(more=more), {"k.cu": source + extra})
+        return [finding["rule"] for finding in cli("check", project.root)["findings"]]
+
+    assert rules("") == rules('rocm.warps = "native"\nrocm.archs = ["rdna3"]') == []
+    assert rules('rocm.warps = "native"') == ["lane-32", "shuffle-mask", "ballot-32"]
+    assert rules("", "int n = C10_WARP_SIZE;")[-1] == "mixed-warps"
+
+
+def test_headers_are_followed_only_where_rocm_includes_them(project, cli):
+    source = '#include "config.h"\n#if HAS_PTX\n#include "ptx.h"\n#endif\n#include "cuda/mine"\n'
+    config = "#ifndef C_H\n#define C_H\n#ifdef USE_ROCM\n#define HAS_PTX 0\n#else\n#define HAS_PTX 1\n#endif\n#endif"
+    project.write({"k.cu": source, "config.h": config, "ptx.h": "#include <mma.h>", "cuda/mine": ""})
+    assert cli("check", project.root)["findings"] == []
+
+
+def test_speed_findings_can_be_passed_over(project, cli):
+    project.write({"k.cu": "#include <torch/extension.h>", "bad.cu": "#include <mma.h>"})
+    statuses = [cli("check", project.root / name, "--fail-on", "error")["status"] for name in ("k.cu", "bad.cu")]
+    assert statuses == [0, 1]
+
+
+@pytest.mark.any_rocm
+def test_the_compiler_has_the_last_word(rocm, project, cli, monkeypatch):
+    monkeypatch.chdir(project.root)
+    project.write({"k.cu": "#if NEVER\n#include <mma.h>\n#endif\n"})
+    assert cli("check", "k.cu")["findings"] and not cli("check", "k.cu", "--compile")["findings"]
+    project.write({"k.cu": "\n__global__ void k() { __pm0(); }"})
+    [finding] = cli("check", "k.cu", "--compile")["findings"]
+    assert (finding["file"], finding["line"], finding["rule"]) == ("k.cu", 2, "compiler")
+
+
 def test_a_file_as_windows_saves_it(check):
-    assert check(b"\xef\xbb\xbf#include <mma.h>\r\n// caf\xe9\r\n__nanosleep(1);\r\n") == [
+    assert check(b"\xef\xbb\xbf#include <mma.h>\r\n// caf\xe9\r\n__isShared(1);\r\n") == [
         (1, "nvidia-header"),
         (3, "nvidia-intrinsic"),
     ]

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipext._archs.parse import parse_request
@@ -14,6 +14,7 @@ from hipext._host.files import hash_file
 from hipext._host.torch_install import release_of
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import ExtensionPlan, Plan
+from hipext._portability.review import Review
 from hipext._wheels.archive import extract, manifest_of, open_wheel
 from hipext._wheels.binary import Binary, read_binary
 from hipext._wheels.fit import load_problems
@@ -31,6 +32,8 @@ class Wanted:
     label: str
     inputs: NativeInputs
     files: Mapping[str, str]
+    reviews: Mapping[str, Review] = field(default_factory=dict)
+    """For ROCm's extensions."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,20 @@ def _file_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
             yield f"it was built from another {name}"
 
 
+def _translation_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
+    plans = {extension.name: extension for extension in wanted.plan.extensions}
+    for record in manifest.extensions:
+        if not (review := wanted.reviews.get(record.name)):
+            continue
+        plan = plans[record.name]
+        # Sources that are not written yet may decide the model, and may need a mend.
+        is_open = not review.is_decided or (plan.generate and not plan.warps)
+        if record.warps is None and (review.changes_results or plan.generate):
+            yield f"an older hipext translated {record.name}, and this one corrects its results"
+        elif record.warps not in (None, review.warps) and not is_open:
+            yield f"{record.name} was built with {record.warps} warps, not {review.warps} ones"
+
+
 def _manifest_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
     if manifest.backend != wanted.plan.backend:
         yield f"it is for {manifest.backend}, not {wanted.plan.backend}"
@@ -72,6 +89,7 @@ def _manifest_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
     if manifest.inputs != wanted.inputs.digest:
         yield "it was built from other sources, defines or flags (CXXFLAGS counts too)"
     yield from _file_problems(manifest, wanted)
+    yield from _translation_problems(manifest, wanted)
     files = {record.name: record.file for record in manifest.extensions}
     for extension in wanted.plan.extensions:
         if extension.name not in files:

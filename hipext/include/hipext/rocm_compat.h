@@ -1,63 +1,34 @@
-// CUDA names that HIP lacks, where the meaning is the same. hipext puts this before every ROCm device file.
-// Define HIPEXT_NO_COMPAT to leave the names out.
+// CUDA's functions on ROCm, with CUDA's results. hipext puts this before every ROCm device file, and before the host
+// files that need it. Define HIPEXT_NO_COMPAT to leave it out.
 //
-// The functions are templates, so that a real one from HIP or from the project wins over them.
+// There are two kinds of function here:
+//  - One that HIP lacks has CUDA's name.
+//  - One for which HIP gives other results is named `__hipext_...`, and hipext renames its uses in the project's own
+//    files. The headers of torch and ROCm keep HIP's.
+// All are templates, so that a function from the project, or one that a later HIP adds, wins over them.
 #pragma once
+#pragma GCC system_header
 
-#include <hip/hip_runtime.h>
-
-#ifndef HIPEXT_NO_COMPAT
-
-struct __hip_bfloat16;
-struct __hip_bfloat162;
-typedef __hip_bfloat16 nv_bfloat16;
-typedef __hip_bfloat162 nv_bfloat162;
-
-#ifndef __grid_constant__
-#define __grid_constant__
+#if defined(__HIP__) && !defined(HIPEXT_NO_COMPAT)
+#include <hipext/compat/exceptions.h>  // Before any header of the standard library.
 #endif
 
-// HIP's conversion from float rounds to nearest even, which is what `_rn` asks for.
-template <class Bf16 = __hip_bfloat16>
-__host__ __device__ inline Bf16 __float2bfloat16_rn(float value) {
-  return Bf16(value);
-}
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#endif
 
-template <class Pair = __hip_bfloat162, class Bf16 = __hip_bfloat16>
-__host__ __device__ inline Pair __floats2bfloat162_rn(float low, float high) {
-  return Pair(Bf16(low), Bf16(high));
-}
+#ifndef HIPEXT_NO_COMPAT
+#include <hipext/compat/half_arithmetic.h>
+#include <hipext/compat/half_conversions.h>
+#include <hipext/compat/min_max.h>
 
-template <class Pair = __hip_bfloat162, class Bf16 = __hip_bfloat16>
-__host__ __device__ inline Pair __float2bfloat162_rn(float value) {
-  return Pair(Bf16(value), Bf16(value));
-}
-
-template <class = void>
-[[noreturn]] __device__ inline void __trap() {
-  __builtin_trap();
-}
-
-// Loads and stores with a hint for the cache. `__ldcg` and `__stcg` are absent on purpose: code relies on them
-// to bypass a cache that other blocks cannot see. The empty pack ranks these below a project's own templates.
-#define HIPEXT_HINTED_LOAD(name)                        \
-  template <class T, class... None>                     \
-  __device__ inline T name(const T* address, None...) { \
-    return *address;                                    \
-  }
-HIPEXT_HINTED_LOAD(__ldca)
-HIPEXT_HINTED_LOAD(__ldcs)
-HIPEXT_HINTED_LOAD(__ldlu)
-#undef HIPEXT_HINTED_LOAD
-
-template <class T, class Value, class... None>
-__device__ inline void __stcs(T* address, Value value, None...) {
-  *address = value;
-}
-
-template <class T, class Value, class... None>
-__device__ inline void __stwb(T* address, Value value, None...) {
-  *address = value;
-}
-
-#endif  // HIPEXT_NO_COMPAT
+#if defined(__HIP__)
+#include <hipext/compat/atomics.h>
+#include <hipext/compat/integers.h>
+#include <hipext/compat/memory.h>
+#include <hipext/compat/rounding.h>
+#include <hipext/compat/runtime.h>
+#include <hipext/compat/simd.h>
+#include <hipext/compat/warp.h>
+#endif
+#endif

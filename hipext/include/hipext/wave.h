@@ -16,7 +16,7 @@ namespace hipext {
 #if defined(__GFX8__) || defined(__GFX9__)
 constexpr int wave_size = 64;
 #else
-constexpr int wave_size = 32;
+constexpr int wave_size = 32;  // hipext: ignore[lane-32]
 #endif
 
 // Every lane of the wave must take part in the calls below.

@@ -1,0 +1,35 @@
+"""What a request's sources say about ROCm, with no compiler and no build folder."""
+
+import os
+
+from hipext._compile.reviews import refusal
+from hipext._host.scanner import Scanner
+from hipext._plan.ambient import Ambient
+from hipext._plan.build_request import BuildRequest
+from hipext._plan.headers import Predictor, locate
+from hipext._plan.model import Plan
+from hipext._portability.findings import Compile
+from hipext._portability.review import Review, review
+
+
+def reviews_of(request: BuildRequest, plan: Plan) -> dict[str, Review]:
+    """For each extension of a ROCm plan. Sources that a generator has yet to write are left out."""
+    host, reviews = request.host, {}
+    foreign = [host.torch.folder]
+    predictor = Predictor(Scanner(host.tree), foreign, Ambient(host.environ, os.getcwd()))
+    for extension in plan.extensions if plan.backend == "rocm" else ():
+        sources = [locate(unit.source, host.tree, None) for unit in extension.units]
+        compiled = frozenset(sources)
+        compiles = [
+            Compile(source, unit.language, unit.options, predictor.headers(unit.options, unit.language, compiled))
+            for source, unit in zip(sources, extension.units, strict=True)
+        ]
+        reviews[extension.name] = review(extension, compiles, host.tree.root, is_adopted=request.is_adopted)
+    return reviews
+
+
+def refusals(request: BuildRequest, plan: Plan) -> list[str]:
+    """The messages with which `build` would stop before its first compile, one for each extension at most."""
+    reviews = reviews_of(request, plan)
+    messages = (refusal(one, reviews[one.name], request) for one in plan.extensions if one.name in reviews)
+    return list(filter(None, messages))

@@ -1,0 +1,94 @@
+"""Reviewing the extensions of a ROCm build, and acting on the result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from hipext import _console as console
+from hipext._compile.inputs import Inputs
+from hipext._errors import HipextError
+from hipext._host.files import digest_of, load_checked, save_checked
+from hipext._host.torch_install import release_of
+from hipext._plan.build_request import BuildRequest
+from hipext._plan.model import ExtensionPlan, Plan
+from hipext._portability.findings import Compile
+from hipext._portability.review import OVERRIDE, Review, listed, review
+
+
+def compile_of(inputs: Inputs) -> Compile:
+    return Compile(inputs.source, inputs.unit.language, inputs.unit.options, inputs.headers)
+
+
+def refusal(extension: ExtensionPlan, found: Review, request: BuildRequest) -> str | None:
+    """Why the extension is not compiled. Blockers come first, since no choice of warps cures them."""
+    if found.blockers and not request.settings.allow_unportable:
+        cure = (
+            f'If {extension.name} is for NVIDIA GPUs only, set backends = ["cuda"] on it.'
+            if request.is_adopted
+            else "The package needs a port to ROCm."
+        )
+        return (
+            f"{extension.name} cannot be built for ROCm as it is:{listed(found.blockers)}\n{cure} "
+            f"To compile it all the same, use the {OVERRIDE} setting, as in HIPEXT_ALLOW_UNPORTABLE=1."
+        )
+    return f"{extension.name} cannot be built: {found.conflict}" if found.conflict else None
+
+
+class Reviews:
+    """The build folder keeps each review for as long as nothing that it read changes."""
+
+    def __init__(self, request: BuildRequest, folder: Path) -> None:
+        self._request, self._index = request, folder / "reviews.json"
+        self._said: set[str] = set()
+        self.of: Mapping[str, Review] = {}
+
+    def _read(self, plan: Plan, inputs: Sequence[Inputs]) -> dict[str, Review]:
+        request, earlier, kept, reviews = self._request, load_checked(self._index) or {}, {}, {}
+        root = request.host.tree.root
+        for extension in plan.extensions:
+            own = [one for one in inputs if one.extension is extension]
+            units = [(one.source, one.digest, repr(one.unit)) for one in own]
+            key = digest_of(units, extension.macros, extension.warps, request.is_adopted, str(root))
+            kept[key] = earlier.get(key) or asdict(
+                review(extension, list(map(compile_of, own)), root, is_adopted=request.is_adopted)
+            )
+            reviews[extension.name] = Review(**kept[key])
+        if kept != earlier:
+            save_checked(self._index, kept)
+        return reviews
+
+    def _tell(self, extension: ExtensionPlan, found: Review) -> None:
+        if message := refusal(extension, found, self._request):
+            raise HipextError(message)
+        notices = [f"it is built in spite of this:{listed(found.blockers)}"] if found.blockers else []
+        for text in (f"{extension.name}: {notice}" for notice in notices + found.notices):
+            if text not in self._said:
+                self._said.add(text)
+                console.notice(text)
+
+    def apply(self, plan: Plan, inputs: Sequence[Inputs]) -> tuple[Plan, list[Inputs]]:
+        """Refuses, or gives the plan and the inputs with each extension's warp model and macros."""
+        self.of = self._read(plan, inputs)
+        hip = self._request.host.torch.hip
+        assert hip
+        major, minor = release_of(hip)
+        extensions = {}
+        for extension in plan.extensions:
+            self._tell(extension, found := self.of[extension.name])
+            macros = (*extension.macros, f"TORCH_HIP_VERSION={100 * major + minor}", *found.macros)
+            extensions[extension.name] = replace(extension, warps=found.warps, macros=macros)
+        # The copy of a file depends on what the other files define.
+        names = digest_of([(found.own_names, found.declared_templates) for found in self.of.values()])
+        reviewed = [
+            replace(
+                one,
+                extension=extensions[one.extension.name],
+                digest=one.digest + names,
+                needs_compat=self.of[one.extension.name].host_needs_compat,
+                is_suspect=bool(suspects := self.of[one.extension.name].suspects)
+                and one.unit.language == "device"
+                and not one.closure.files.isdisjoint(suspects),
+            )
+            for one in inputs
+        ]
+        return replace(plan, extensions=tuple(extensions.values())), reviewed

@@ -1,0 +1,112 @@
+"""Applying the rules to the sources of one extension."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from hipext._archs.target import Target
+from hipext._host.tree import is_inside
+from hipext._plan.headers import Headers
+from hipext._plan.model import Language, Options
+from hipext._plan.options import read_options
+from hipext._portability.places import Place
+from hipext._portability.program import Program, Root
+from hipext._portability.rules import Rule, Subject
+from hipext._portability.warps import Evidence, decide
+from hipext._translate.text import Include
+
+EITHER_WAVE = frozenset([32, 64])
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: str
+    line: int
+    rule: Rule
+    reason: str
+    place: Place | None = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.reason} [{self.rule.name}]. {self.rule.cure}"
+
+
+class Compile(NamedTuple):
+    source: str
+    """Its absolute path."""
+    language: Language
+    options: Options
+    headers: Headers
+
+
+def defines_of(options: Options) -> list[str]:
+    return [*options.defines, *(one.value for one in read_options(options.flags) if one.name == "define-macro")]
+
+
+def has_compat(options: Options) -> bool:
+    return not any(define.partition("=")[0] == "HIPEXT_NO_COMPAT" for define in defines_of(options))
+
+
+def wave_sizes(targets: Iterable[Target], options: Iterable[Options] = ()) -> frozenset[int]:
+    sizes = {
+        size
+        for target in targets
+        for size in EITHER_WAVE
+        if f"wave{size}" in target.capabilities or not {"wave32", "wave64"} & target.capabilities
+    }
+    forced = {"-mwavefrontsize64" in one.flags for one in options}
+    return frozenset([64] if forced == {True} else sizes | {64} if True in forced else sizes)
+
+
+def _root(paths: Sequence[str], language: Language, options: Options, headers: Headers) -> Root:
+    graph = headers.graph
+
+    def find(includer: str, include: Include) -> str | None:
+        beside = [os.path.dirname(includer)] if include.is_quoted else []
+        found = graph.scanner.resolve(include.name, [*beside, *graph.search.folders])
+        return None if found and is_inside(found, graph.search.ambient) and found not in paths else found
+
+    def is_translated(path: str) -> bool:
+        return mends and (path in paths or not is_inside(path, headers.system_include_dirs))
+
+    mends = options.hipify and has_compat(options)
+    return Root(
+        paths=[*headers.read_first, *paths],
+        find=find,
+        candidates=lambda path: graph.files([path], plain=True),
+        defines=defines_of(options),
+        is_translated=is_translated,
+        is_vendored=lambda path: path not in paths and is_inside(path, headers.system_include_dirs),
+        is_for_device=language == "device",
+    )
+
+
+def roots_of(compiles: Iterable[Compile]) -> list[Root]:
+    groups = defaultdict(list)
+    for one in compiles:
+        if os.path.isfile(one.source):
+            groups[one.language, one.options, one.headers].append(one.source)
+    return [_root(paths, *shared) for shared, paths in groups.items()]
+
+
+def subject_of(program: Program, warps: str | None, sizes: frozenset[int]) -> Subject:
+    evidence = Evidence(program)
+    return Subject(program, evidence, decide(evidence, warps, sizes))
+
+
+def shown_name(path: str, base: Path) -> str:
+    return os.path.relpath(path, base) if is_inside(path, [base]) else path
+
+
+def findings_of(subject: Subject, rules: Iterable[Rule], base: Path) -> Iterator[Finding]:
+    """In the order of the files and their lines."""
+    found: dict[tuple[str, int, str], Finding] = {}
+    for rule in rules:
+        for place in rule.find(subject):
+            if not place.source.is_vendored and not place.is_silenced(rule.name):
+                name = shown_name(place.source.path, base)
+                finding = Finding(name, place.line, rule, rule.reason.format(place.what), place)
+                found.setdefault((name, place.line, rule.name), finding)
+    return (found[key] for key in sorted(found))

@@ -1,0 +1,98 @@
+"""Functions whose work is under a condition that only NVIDIA's compiler meets. They build, and compute nothing."""
+
+import re
+from collections.abc import Iterator
+
+from hipext._portability.conditions import NVIDIA_LEVEL
+from hipext._portability.functions import Function
+from hipext._portability.places import Place
+from hipext._portability.source import Branch, Source
+from hipext._translate.text import Text, arguments, blanked
+
+_CONTROL = re.compile(r"\s*(?:(?:else|do)\b|(?:if(?:\s+constexpr)?|for|while|switch)\s*(?=\())")
+_HARMLESS = re.compile(
+    r"|break|continue|\(\s*void\s*\).*|(?:using|typedef)\b.*"
+    r"|(?:\w*(?i:assert|unreachable|not_?implemented)\w*|printf|__trap|__builtin_trap|abort|__syncthreads)\s*\(.*"
+    r"|return\b\s*(?:true|false|nullptr|-?\d[\w.]*|[\w:]+\s*\((?:\s*0[\d.fF]*\s*,?)+\))?",
+    re.DOTALL,
+)
+_DECLARATION = re.compile(r"(?!return\b)(?:[A-Za-z_][\w:]*(?:<[^;]{0,200}>)?[\s*&]+)+\w+\s*(?:[=\[,].*)?", re.DOTALL)
+_HINT = re.compile(r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg")
+_COOPERATES = re.compile(r"\b(?:atomic[A-Z]\w*|__(?:shfl|ballot|reduce|sync|threadfence)\w*|threadIdx|blockIdx)\b")
+
+
+def _statements(body: str) -> Iterator[tuple[str, bool]]:
+    """Each without the `if` or the loop before it, and whether it always runs."""
+    position, depth, is_conditional = 0, 0, False
+    while position < len(body):
+        if control := _CONTROL.match(body, position):
+            head = arguments(body.replace(";", ","), control.end()) if body.startswith("(", control.end()) else []
+            position, is_conditional = head[-1][1] + 1 if head else control.end(), True
+            continue
+        end = re.compile(r"[;{}]|\Z").search(body, position)
+        assert end
+        yield body[position : end.start()].strip(), not depth and not is_conditional
+        depth += {"{": 1, "}": -1}.get(end[0], 0)
+        position, is_conditional = end.end(), False
+
+
+def _does_nothing(body: str, skipped: str = "") -> bool:
+    """`skipped` is the code that NVIDIA's compiler would add."""
+    for statement, always_runs in _statements(body):
+        returned = re.fullmatch(r"return\s+([A-Za-z_]\w*)", statement)
+        if returned and returned[1] not in ("true", "false", "nullptr"):
+            # A result that the skipped code would have set is no result.
+            if not re.search(rf"\b{returned[1]}\b[\w.\[\]]*\s*[-+*/|&]?=(?!=)|\(\s*{returned[1]}\s*\)\s*[:,]", skipped):
+                return False
+        elif not _HARMLESS.fullmatch(statement) and (not _DECLARATION.fullmatch(statement) or "atomic" in statement):
+            return False
+        if always_runs and statement.startswith("return"):
+            break
+    return True
+
+
+def _skipped_code(source: Source, branches: list[Branch]) -> str:
+    text = Text("\n".join(source.whole.code[slice(*branch.body)] for branch in branches))
+    return blanked(text.raw, [(one.start, one.end) for one in text.directives])
+
+
+def _is_idle(source: Source, function: Function, skipped: list[Branch]) -> bool:
+    body, missed = source.statements[slice(*function.body)], _skipped_code(source, skipped)
+    only_hints = all(
+        _HINT.search(statement) or not statement.strip()
+        for branch in skipped
+        for statement in re.split(r";\s*$", source.whole.without_comments[slice(*branch.body)], flags=re.MULTILINE)
+    )
+    if only_hints and skipped:
+        return False
+    # `#ifdef __CUDA_ARCH__` may part the threads' way from the host's, which then runs on the GPU.
+    if "__device__" in function.head and _COOPERATES.search(missed) and not _COOPERATES.search(body):
+        return True
+    return _does_nothing(body, missed) and (not skipped or not _does_nothing(missed))
+
+
+def _place(source: Source, branch: Branch, function: Function) -> Place:
+    level = NVIDIA_LEVEL.search(source.whole.code, branch.opening.start, branch.opening.end)
+    return Place(source, branch.opening.start, level.start() if level else branch.opening.start, function.name, True)
+
+
+def idle_functions(source: Source) -> Iterator[Place]:
+    guards = [branch for branch in source.branches if branch.tells == "level"]
+    skipped = [branch for branch in guards if branch.is_taken is False]
+    within: dict[Function, list[Branch]] = {}
+    for branch in guards:
+        if function := source.outline.function_at(branch.directive.start):
+            within.setdefault(function, []).append(branch)
+    for function, branches in within.items():
+        own = [branch for branch in branches if branch.is_taken is False]
+        leaves = any(re.search(r"\breturn\b", source.code[slice(*b.body)]) for b in branches if b.is_taken)
+        if (own or leaves) and _is_idle(source, function, own):
+            yield _place(source, branches[0], function)
+    # A whole function for NVIDIA's newer GPUs, and a stub for the rest.
+    for branch in guards:
+        stubs = [one for one in source.outline.functions if branch.body[0] <= one.body[0] < branch.end]
+        missed = _skipped_code(source, [one for one in skipped if one.opening == branch.opening]) if stubs else ""
+        for stub in stubs:
+            is_stub = _does_nothing(source.statements[slice(*stub.body)]) and stub.is_kernel
+            if is_stub and re.search(rf"\b{re.escape(stub.name)}\s*\(", missed):
+                yield _place(source, branch, stub)

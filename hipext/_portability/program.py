@@ -1,0 +1,162 @@
+"""All the files that ROCm's compiler reads for some sources, and what they define themselves."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hipext._errors import HipextError
+from hipext._host.files import is_utf_16
+from hipext._portability.conditions import ROCM_MACROS, Macros
+from hipext._portability.source import Source
+from hipext._translate.names import RESPELLED
+from hipext._translate.spellings import STATIC_TEMPLATE
+from hipext._translate.text import Include, Text
+
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+_DECLARED = re.compile(
+    r"\b(?:namespace|using|struct|class)\s+(\w+)\s*[={]|\btypedef\b[^;]{0,200}?(\w+)\s*;"
+    r"|\b(?:const|constexpr)\b[\w \t:*&]{0,80}?\b(\w+)\s*="
+)
+_MEMBER_WARP_SIZE = re.compile(r"\b(?!return\b)\w+\s+warpSize\s*[;={]")
+_ALSO_MENDED = {"cub", "CUDA_VERSION", "CUDART_VERSION", "CUB_PTX_WARP_THREADS"}
+_CUB_CLASS = re.compile(r"Warp[A-Z]\w+")
+
+
+@dataclass(frozen=True)
+class Root:
+    """Sources that are compiled in one way."""
+
+    paths: Sequence[str]
+    find: Callable[[str, Include], str | None]
+    """From the including file to the included one, where that is the project's."""
+    candidates: Callable[[str], Iterable[str]] = lambda path: ()
+    """What an `#include MACRO` in that file could name."""
+    defines: Sequence[str] = ()
+    is_translated: Callable[[str], bool] = lambda path: True
+    is_vendored: Callable[[str], bool] = lambda path: False
+    is_for_device: bool = True
+
+
+def read_text(path: str) -> Text:
+    if is_utf_16(Path(path)):
+        raise HipextError(f"{path} is saved as UTF-16. Save it as UTF-8.")
+    return Text(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
+
+
+class Program:
+    """A header is read once, where it is first included."""
+
+    def __init__(self, roots: Iterable[Root], defines: Sequence[str] = (), answers: Sequence[str] = ()) -> None:
+        """`answers` are macros that only conditions see."""
+        self._sources: dict[str, Source] = {}
+        self._included: dict[str, list[str]] = {}
+        self._host_paths: list[str] = []
+        self.defines = set(defines)
+        derived = Macros().own
+        for root in sorted(roots, key=lambda root: not root.is_for_device):
+            self.defines.update(root.defines)
+            macros = Macros([*answers, *defines, *root.defines])
+            macros.own = derived
+            for path in root.paths:
+                self._read(path, root, macros)
+            if not root.is_for_device:
+                self._host_paths += root.paths
+        self.sources = [self._sources[path] for path in sorted(self._sources)]
+
+    def _read(self, first: str, root: Root, macros: Macros) -> None:
+        # Not by recursion, since includes may be nested deeper than Python's calls.
+        stack = [iter([(first, True)])]
+        while stack:
+            path, is_sure = next(stack[-1], ("", False))
+            if not path:
+                stack.pop()
+            elif path not in self._sources:
+                source = Source(
+                    path, read_text(path), is_sure, root.is_translated(path), root.is_vendored(path), root.is_for_device
+                )
+                self._sources[path], self._included[path] = source, []
+                stack.append(self._includes(source, root, macros))
+
+    def _includes(self, source: Source, root: Root, macros: Macros) -> Iterator[tuple[str, bool]]:
+        for directive, is_sure in source.preprocess(macros):
+            if not (include := source.whole.include_at(directive)):
+                self._included[source.path] += (paths := sorted(root.candidates(source.path)))
+                yield from ((path, False) for path in paths)
+            elif path := root.find(source.path, include):
+                source.found_includes.add(include.name)
+                # One finding at the `#include` says all that there is to say about these.
+                if not include.name.startswith(("cutlass/", "cute/", "cub/")):
+                    self._included[source.path].append(path)
+                    yield path, is_sure
+
+    def read_by_host_files(self) -> list[Source]:
+        reached, pending = set(self._host_paths), list(self._host_paths)
+        while pending:
+            pending += (new := [path for path in self._included[pending.pop()] if path not in reached])
+            reached.update(new)
+        return [self._sources[path] for path in sorted(reached)]
+
+    def mentions(self, pattern: str | re.Pattern[str]) -> bool:
+        return any(re.search(pattern, source.code) for source in self.sources)
+
+    @cached_property
+    def knows_rocm(self) -> bool:
+        return any(ROCM_MACROS.search(source.whole.code) for source in self.sources)
+
+    @cached_property
+    def macros(self) -> set[str]:
+        given = {re.split(r"\W", define)[0] for define in self.defines}
+        return given | {name for source in self.sources for name in _MACRO.findall(source.code)}
+
+    @cached_property
+    def defined(self) -> set[str]:
+        """Macros, functions, types, namespaces and constants."""
+        names = set(self.macros)
+        for source in self.sources:
+            names.update(function.name for function in source.outline.functions)
+            names.update(found[found.lastindex or 0] for found in _DECLARED.finditer(source.statements))
+        return names
+
+    @cached_property
+    def word_counts(self) -> Counter[str]:
+        return Counter(word for source in self.sources for word in re.findall(r"\w+", source.code))
+
+    @cached_property
+    def has_own_warp_size(self) -> bool:
+        """As a macro, or as a member of a class. Any other variable of that name can be renamed with its uses."""
+        return "warpSize" in self.macros or any(
+            not source.outline.function_at(found.start())
+            and any(start <= found.start() < end for start, end in source.outline.classes)
+            for source in self.sources
+            if "warpSize" in source.code
+            for found in _MEMBER_WARP_SIZE.finditer(source.statements)
+        )
+
+    def own_names(self) -> list[str]:
+        """As in `Context`."""
+        names = [n for n in self.defined if n in _ALSO_MENDED or RESPELLED.fullmatch(n) or _CUB_CLASS.fullmatch(n)]
+        return sorted([*names, "warpSize"] if self.has_own_warp_size else names)
+
+    def declared_templates(self) -> list[str]:
+        """As in `Context`."""
+        static = {
+            found["name"]
+            for source in self.sources
+            if "static" in source.code
+            for found in STATIC_TEMPLATE.finditer(source.statements)
+            if not any(start <= found.start() < end for start, end in source.outline.classes)
+        }
+        declaration = r"\btemplate\s*<[^;{{}}()]*>(?:(?!\bstatic\b)[^;{{}}()=])+\b{}\s*\([^;{{}}]*\)\s*;"
+        return sorted(
+            name
+            for name in static
+            if any(
+                not any(start <= found.start() < end for start, end in source.outline.classes)
+                for source in self.sources
+                if name in source.code
+                for found in re.finditer(declaration.format(name), source.statements)
+            )
+        )

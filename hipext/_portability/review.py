@@ -1,0 +1,175 @@
+"""What a ROCm build learns from an extension's sources before it compiles them, and whether it goes on."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipext._archs.target import join
+from hipext._plan.model import ExtensionPlan
+from hipext._portability.findings import (
+    Compile,
+    Finding,
+    findings_of,
+    has_compat,
+    roots_of,
+    shown_name,
+    subject_of,
+    wave_sizes,
+)
+from hipext._portability.places import Place
+from hipext._portability.program import Program
+from hipext._portability.rules import RULES, Subject
+from hipext._translate.mend import changes_a_result, needs_compat_header
+
+OVERRIDE = "allow-unportable"
+"""The setting that turns `Review.blockers` into notices."""
+# The last toolkit before fp8 and clusters, which hipext does not supply.
+_ANSWERED_CUDA = 11070
+_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Review:
+    """Plain data, so that a build folder can keep it."""
+
+    warps: str
+    is_decided: bool
+    """Whether the sources or a choice gave that model."""
+    macros: list[str]
+    own_names: list[str]
+    declared_templates: list[str]
+    host_needs_compat: bool
+    changes_results: bool
+    """Whether the binary may compute something else than one that torch's hipify alone had translated."""
+    conflict: str
+    """Why no warp model can be chosen for a target of 64 lanes, where that stops the build."""
+    blockers: list[str]
+    notices: list[str]
+    suspects: list[str]
+    """The paths of the files that may hold what ROCm cannot compile."""
+
+
+def listed(findings: Sequence[object]) -> str:
+    more = f"\n  and {len(findings) - _SHOWN} more, which `hipext check` lists" if len(findings) > _SHOWN else ""
+    return "".join(f"\n  {finding}" for finding in findings[:_SHOWN]) + more
+
+
+def _is_used(place: Place, program: Program) -> bool:
+    function = place.source.outline.function_at(place.offset)
+    return not function or function.is_kernel or program.word_counts[function.name] != 1
+
+
+def _blocks(finding: Finding, program: Program, *, is_adopted: bool) -> bool:
+    """A maintainer's build is stopped only by what the compiler would stop at, since it may have built before."""
+    place, rule = finding.place, finding.rule.name
+    assert place
+    if not place.source.is_surely_read(place.start):
+        return not is_adopted and finding.rule.kind == "numbers" and place.is_sure
+    if rule == "nvidia-library":
+        return not is_adopted or (
+            place.what.startswith(("cutlass/", "cute/")) and place.what not in place.source.found_includes
+        )
+    if rule == "inline-ptx":
+        return place.is_sure or (not is_adopted and _is_used(place, program))
+    return not is_adopted and finding.rule.kind == "numbers" and place.is_sure
+
+
+def _both_lines(subject: Subject, base: Path) -> str:
+    def line(place: Place) -> str:
+        return f"\n  {shown_name(place.source.path, base)}:{place.line}: `{place.what}`"
+
+    evidence = subject.evidence
+    return f"{line(evidence.of_32_lanes[0])} assumes 32 lanes{line(evidence.of_the_real_wave[0])} follows the real wave"
+
+
+def _has_mask_that_fails(subject: Subject) -> bool:
+    def fails(place: Place) -> bool:
+        function = place.source.outline.function_at(place.offset)
+        return bool(function and not function.is_template) and place.source.is_surely_read(place.offset)
+
+    return any(map(fails, subject.evidence.rejected_masks))
+
+
+def _conflict(subject: Subject, extension: ExtensionPlan, base: Path) -> str:
+    wide = [target for target in extension.targets if 64 in wave_sizes([target])] or extension.targets
+    return (
+        f"a wave has 64 lanes on {join(wide)}, and its sources disagree about that:{_both_lines(subject, base)}\n"
+        'Set rocm.warps to "cuda" (warps of 32 lanes) or "native" (warps of 64), once the other line allows it. '
+        "Without editing the project, use the warps setting, as in HIPEXT_WARPS=cuda. "
+        "Or build only for GPUs of 32 lanes."
+    )
+
+
+def _macros(subject: Subject) -> Iterator[str]:
+    program, warps = subject.program, subject.warps
+    if warps.model == "cuda":
+        yield "HIPEXT_CUDA_WARPS"
+    if warps.size:
+        yield f"HIPEXT_WARP_SIZE={warps.size}"
+    if subject.evidence.uses_hip_groups:
+        yield "HIPEXT_HIP_GROUPS"
+    # cuBLAS takes `__half`. A project that names hipBLAS's own type for it converts by itself.
+    if program.mentions(r"\bcublasH(gemm|axpy|dot)") and not program.mentions(r"\bhipblasHalf\b"):
+        yield "HIPBLAS_USE_HIP_HALF"
+
+
+def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.rule.kind == "compile"]
+
+
+def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *, is_adopted: bool) -> Review:
+    """`is_adopted` tells a project that has chosen hipext from a package that is built through it unawares."""
+    roots = roots_of(compiles)
+    sizes = wave_sizes(extension.targets, [one.options for one in compiles if one.language == "device"])
+    subject = subject_of(Program(roots, extension.macros), extension.warps, sizes)
+    findings = list(findings_of(subject, RULES, base))
+    macros, notices = [], []
+    asks_version = any(f.rule.name == "cuda-version" and re.search("CUDA(RT)?_V", f.reason) for f in findings)
+    if asks_version and not is_adopted and not subject.program.knows_rocm:
+        answers = [f"{name}={_ANSWERED_CUDA}" for name in ("CUDA_VERSION", "CUDART_VERSION")]
+        answered = subject_of(Program(roots, extension.macros, answers), extension.warps, sizes)
+        others = [one for one in findings_of(answered, RULES, base) if one.rule.name != "cuda-version"]
+        if len(_compile_findings(others)) <= len(_compile_findings(findings)):
+            subject, findings = answered, others
+            macros.append(f"HIPEXT_CUDA_VERSION={_ANSWERED_CUDA}")
+            notices.append("its sources ask for CUDA's version and never for ROCm, so they are told 11.7.")
+    program, evidence, warps = subject.program, subject.evidence, subject.warps
+    conflict = ""
+    if warps.is_undecided and warps.has_64_lanes:
+        findings = [one for one in findings if one.rule.name not in ("mixed-warps", "lane-32", "ballot-32")]
+        if not is_adopted or _has_mask_that_fails(subject):
+            conflict = _conflict(subject, extension, base)
+        else:
+            notices.append(f"it keeps native warps, though {_conflict(subject, extension, base)}")
+    elif warps.model == "cuda" and 64 in sizes and evidence.of_the_real_wave:
+        place = evidence.of_the_real_wave[0]
+        where = f"{shown_name(place.source.path, base)}:{place.line}"
+        notices.append(f"its warps have 32 lanes, and `{place.what}` at {where} still follows the real wave of 64.")
+    blockers = [one for one in findings if _blocks(one, program, is_adopted=is_adopted)]
+    if blockers:  # The user should learn the whole extent of the port at once.
+        blockers += [one for one in _compile_findings(findings) if one not in blockers]
+    doubts = [
+        one
+        for one in findings
+        if one.rule.kind == "numbers" and one not in blockers and (one.rule.name != "lane-32" or evidence.uses_warps)
+    ]
+    if doubts:
+        doubts.sort(key=lambda one: not (one.place and one.place.is_sure))
+        notices.append(f"it may compute something else on ROCm than on CUDA:{listed(doubts)}")
+    translated = [source for source in program.sources if source.is_translated]
+    return Review(
+        warps=warps.model,
+        is_decided=not warps.is_undecided,
+        macros=[*_macros(subject), *macros],
+        own_names=program.own_names(),
+        declared_templates=program.declared_templates(),
+        host_needs_compat=any(has_compat(one.options) for one in compiles)
+        and any(needs_compat_header(source.whole, source.path) for source in program.read_by_host_files()),
+        changes_results=(warps.model == "cuda" and 64 in sizes)
+        or any(changes_a_result(source.whole, source.code, source.path) for source in translated),
+        conflict=conflict,
+        blockers=list(map(str, blockers)),
+        notices=notices,
+        suspects=sorted({one.place.source.path for one in _compile_findings(findings) if one.place}),
+    )

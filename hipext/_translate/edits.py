@@ -1,0 +1,43 @@
+"""What a mend is given, and what it gives."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hipext._translate.text import Text
+
+CUDA_SUFFIXES = (".cu", ".cuh")
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that the translation of a file depends on, besides its text and torch."""
+
+    suffix: str
+    own_includes: tuple[str, ...] = ()
+    """The names in its `#include` lines that are the project's own files."""
+    own_names: tuple[str, ...] = ()
+    """Names that a mend would touch, and that the project defines itself."""
+    declared_templates: tuple[str, ...] = ()
+    """Function templates that one file declares and another defines as `static`."""
+    has_compat: bool = True
+    """Whether rocm_compat.h's names are there, which HIPEXT_NO_COMPAT prevents."""
+    has_libhipcxx: bool = False
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+    """With as many line ends as what it replaces."""
+    is_final: bool = True
+    """hipify does not see it."""
+
+
+Mend = Callable[[Text, Context], Iterator[Edit]]
+
+
+def kept(found: re.Match[str]) -> Edit:
+    """Hides it from hipify."""
+    return Edit(*found.span(), found[0])

@@ -1,0 +1,74 @@
+"""Applying all the mends to a file."""
+
+import re
+from dataclasses import dataclass
+
+from hipext._translate import cub, hipify_harm, includes, names, old_torch, spellings
+from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, Mend
+from hipext._translate.text import Text
+
+# Where two edits start at one place, the earlier mend's is made.
+MENDS: tuple[Mend, ...] = (
+    includes.mend_includes,
+    hipify_harm.keep_comments_and_strings,
+    hipify_harm.keep_ordinary_names,
+    hipify_harm.keep_standard_calls,
+    hipify_harm.keep_tests_for_nvcc,
+    hipify_harm.mend_cuda_version,
+    names.correct_functions,
+    names.respell_names,
+    cub.mend_cub_warps,
+    cub.mend_cub_namespace,
+    spellings.join_launch_brackets,
+    spellings.prefer_own_vector_operators,
+    spellings.drop_late_static,
+    old_torch.mend_dispatch_on_type,
+)
+_FROM_COMPAT = re.compile(
+    r"\b__h[a-z]\w+\s*\(|2(half|bfloat16)\w*\s*\(|\bnv_bfloat162?\b|\boperator\b[^(]{1,4}\([^)]*[a-z][1-4]\b"
+)
+_OTHER_MEANING = re.compile(r"(?<![\w.>])(?<!\w::)(?<!>::)(min|max)\s*\(|\b__(hadd|reduce_(and|or|xor)_sync)\b")
+# Sources are read as Latin-1, so they cannot hold these characters.
+_PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
+
+
+@dataclass(frozen=True)
+class Mended:
+    for_hipify: str
+    """With a placeholder for each piece that is final."""
+    pieces: list[str]
+
+    def completed(self, hipified: str) -> str:
+        return _PLACEHOLDER.sub(lambda found: self.pieces[int(found[1])], hipified)
+
+
+def _edits(text: Text, context: Context) -> list[Edit]:
+    return sorted((edit for one in MENDS for edit in one(text, context)), key=lambda e: (e.start, e.end > e.start))
+
+
+def mend(raw: str, context: Context) -> Mended:
+    parts: list[str] = []
+    pieces: list[str] = []
+    position = 0
+    for edit in _edits(Text(raw), context):
+        if edit.start >= position:
+            parts += [raw[position : edit.start], f"\ue000{len(pieces)}\ue001" if edit.is_final else edit.text]
+            pieces.append(edit.text)
+            position = edit.end
+    return Mended("".join([*parts, raw[position:]]), pieces)
+
+
+def needs_compat_header(text: Text, path: str) -> bool:
+    """Whether a host file that reads this one needs rocm_compat.h."""
+    return bool(_FROM_COMPAT.search(text.code) or (path.endswith(CUDA_SUFFIXES) and "std::m" in text.code))
+
+
+def changes_a_result(text: Text, live: str, path: str) -> bool:
+    """Whether torch's hipify alone could give the file another meaning. `live` is the code that ROCm compiles."""
+    return bool(
+        any(not re.fullmatch(names.WARP_FUNCTIONS, found[1]) for found in names.CORRECTED.finditer(live))
+        or _OTHER_MEANING.search(live)
+        or (path.endswith(CUDA_SUFFIXES) and hipify_harm.STANDARD_CALL.search(live))
+        or "TORCH_HIP_VERSION" in text.code
+        or hipify_harm.tells_nvcc_from_hip(text)
+    )

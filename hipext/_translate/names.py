@@ -1,0 +1,63 @@
+"""Names that hipify leaves, and that ROCm spells in another way or means something else by."""
+
+import re
+from collections.abc import Iterator
+
+from hipext._translate.edits import Context, Edit
+from hipext._translate.text import Text
+
+_INTEGER = "(?:u?short|u?int|u?ll)"
+WARP_FUNCTIONS = (
+    r"(?:shfl(?:_up|_down|_xor)?|ballot|any|all)(?:_sync)?|uni_sync|match_(?:any|all)_sync|syncwarp|activemask"
+    r"|reduce_(?:add|min|max|and|or|xor)_sync|lane_id|lanemask_(?:lt|eq|gt)"
+)
+# For these, <hipext/compat/> has a function whose name starts with `__hipext_` and that gives CUDA's results.
+CORRECTED = re.compile(
+    rf"""\b__({WARP_FUNCTIONS}
+      | popc(?:ll)? | ffs(?:ll)? | fns | umul24 | u?rhadd | uhadd | u?sad | ldcg
+      | (?:(?:float|double)2u?(?:int|ll) | (?:u?int|u?ll|double)2float | u?ll2double)_r[nzdu]
+      | (?:[fd](?:add|sub|mul) | fr?sqrt)_rn | saturatef
+      | half2{_INTEGER}_r[nzdu] | {_INTEGER}2half_r[zdu] | double2bfloat16 | int2bfloat16_rn
+      | h(?:add|sub|mul)2?_(?:rn|sat) | hfma2?(?:_sat)? | h(?:max|min)2?(?:_nan)? | hisinf | hisnan2
+      | h(?:eq|ne|lt|le|gt|ge)u?(?:2|2_mask)? | hb(?:eq|ne|lt|le|gt|ge)u?2
+    )\b""",
+    re.VERBOSE,
+)
+_WARP_SIZE = re.compile(r"(?P<member>(?:\.|->|\w\s*::)\s*)?\bwarpSize\b")
+
+# ROCm has these under its own prefix.
+_SPELLINGS = {
+    r"cuda(Stream(Legacy|PerThread|GetDevice|GetId|[GS]etAttribute|Attr\w+)|Func(Attribute|tion_t)|GetFuncBySymbol"
+    r"|Launch(KernelExC?|Config_t|Attribute(ID|Value|Cooperative|Priority)?)|Access(PolicyWindow|Property\w*)"
+    r"|Error(StreamCapture\w+|CooperativeLaunchTooLarge|IllegalState|CapturedEvent)|HostRegisterReadOnly"
+    r"|OccupancyAvailableDynamicSMemPerBlock|InvalidDeviceId|MemcpyFromArray|DeviceP2PAttr|DevP2PAttr\w+)": r"hip\1",
+    r"(make_)?cu(C(abs|add|div|fma|imag|mul|onj|real|sub)f?|FloatComplex|Complex(Double|Float)To\w+)": r"\1hip\2",
+    r"make_cu((Float|Double)?Complex)": r"make_hip\1",
+    r"cublas(\w+)_v2|cublas([SDCZ]gemv(?:Strided)?Batched|RotEx)": r"hipblas\1\2",
+    r"CUBLAS_(COMPUTE_(16F|32F|32I|64F)\w*|FILL_MODE_FULL)": r"HIPBLAS_\1",
+    r"CUBLAS_GEMM_DFALT(_TENSOR_OP)?": "HIPBLAS_GEMM_DEFAULT",
+    r"CUDART_(\w+_(FP|BF)16)": r"HIPRT_\1",
+    r"CUDART_CB": "",
+    r"CUDART_(?!VERSION|DEVICE)([A-Z0-9_]+)": r"HIP_\1",
+    r"__nv_(bfloat162?_raw)": r"__hip_\1",
+    r"AT_CHECK": "TORCH_CHECK",
+}
+RESPELLED = re.compile(rf"\b(?:{'|'.join(_SPELLINGS)})\b")
+
+
+def correct_functions(text: Text, context: Context) -> Iterator[Edit]:
+    """A project's own definition is renamed too, and so still outranks hipext's."""
+    if context.has_compat:
+        for found in CORRECTED.finditer(text.code):
+            yield Edit(*found.span(), f"__hipext_{found[1]}")
+        if "warpSize" not in context.own_names and "warpSize" in text.code:
+            for found in _WARP_SIZE.finditer(text.code):
+                if not found["member"]:
+                    yield Edit(*found.span(), "__hipext_warpSize")
+
+
+def respell_names(text: Text, context: Context) -> Iterator[Edit]:
+    for found in RESPELLED.finditer(text.code):
+        if found[0] not in context.own_names:
+            matches = ((re.fullmatch(pattern, found[0]), spelling) for pattern, spelling in _SPELLINGS.items())
+            yield Edit(*found.span(), next(match.expand(spelling) for match, spelling in matches if match))

@@ -1,0 +1,42 @@
+"""C++ that nvcc takes and clang does not."""
+
+import re
+from collections.abc import Iterator
+
+from hipext._translate.edits import Context, Edit
+from hipext._translate.text import Text
+
+_LAUNCH = re.compile(
+    r"(?P<operator>\boperator\s*)?(?P<open><[\s\\]*<[\s\\]*<)[^;]{1,2000}?(?P<close>(?:>[\s\\]*){2}>)[\s\\]*\("
+)
+_VECTOR = r"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]"
+_VECTOR_OPERATOR = re.compile(rf"\boperator\s*(?:[-+*/%&|^=!]=?|~|<<=?|>>=?)\s*\(\s*(?:const\s+)?{_VECTOR}\b")
+STATIC_TEMPLATE = re.compile(
+    r"\btemplate\s*<[^;{}()]{0,300}>\s*(?P<static>static)\b[^;{}()=]{1,200}?\b(?P<name>\w+)\s*\("
+)
+
+
+def join_launch_brackets(text: Text, context: Context) -> Iterator[Edit]:
+    """`<< <` and `>> >`, as Visual Studio formats them."""
+    if not re.search(r"<\s+<|>\s+>", text.code):
+        return
+    for found in _LAUNCH.finditer(text.code):
+        if not found["operator"]:
+            for group, mark in (("open", "<"), ("close", ">")):
+                yield Edit(*found.span(group), 3 * mark + found[group].replace(mark, ""))
+
+
+def prefer_own_vector_operators(text: Text, context: Context) -> Iterator[Edit]:
+    """HIP's vector types have operators, and CUDA's have none. Between equals, clang takes one with `enable_if`."""
+    for found in _VECTOR_OPERATOR.finditer(text.code):
+        head = re.split(r"[;{}]", text.code[max(0, found.start() - 200) : found.start()])[-1]
+        if context.has_compat and not re.search(r"\b(template|friend|virtual)\b|(::|\.|->)\s*$", head):
+            yield Edit(found.start(), found.start(), "HIPEXT_OUTRANKS_HIP ")
+
+
+def drop_late_static(text: Text, context: Context) -> Iterator[Edit]:
+    """After a declaration without `static`, nvcc ignores it on a template's definition."""
+    if context.declared_templates:
+        for found in STATIC_TEMPLATE.finditer(text.code):
+            if found["name"] in context.declared_templates:
+                yield Edit(*found.span("static"), " " * len("static"))

@@ -1,0 +1,52 @@
+// Overloads of the runtime's functions that only CUDA has, and its small device functions.
+#pragma once
+
+#include <hipext/compat/base.h>
+
+#ifndef __grid_constant__
+#define __grid_constant__
+#endif
+
+// CUDA's take a kernel as it is, and HIP's want a `const void*`.
+template <class... Parameters>
+hipError_t hipFuncSetAttribute(void (*kernel)(Parameters...), hipFuncAttribute attribute, int value) {
+  return hipFuncSetAttribute(reinterpret_cast<const void*>(kernel), attribute, value);
+}
+
+template <class... Parameters>
+hipError_t hipFuncGetAttributes(hipFuncAttributes* attributes, void (*kernel)(Parameters...)) {
+  return hipFuncGetAttributes(attributes, reinterpret_cast<const void*>(kernel));
+}
+
+template <class... Parameters>
+hipError_t hipFuncSetCacheConfig(void (*kernel)(Parameters...), hipFuncCache_t config) {
+  return hipFuncSetCacheConfig(reinterpret_cast<const void*>(kernel), config);
+}
+
+template <class... Parameters>
+hipError_t hipFuncSetSharedMemConfig(void (*kernel)(Parameters...), hipSharedMemConfig config) {
+  return hipFuncSetSharedMemConfig(reinterpret_cast<const void*>(kernel), config);
+}
+
+template <class... Parameters>
+hipError_t hipLaunchKernel(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, void** arguments,
+                           size_t shared_bytes = 0, hipStream_t stream = nullptr) {
+  return hipLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, arguments, shared_bytes, stream);
+}
+
+template <class = void>
+hipError_t hipEventCreate(hipEvent_t* event, unsigned flags) {
+  return hipEventCreateWithFlags(event, flags);
+}
+
+template <class = void>
+[[noreturn]] HIPEXT_DEVICE void __trap() {
+  __builtin_trap();
+}
+
+// CUDA promises between none and twice the time. One `s_sleep 1` is 64 cycles.
+template <class = void>
+HIPEXT_DEVICE void __nanosleep(unsigned nanoseconds) {
+  constexpr unsigned longest = 1000000;
+  for (unsigned left = (nanoseconds < longest ? nanoseconds : longest) / 64; left; --left) __builtin_amdgcn_s_sleep(1);
+}

@@ -1,0 +1,72 @@
+"""CUDA programs go through a real ROCm build, and must give the values that an H100 gave with nvcc 13.0."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from tests.conformance import record
+from tests.conformance.simulator import Simulator
+from tests.support import executable, extension
+
+WAVE_SIZES = {"gfx942": 64, "gfx1100": 32}
+# In the place of a compiler cache, it keeps each target's optimised IR, and then compiles as it was asked.
+_KEEP_IR = """
+import os, subprocess, sys
+folder, *command = sys.argv[1:]
+targets = [word for word in command if word.startswith("--offload-arch=")]
+for target in targets:
+    alone = [word for word in command[:-1] if word == target or word not in targets]
+    ir = f"{folder}/{target.partition('=')[2]}.ll"
+    subprocess.run([*alone, ir, "--offload-device-only", "-emit-llvm", "-S"], check=True)
+os.execvp(command[0], command)
+"""
+
+
+def simulators(project, tmp_path, sources, targets, more=""):
+    shutil.copytree(record.HERE / "programs", project.root / "programs", dirs_exist_ok=True)
+    project.configure(extension(more=more), {"k.cu": record.all_programs(sources)})
+    (tmp_path / "keep_ir.py").write_text(_KEEP_IR)
+    launcher = executable(tmp_path / "keep-ir", f'exec {sys.executable} {tmp_path}/keep_ir.py {tmp_path} "$@"')
+    wheel = project.build("--archs", " ".join(targets), "--launcher", launcher)
+    return wheel, {target: Simulator(tmp_path / f"{target}.ll", WAVE_SIZES[target]) for target in targets}
+
+
+def differences(simulator, sources):
+    recorded, found = np.load(record.RECORDED), []
+    for source in sources:
+        for program in record.programs_in(source):
+            (values, lines), expected = simulator.run(program), recorded[program]
+            assert len(expected) and values.shape == expected.shape, f"{program} has changed: record it again"
+            for row in np.flatnonzero((values != expected).any(axis=1)):
+                thread = np.flatnonzero(values[row] != expected[row])[0]
+                got, wanted = values[row, thread], expected[row, thread]
+                found.append(f"{source.name}:{lines[row]}, row {row}, thread {thread}: {got:#x}, not {wanted:#x}")
+    return found
+
+
+def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp_path):
+    sources = [source for source in record.SOURCES if source.name != "cub.cu"]
+    wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES))
+    assert wheel.manifest["extensions"][0]["warps"] == "cuda"
+    assert {target: differences(simulator, sources) for target, simulator in built.items()} == {
+        target: [] for target in WAVE_SIZES
+    }
+
+
+@pytest.mark.any_rocm
+def test_a_lane_of_the_whole_wave_is_noticed(rocm, project, tmp_path):
+    """Token pasting hides a name from the translation, so that HIP's own ballot, of 64 lanes, is called."""
+    source = record.HERE / "programs/warps.cu"
+    planted = "#define JOIN(a, b) a##b\n#define __ballot_sync(mask, holds) unsigned(JOIN(_, _ballot)(holds) & (mask))\n"
+    project.write({"planted.h": planted})
+    _, built = simulators(project, tmp_path, [source], ["gfx942"], 'flags = ["-include", "planted.h"]')
+    assert any("thread 32:" in line for line in differences(built["gfx942"], [source]))
+
+
+@pytest.mark.any_rocm
+def test_native_warps_of_32_lanes_are_cudas(rocm, project, tmp_path):
+    sources = [record.HERE / "programs/warps.cu"]
+    _, built = simulators(project, tmp_path, sources, ["gfx1100"], 'rocm.warps = "native"')
+    assert differences(built["gfx1100"], sources) == []

@@ -1,0 +1,203 @@
+"""Real builds of sources that were written for nvcc alone."""
+
+import os
+
+import pytest
+
+from tests.support import extension
+
+KERNEL = "__global__ void k(float* x) { x[0] = 7.f; }\n"
+ONLY_FOR_NVCC = """\
+#include <cuda_runtime.h>
+#include "device_launch_parameters.h"
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuComplex.h>
+#include <algorithm>
+#include <complex>
+#include <cstdint>
+#include <both.h>
+#include "shared.cuh"
+
+#define WARPS (1024 / warpSize)
+template <int N> __global__ void k(float* x, __half2* h) {
+  __shared__ float sums[WARPS];
+  sums[threadIdx.x / warpSize] = cuCabsf(make_cuComplex(x[0], N));
+  __syncthreads();
+  x[0] = __shfl_down_sync(0xffffffff, sums[1], 1);
+  atomicAdd(h, __hmax2(h[1], h[2]));
+}
+
+template <bool> static int late() { return 1; }
+template int late<true>();
+
+void go(float* x, __half2* h) {
+  cudaFuncAttributes attributes;
+  cudaEvent_t event;
+  cudaFuncGetAttributes(&attributes, k<2>);
+  cudaFuncSetAttribute(k<2>, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000);
+  cudaFuncSetCacheConfig(k<2>, cudaFuncCachePreferShared);
+  cudaEventCreate(&event, cudaEventDisableTiming);
+  k<2> << <1, 1, 0, cudaStreamPerThread >> > (x, h);
+}
+
+extern "C" int answer() {
+  volatile int64_t many = 3000000000;
+  const int64_t elements = many;
+  const bool holds[] = {
+      std::min(elements, int64_t(65535)) == 65535,
+      min(elements, int64_t(65535)) == 65535,
+      max(0.25f, 0.5f) == 0.5f,
+      std::max(elements, 1) == elements,  // nvcc rejects this one, and torch's hipify did not.
+      sizeof(std::exp(1.f)) == sizeof(float),
+      std::exp(std::complex<double>()).real() == 1,
+      from_host_file(elements) == 65535 + 1,
+      MAJOR_VERSION == 3 && sizeof(DTYPE) == 2,
+      std::char_traits<char>::length("cudaFree") == 8,
+#if TORCH_HIP_VERSION >= 600
+      true,
+#endif
+  };
+  return std::count(std::begin(holds), std::end(holds), true);
+}
+"""
+SHARED = """\
+#include <algorithm>
+#include <cstdint>
+template <bool> int late();
+int64_t from_host_file(int64_t elements);
+inline int64_t blocks_for(int64_t elements) { return std::min(elements, int64_t(65535)); }
+"""
+HOST = '#include "shared.cuh"\nint64_t from_host_file(int64_t n) { return blocks_for(n) + late<true>(); }\n'
+KNOWS_HIP = (
+    '#if defined(__CUDACC__)\n#if CUDA_VERSION < 7000\n#error "needs CUDA 7"\n#endif\n#elif defined(__HIP__)\n#endif\n'
+)
+OWN_FALLBACKS = """\
+#include <cuda_fp16.h>
+#include <cooperative_groups.h>
+#ifdef USE_ROCM
+#define __shfl_xor_sync(mask, value, bits) __shfl_xor(value, bits)
+#define __stcg(to, value) *to = value
+#define cudaStreamLegacy nullptr
+#define CUDART_INF_F __builtin_inff()
+__device__ inline void atomicAdd(half* to, half value) {}
+__device__ inline half2 __hmax2(half2 a, half2 b) { return a; }
+static __device__ int __dp4a(int a, int b, int c) { return c; }
+template <class T> __device__ T __ldcg(const T* from) { return *from; }
+__device__ inline void __nanosleep(unsigned) {}
+namespace cooperative_groups {
+template <class Group> __device__ float reduce(const Group& group, float value) { return group.shfl(value, 0); }
+}
+#endif
+struct Limits { int warpSize; };
+__global__ void k(half* h, half2* pair, float* x, int* n, Limits limits) {
+  atomicAdd(h, h[1]);
+  __stcg(pair, __hmax2(pair[1], pair[2]));
+  __nanosleep(limits.warpSize);
+  auto tile = cooperative_groups::tiled_partition<16>(cooperative_groups::this_thread_block());
+  *x = reduce(tile, __shfl_xor_sync(0xffffffff, __ldcg(x), 1)) + __dp4a(n[0], n[1], n[2]) + CUDART_INF_F;
+}
+void go() { cudaStreamSynchronize(cudaStreamLegacy); }
+"""
+
+
+def answer(wheel):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_LIBRARY_PATH", "{0}/lib:{0}/llvm/lib".format(os.environ["ROCM_HOME"]))
+        return wheel.answer
+
+
+def test_what_only_nvcc_took_builds_and_means_the_same(each_rocm, project):
+    table = extension(
+        sources=["k.cu", "h.cpp"], more='flags = ["-Ivendor"]\ndefines = ["MAJOR_VERSION=3", "DTYPE=__nv_bfloat16"]'
+    )
+    project.configure(table, {"k.cu": ONLY_FOR_NVCC, "shared.cuh": SHARED, "h.cpp": HOST, "vendor/both.h": KNOWS_HIP})
+    assert answer(project.build("--archs", "gfx942 gfx1100")) == 10
+
+
+def test_a_projects_own_fallbacks_still_build(each_rocm, project):
+    wheel = project.configure(extension(), {"k.cu": OWN_FALLBACKS}).build()
+    assert wheel.manifest["extensions"][0]["warps"] == "native"
+
+
+@pytest.mark.any_rocm
+def test_no_compat_leaves_the_names_out(rocm, project):
+    source = "int __trap, umin;\ntypedef short nv_bfloat16;\n__global__ void k(int* x) { *x = __shfl(__popc(*x), 0); }"
+    project.configure(extension(more='defines = ["HIPEXT_NO_COMPAT"]'), {"k.cu": source})
+    assert project.build().compiled == {"k.cu"}
+
+
+@pytest.mark.any_rocm
+def test_warp_size_is_a_constant_and_doubts_are_notices(rocm, project):
+    source = f"""\
+        {KERNEL}
+        #ifdef __HIP_PLATFORM_HCC__
+        #endif
+        constexpr int lanes = warpSize;
+        extern "C" int answer() {{ return lanes; }}
+        """
+    project.configure(extension(), {"k.cu": source})
+    wheel = project.build()
+    assert answer(wheel) == 64 and "[removed-platform-macro]" in wheel.log
+    assert answer(project.build("--warps", "cuda")) == 32
+    assert "[warp-size-constant]" in project.fail("--archs", "gfx942 gfx1100")
+
+
+def test_cub_thrust_and_cublas(rocm, project):
+    source = """\
+        #include <cub/block/block_radix_sort.cuh>
+        #include <cub/device/device_merge_sort.cuh>
+        #include <cublas_v2.h>
+        #include <cuda_fp16.h>
+        #include <thrust/system/cuda/execution_policy.h>
+        __global__ void k(int* x) {
+          using Sort = cub::BlockRadixSort<int, 64, 1>;
+          __shared__ Sort::TempStorage room;
+          int item[1] = {x[threadIdx.x]};
+          Sort(room).Sort(item);
+          x[threadIdx.x] = item[0];
+        }
+        static_assert(sizeof(cub::DeviceMergeSort) && sizeof(thrust::cuda::par.on(nullptr)));
+        using Status = decltype(cublasHgemm(nullptr, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, (__half*)0, (__half*)0, 1,
+                                            (__half*)0, 1, (__half*)0, (__half*)0, 1));
+        constexpr auto algorithm = CUBLAS_GEMM_DFALT_TENSOR_OP;
+        """
+    assert project.configure(extension(), {"k.cu": source}).build().compiled == {"k.cu"}
+
+
+@pytest.mark.any_rocm
+def test_refusals_come_before_any_compile(rocm, project):
+    masks = "__global__ void k(float* p) { *p = __shfl_down_sync(0xffffffff, *p, 16); }\nint n = C10_WARP_SIZE;"
+    message = project.configure(extension(), {"k.cu": masks}).fail()
+    assert "rocm.warps" in message and "k.cu:1" in message and "k.cu:2" in message and "compiling" not in message
+
+
+@pytest.mark.any_rocm
+def test_ptx_in_a_template_is_put_to_the_compiler_first(rocm, project):
+    files = {f"{name}.cu": f"__global__ void {name}() {{}}\n" + 9999 * " " for name in "abcd"}
+    files["k.cu"] = (
+        'template <int> __global__ void k() { asm("cp.async.commit_group;"); }\ntemplate __global__ void k<1>();'
+    )
+    message = project.configure(extension(sources=["*.cu"]), files).fail("--jobs", "1")
+    assert "k.cu:1:" in message and "[inline-ptx]" in message and "compiling" not in message
+
+
+@pytest.mark.any_rocm
+def test_a_finding_is_shown_only_where_it_is_the_cause(rocm, project):
+    message = project.configure(extension(), {"k.cu": "#if NEVER\n#include <mma.h>\n#endif\nint x = y;"}).fail()
+    assert "undeclared identifier 'y'" in message and "nvidia-header" not in message and "Likely" not in message
+
+
+@pytest.mark.any_rocm
+def test_too_much_shared_memory_names_the_limit_and_the_target(rocm, project):
+    source = """\
+        #include <hipext/wave.h>
+        __global__ void k(float* x) {
+          __shared__ float per_wave[1024 / hipext::wave_size][520];
+          per_wave[threadIdx.x / hipext::wave_size][threadIdx.x % 520] = x[threadIdx.x];
+          __syncthreads();
+          x[0] = per_wave[int(x[1])][int(x[2])];
+        }
+        """
+    cause = project.configure(extension(), {"k.cu": source}).fail("--archs", "gfx942 gfx1100").partition("Likely")[2]
+    assert "66560 bytes" in cause and "gfx1100 allows a block 65536" in cause and "rocm.archs" in cause

@@ -1,0 +1,52 @@
+"""Old code on new toolchains gets a cure, and the cure works."""
+
+import pytest
+
+from tests.support import extension
+
+STUB = {
+    "k.cu": "template <bool B> __global__ void fill(float* x);\nvoid go(float* x) { fill<true><<<1, 1>>>(x); }\n",
+    "fill.cu": "template <bool B> __global__ void fill(float* x) {}\ntemplate __global__ void fill<true>(float*);",
+}
+
+
+@pytest.mark.parametrize(
+    ("source", "cure"),
+    [
+        ("#include <THC/THC.h>", "<ATen/cuda/CUDAContext.h>"),
+        ("#include <cub/iterator/counting_input_iterator.cuh>", "<thrust/iterator/>"),
+        ("#include <cub/thread/thread_operators.cuh>\nauto add = cub::Sum();", "cuda::std::plus"),
+        ("int f(cudaDeviceProp& device) { return device.clockRate; }", "cudaDeviceGetAttribute"),
+        ("void f() { cudaThreadSynchronize(); }", "cudaDevice"),
+        ("texture<float, 1> old;", "cudaTextureObject_t"),
+        ("uint32_t word;", "<cstdint>"),
+    ],
+)
+def test_removed_interfaces(cuda, project, source, cure):
+    assert cure in project.configure(extension(), {"k.cu": source}).fail().partition("Likely cause:")[2]
+
+
+def test_a_kernel_template_launched_from_another_file(cuda, project):
+    flags = ["-static-global-template-stub=false", "-device-entity-has-hidden-visibility=false"]
+    message = project.configure(extension(sources=STUB), STUB).fail()
+    assert all(flag in message for flag in flags)
+    assert project.configure(extension(sources=STUB, more=f"cuda.flags = {flags}"), STUB).build().compiled == set(STUB)
+
+
+def test_an_instruction_for_a_newer_target(cuda, project):
+    files = {"k.cu": '__global__ void k() { asm volatile("cp.async.commit_group;"); }'}
+    cure = 'cuda.archs = [">=8.0"]'
+    assert cure in project.configure(extension(), files).fail("--archs", "7.5 8.0")
+    assert project.configure(extension(more=cure), files).build("--archs", "7.5 8.0").manifest["extensions"][0][
+        "archs"
+    ] == ["8.0"]
+
+
+def test_dispatch_on_a_tensors_type(cpu, project):
+    source = """\
+        #include <ATen/Dispatch.h>
+        #include <ATen/core/Tensor.h>
+        int width(const at::Tensor& t) { return AT_DISPATCH_FLOATING_TYPES(t.type(), "width", [&] { return 1; }); }
+        """
+    project.configure(extension(sources=["h.cpp"], more='backends = ["cpu"]'), {"h.cpp": source})
+    assert "tensor.scalar_type()" in project.fail()

@@ -1,0 +1,161 @@
+"""Which model an extension gets, and what stops its build. No compiler runs."""
+
+import pytest
+
+from hipext._build import plan_for
+from hipext._build.checkout import Checkout
+from hipext._build.portability import refusals, reviews_of
+from hipext._plan.build_request import BuildRequest
+from tests.conftest import TORCHES
+from tests.support import extension, stub_torch
+
+SHUFFLE = "__global__ void k(float* p) { *p = __shfl_down_sync(0xffffffff, *p, 16); }\n"
+MASKLESS = "__global__ void m(float* p) { *p = __shfl_down(*p, 1); }\n"
+PROPERTY = "int lanes(cudaDeviceProp& device) { return device.warpSize; }\n"
+IDLE = "__global__ void k(float* p) {\n  int i = threadIdx.x;\n#if __CUDA_ARCH__ >= 800\n  p[i] = 1;\n#endif\n}\n"
+PTX = 'asm("tanh.approx.f32 %0, %0;" : "+f"(*p));'
+
+
+@pytest.fixture
+def examine(project, tmp_path, monkeypatch):
+    def call(source, more="", files=None, *, is_adopted=True, archs="gfx942 gfx1100", **settings):
+        project.configure(extension(more=more), {"k.cu": source, **(files or {})})
+        monkeypatch.setenv("ROCM_HOME", "/absent")
+        torch = stub_torch(tmp_path / "site", **TORCHES["rocm"])
+        checkout = Checkout.at(project.root, {"torch": str(torch), "archs": archs, **settings})
+        request = BuildRequest(
+            project=checkout.pyproject.project,
+            settings=checkout.settings,
+            host=checkout.host,
+            destination=tmp_path,
+            files={},
+            gpus=(),
+            is_adopted=is_adopted,
+        )
+        plan = plan_for(request)
+        return reviews_of(request, plan)["demo._C"], "\n".join(refusals(request, plan))
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        SHUFFLE,
+        "#define ALL 0xFFFFFFFFu\nvoid f() { __syncwarp(ALL); }",
+        "void f(const unsigned mask) { __any_sync(mask, 1); }",
+        "void f() { uint32_t m = 15 << lane; __shfl_xor_sync(m, s, 1); }",
+        "void f() { __shfl_xor_sync(uint32_t(-1), s, 1); }",
+        "#define UP(m, v) __shfl_up_sync(m, v, 1)\nvoid f() { UP(~0u, s); }",
+        "void f() { unsigned m = __activemask(); }",
+        "void f() { n = __popc(__ballot(x)); }",
+        MASKLESS + "int lane() { return threadIdx.x & 31; }",
+        MASKLESS + "constexpr int kWarpSize = 32;",
+        "void f() { for (int step = 16; step; step /= 2) v += __shfl_xor(v, step); }",
+        "#ifdef USE_ROCM\n#define TILE 64\n#else\n#define TILE (big ? 64 : 32)\n#endif\n" + SHUFFLE,
+        "#ifndef USE_ROCM\nint n = C10_WARP_SIZE;\n#endif\n" + SHUFFLE,
+    ],
+)
+def test_evidence_of_32_lanes(examine, source):
+    review, refused = examine(source)
+    assert (review.warps, refused, review.notices) == ("cuda", "", [])
+    assert "HIPEXT_WARP_SIZE=32" in review.macros and review.changes_results
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        MASKLESS,
+        MASKLESS + PROPERTY,
+        "int lane() { return threadIdx.x & 31; }",
+        "void f() { auto m = __activemask(); __shfl_sync(m, v, 0); }",
+        "void f() { __shfl_sync(~0ull, v, 0); unsigned long long m = __ballot(1); }",
+        "#ifndef USE_ROCM\n" + SHUFFLE + "#else\n" + MASKLESS + "#endif",
+        MASKLESS + "int lane() { return threadIdx.x & 31; }  // hipext: ignore[lane-32]",
+    ],
+)
+def test_no_such_evidence(examine, source):
+    review, refused = examine(source, is_adopted=False)
+    assert (review.warps, refused, review.notices, review.macros) == ("native", "", [], [])
+    assert not review.changes_results
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        PROPERTY,
+        "int n = C10_WARP_SIZE;",
+        "int n = at::cuda::warp_size();",
+        "#ifdef __gfx942__\n#endif",
+        "#include <hipext/wave.h>",
+        "#ifdef USE_ROCM\nconstexpr int n = 64;\n#endif",
+        "void f() { __ballot_sync(0xffffffffffffffff, 1); }",
+        "void f() { WARP_SHFL_DOWN(v, 1); }",
+        "void f() { __shfl_xor(v, 32); }",
+        "#include <vendored.h>",
+    ],
+)
+def test_evidence_of_both_is_refused_on_64_lanes_alone(examine, line):
+    setup = (SHUFFLE + line, 'system-include-dirs = ["vendor"]', {"vendor/vendored.h": MASKLESS})
+    refused = examine(*setup)[1]
+    assert "64 lanes on gfx942," in refused and "k.cu:1: `0xffffffff`" in refused and "rocm.warps" in refused
+    assert len(refused.splitlines()) == 4
+    assert examine(*setup, archs="gfx1100")[1] == ""
+
+
+def test_a_choice_ends_the_conflict(examine):
+    review, refused = examine(SHUFFLE + PROPERTY, 'rocm.warps = "cuda"')
+    assert (review.warps, refused) == ("cuda", "") and "k.cu:2 still follows the real wave" in review.notices[0]
+    assert examine(SHUFFLE + PROPERTY, 'rocm.warps = "native"', warps="cuda", is_adopted=False)[0].warps == "cuda"
+
+
+def test_an_adopted_project_that_built_before_stays_native(examine):
+    source = MASKLESS + PROPERTY + "int lane() { return threadIdx.x % 32; }"
+    review, refused = examine(source)
+    assert (review.warps, refused) == ("native", "") and "keeps native warps" in review.notices[0]
+    assert "rocm.warps" in examine(source, is_adopted=False)[1]
+
+
+@pytest.mark.parametrize(("archs", "size"), [("gfx942", 64), ("gfx1100 gfx1201", 32), ("gfx942 gfx1100", None)])
+def test_one_size_is_a_constant(examine, archs, size):
+    assert examine(MASKLESS, archs=archs)[0].macros == ([f"HIPEXT_WARP_SIZE={size}"] if size else [])
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "rule"),
+    [
+        (IDLE, {}, "idle-on-rocm"),
+        (MASKLESS + "int lane() { return threadIdx.x % 32; }", {"warps": "native"}, "lane-32"),
+    ],
+)
+def test_wrong_numbers_stop_an_owner_and_warn_a_maintainer(examine, source, settings, rule):
+    review, refused = examine(source, **settings)
+    assert not refused and f"[{rule}]" in review.notices[0]
+    refused = examine(source, is_adopted=False, **settings)[1]
+    assert f"[{rule}]" in refused and "HIPEXT_ALLOW_UNPORTABLE=1" in refused
+    assert not examine(source, is_adopted=False, allow_unportable="1", **settings)[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "stops_a_maintainer", "stops_an_owner"),
+    [
+        (f"__global__ void k(float* p) {{ {PTX} }}", True, True),
+        ("#include <cutlass/cutlass.h>", True, True),
+        (f"template <int> __device__ void f(float* p) {{ {PTX} }}\nvoid g() {{ f<1>(0); }}", False, True),
+        (f"template <int> __device__ void unused(float* p) {{ {PTX} }}", False, False),
+        (f"#if MAYBE\n__global__ void k(float* p) {{ {PTX} }}\n#endif", False, False),
+    ],
+)
+def test_what_is_not_translated_is_refused_only_where_it_is_compiled(
+    examine, source, stops_a_maintainer, stops_an_owner
+):
+    assert ("k.cu:1:" in examine(source)[1]) == stops_a_maintainer
+    assert ("k.cu:1:" in examine(source, is_adopted=False)[1]) == stops_an_owner
+
+
+def test_a_package_that_never_asks_about_rocm_is_told_a_cuda_version(examine):
+    source = "#if CUDART_VERSION >= 11020\nint bf16;\n#endif\n"
+    assert examine(source, is_adopted=False)[0].macros == ["HIPEXT_CUDA_VERSION=11070"]
+    assert examine(source)[0].macros == []
+    assert examine(source + "#ifdef USE_ROCM\n#endif", is_adopted=False)[0].macros == []
+    assert examine(source.replace("int bf16;", "#include <mma.h>"), is_adopted=False)[0].macros == []
