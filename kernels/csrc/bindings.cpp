@@ -22,6 +22,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
       "gptq_gemm(Tensor? x, Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? g_idx, Tensor? bias, "
       "int zero_offset, Tensor(a!)? y) -> ()");
   m.def(
+      "gptq_gemm_on_tiles(Tensor? x, Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? bias, int zero_offset, "
+      "Tensor(a!)? y) -> ()");
+  m.def(
       "gptq_dequantize(Tensor? qweight, Tensor? qzeros, Tensor? scales, Tensor? g_idx, "
       "int zero_offset, Tensor(a!)? weight) -> ()");
   m.def("rwkv7_recurrent" RWKV7_FORWARD);
@@ -38,6 +41,7 @@ KERNELS_IMPLEMENTATIONS(m) {
   KERNELS_BIND(m, amax);
   KERNELS_BIND(m, linear);
   KERNELS_BIND(m, gptq_gemm);
+  KERNELS_BIND(m, gptq_gemm_on_tiles);
   KERNELS_BIND(m, gptq_dequantize);
   KERNELS_BIND(m, rwkv7_recurrent);
   KERNELS_BIND(m, rwkv7_chunked);

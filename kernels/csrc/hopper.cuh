@@ -1,4 +1,5 @@
-// Hopper's own instructions: barriers in shared memory, bulk tensor copies, and products by a group of four warps.
+// Hopper's own instructions: mbarriers, copies by the tensor memory accelerator (TMA), and wgmma, which is a matrix
+// product by a warpgroup of four warps. NVIDIA's PTX manual describes each under the name that its `asm` has.
 #pragma once
 
 #include <cuda.h>
@@ -7,17 +8,19 @@
 
 namespace kernels::hopper {
 
-using tile::Sum;
+using tile::Accumulator;
 
-constexpr int kGroupThreads = 128;
+constexpr int kWarpgroupThreads = 128;
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Through a shuffle, the compiler knows that a warp agrees on it.
-DEVICE int warp_group() { return hipext::shuffle(int(threadIdx.x / kGroupThreads), 0); }
+// Tells the compiler that a warp agrees on a value, so that what follows from it can stay in uniform registers.
+DEVICE int uniform(int value) { return hipext::shuffle(value, 0); }
+
+DEVICE int warpgroup() { return uniform(threadIdx.x / kWarpgroupThreads); }
 
 template <int Count>
-DEVICE void keep_registers() {
+DEVICE void set_max_registers() {
   if constexpr (Count < 128) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
   } else {
@@ -25,14 +28,16 @@ DEVICE void keep_registers() {
   }
 }
 
-// Barriers that only some warps meet at. Number 0 is __syncthreads().
-DEVICE void meet(int barrier, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory"); }
-DEVICE void pass(int barrier, int threads) {
+// Named barriers, which only some warps take part in. Number 0 is __syncthreads().
+DEVICE void barrier_sync(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+DEVICE void barrier_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-// Lets the copy engine and the tensor cores see this thread's writes to shared memory.
-DEVICE void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Lets TMA and the tensor cores see this thread's writes to shared memory.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 class Barrier {
  public:
@@ -59,24 +64,25 @@ class Barrier {
   uint64_t state_;
 };
 
-// The barriers of a ring of buffers that one thread fills and some warps read. Both sides count their turns.
+// The barriers of a ring of buffers, which a producer thread fills and consumer warps read. Both sides count their
+// turns, and turn i uses stage i % Stages.
 template <int Stages>
-struct Ring {
+struct Pipeline {
   Barrier full[Stages], empty[Stages];
 
   DEVICE void init(int warps) {
     for (int stage = 0; stage < Stages; ++stage) full[stage].init(1), empty[stage].init(warps);
   }
 
-  DEVICE Barrier& claim(unsigned turn, int bytes) {
+  DEVICE Barrier& producer_acquire(unsigned turn, int bytes) {
     empty[turn % Stages].wait(turn / Stages + 1);
     full[turn % Stages].arrive_expecting(bytes);
     return full[turn % Stages];
   }
 
-  DEVICE void await(unsigned turn) { full[turn % Stages].wait(turn / Stages); }
+  DEVICE void consumer_wait(unsigned turn) { full[turn % Stages].wait(turn / Stages); }
 
-  DEVICE void release(unsigned turn) {
+  DEVICE void consumer_release(unsigned turn) {
     if (lane() == 0) empty[turn % Stages].arrive();
   }
 };
@@ -110,13 +116,18 @@ struct Descriptor {
   DEVICE uint64_t bits() const { return uint64_t{1024 / 16 | 1u << 30} << 32 | low; }
 };
 
-// A matrix in slabs of 64 columns. Piece i of 16 bytes in row r lies at i ^ (r % 8).
+// A matrix in slabs of 64 columns, with the 128-byte swizzle. Piece i of 16 bytes in row r lies at i ^ (r % 8), so that
+// eight rows of one column are in different banks:
+//
+//   row 0:  0 1 2 3 4 5 6 7
+//   row 1:  1 0 3 2 5 4 7 6
+//   row 2:  2 3 0 1 6 7 4 5, and so on
 template <class T, int Rows, int Columns>
 struct alignas(1024) Swizzled {
   static constexpr int kSlabs = Columns / 64, kSlabBytes = Rows * 128;
   T slabs[kSlabs][Rows][64];
 
-  DEVICE void start_load(const CUtensorMap& map, const Corner& at, Barrier& done) {
+  DEVICE void tma_load(const CUtensorMap& map, const Corner& at, Barrier& done) {
     UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
@@ -127,10 +138,10 @@ struct alignas(1024) Swizzled {
   }
 
   // One warp sends 16 rows to global memory by way of this matrix.
-  DEVICE void store_through(int row, const Sum (&sums)[Columns / 16], const CUtensorMap& map, const Corner& at) {
+  DEVICE void tma_store(int row, const Accumulator (&sums)[Columns / 16], const CUtensorMap& map, const Corner& at) {
     finish_stores();
     UNROLL for (int j = 0; j < Columns / 16; ++j) put(row, j, tile::rounded<T>(sums[j]));
-    publish();
+    fence_async_proxy();
     __syncwarp();
     if (lane()) return;
     UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
@@ -180,22 +191,23 @@ struct alignas(1024) Swizzled {
   }
 };
 
-// Products run in the background, in batches. Their registers are not the thread's until `settle` has seen them.
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+// wgmma runs in the background, in batches. A thread must not touch its accumulators until `wgmma_wait` has seen them.
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
+// The compiler moves no use of these accumulators across this.
 template <int N>
-DEVICE void pin(Sum (&sums)[N]) {
+DEVICE void fence_registers(Accumulator (&sums)[N]) {
   UNROLL for (int j = 0; j < N; ++j) {
-    UNROLL for (int i = 0; i < Sum::kSize; ++i) asm volatile("" : "+f"(sums[j][i])::"memory");
+    UNROLL for (int i = 0; i < Accumulator::kSize; ++i) asm volatile("" : "+f"(sums[j][i])::"memory");
   }
 }
 
 // Waits for all batches but the latest `Pending`.
 template <int Pending, class... Sums>
-DEVICE void settle(Sums&... sums) {
+DEVICE void wgmma_wait(Sums&... sums) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
-  (pin(sums), ...);
+  (fence_registers(sums), ...);
 }
 
 #define WGMMA_SUMS_16(mode, s)                                                                          \
@@ -231,7 +243,7 @@ DEVICE void settle(Sums&... sums) {
 
 // sums[m][n] (+)= Σ left[m][k] · right[n][k], for 64 rows and a depth of 16. Each warp has 16 of the rows.
 template <bool Add, class T, int N, bool Transposed>
-DEVICE void start_product(Sum (&sums)[N], const tile::Left<T>& left, Descriptor<Transposed> right) {
+DEVICE void wgmma(Accumulator (&sums)[N], const tile::Left<T>& left, Descriptor<Transposed> right) {
 #define WGMMA_INPUTS                                                                                                \
   "r"(left.words[0]), "r"(left.words[1]), "r"(left.words[2]), "r"(left.words[3]), "l"(right.bits()), "n"(int(Add)), \
       "n"(int(Transposed))
@@ -247,7 +259,7 @@ DEVICE void start_product(Sum (&sums)[N], const tile::Left<T>& left, Descriptor<
 }
 
 template <bool Add, class T, int N, bool Transposed>
-DEVICE void start_product(Sum (&sums)[N], Descriptor<Transposed> left, Descriptor<Transposed> right) {
+DEVICE void wgmma(Accumulator (&sums)[N], Descriptor<Transposed> left, Descriptor<Transposed> right) {
 #define WGMMA_INPUTS "l"(left.bits()), "l"(right.bits()), "n"(int(Add)), "n"(int(Transposed))
   if constexpr (N == 4) {
     WGMMA(64, "%32, %33, %34, 1, 1, %35, %35", WGMMA_INPUTS)
@@ -260,12 +272,12 @@ DEVICE void start_product(Sum (&sums)[N], Descriptor<Transposed> left, Descripto
 
 // One batch over `Steps` of the depth. `left(step)` and `right(step)` give the operands.
 template <bool Add, class T, int Steps, int N, class LeftOf, class RightOf>
-DEVICE void start_products(Sum (&sums)[N], LeftOf left, RightOf right) {
-  if constexpr (Add) pin(sums);
-  begin_products();
-  start_product<Add, T>(sums, left(0), right(0));
-  UNROLL for (int step = 1; step < Steps; ++step) start_product<true, T>(sums, left(step), right(step));
-  end_products();
+DEVICE void wgmma_batch(Accumulator (&sums)[N], LeftOf left, RightOf right) {
+  if constexpr (Add) fence_registers(sums);
+  wgmma_fence();
+  wgmma<Add, T>(sums, left(0), right(0));
+  UNROLL for (int step = 1; step < Steps; ++step) wgmma<true, T>(sums, left(step), right(step));
+  wgmma_commit();
 }
 
 }  // namespace kernels::hopper

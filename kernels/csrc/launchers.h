@@ -23,6 +23,8 @@ void linear(In x, In weight, Dense bias, int64_t activation, Rows y);
 
 // `zero_offset` is what a checkpoint took off its zero points.
 void gptq_gemm(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense g_idx, Dense bias, int64_t zero_offset, Rows y);
+// The groups lie in order. The depth is a multiple of 32, and neither it nor the width reaches 2²⁴.
+void gptq_gemm_on_tiles(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense bias, int64_t zero_offset, Rows y);
 void gptq_dequantize(Dense qweight, Dense qzeros, Dense scales, Dense g_idx, int64_t zero_offset, Out weight);
 
 // Sequences are (batch, time, heads, 64). States are float.

@@ -59,7 +59,7 @@ struct Round {
 // are never scaled, and never rounded.
 template <class T, int Octets>
 struct Sums {
-  tile::Sum values[2][ceil_div(Octets, 2)];  // For two columns each.
+  tile::Accumulator values[2][ceil_div(Octets, 2)];  // For two columns each.
   Words zeros;
 
   DEVICE void enter(const Words (&group)[5], int quad, int zero_offset) {
@@ -210,6 +210,6 @@ void with_octets(int tokens, Body body) {
 
 // For Hopper only. `strips` is 4 or 8.
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, int32_t device, int tokens, int strips);
+void launch_with_warpgroups(const Problem<T>& p, int32_t device, int tokens, int strips);
 
 }  // namespace kernels::gptq

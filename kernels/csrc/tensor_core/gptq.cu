@@ -1,7 +1,7 @@
 // The product on mma, and the choice of a block's shape.
 #include "tensor_core/gptq.h"
 
-#include "gptq_groups.h"
+#include "gptq/groups.h"
 #include "tensor_core/gemm.cuh"
 
 namespace kernels {
@@ -93,7 +93,7 @@ void gptq_tensor_core(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense b
                        group_log2(depth, scales.size[0]),
                        int(zero_offset)};
 #if defined(HIPEXT_BUILT_HOPPER_GPTQ_CU)
-    if (hopper) return launch_with_warp_groups(p, x.device, tokens, 4 * ceil_div(strips, 4));
+    if (hopper) return launch_with_warpgroups(p, x.device, tokens, 4 * ceil_div(strips, 4));
 #endif
     with_octets<1>(tokens,
                    [&](auto octets) { launch_gemm<WarpProduct<T, decltype(octets)::value>>(p, x.device, strips); });

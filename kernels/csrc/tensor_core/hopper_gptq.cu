@@ -1,4 +1,4 @@
-// The product on wgmma, which reads x from shared memory by itself. Four strips make a group of warps.
+// The product on wgmma, which reads x from shared memory by itself. Four strips make a warpgroup.
 //
 // The warps are short of instructions, not of memory. So a first kernel lays x out exactly as shared memory wants it,
 // and a round of it is then one bulk copy.
@@ -21,13 +21,13 @@ __global__ void arrange_kernel(const Problem<T> p, uint32_t* work) {
 }
 
 template <class T, int Octets>
-class GroupProduct {
+class WarpgroupProduct {
  public:
   static constexpr int kOctets = Octets, kMostWarps = 16;
   static constexpr bool kArranges = true;
   using Inputs = hopper::Swizzled<T, 8 * Octets, kRound>;
 
-  DEVICE GroupProduct(const Problem<T>& p, Inputs* inputs, int strip, int slice)
+  DEVICE WarpgroupProduct(const Problem<T>& p, Inputs* inputs, int strip, int slice)
       : inputs_(inputs),
         from_(p.x + (int64_t{blockIdx.y} * p.depth + kRound * slice) * 8 * Octets),
         leads_(strip == 0 && threadIdx.x == 0) {
@@ -36,7 +36,7 @@ class GroupProduct {
     if (!leads_) return;
     arrived_[0].init(1);
     arrived_[1].init(1);
-    hopper::publish();
+    hopper::fence_async_proxy();
   }
 
   DEVICE void fetch(int buffer) {
@@ -52,15 +52,15 @@ class GroupProduct {
 
   template <class Sums>
   DEVICE void multiply(Sums& sums, const Words (&weights)[2][2], int buffer, int step, bool finish) const {
-    hopper::begin_products();
+    hopper::wgmma_fence();
     UNROLL for (int half = 0; half < 2; ++half) {
       UNROLL for (int pair = 0; pair < 2; ++pair) {
-        hopper::start_product<true, T>(sums[pair], tile::Left<T>{weights[pair][half]},
-                                       inputs_[buffer].rows_from(0, 2 * step + half));
+        hopper::wgmma<true, T>(sums[pair], tile::Left<T>{weights[pair][half]},
+                               inputs_[buffer].rows_from(0, 2 * step + half));
       }
     }
-    hopper::end_products();
-    finish ? hopper::settle<0>(sums[0], sums[1]) : hopper::settle<1>();
+    hopper::wgmma_commit();
+    finish ? hopper::wgmma_wait<0>(sums[0], sums[1]) : hopper::wgmma_wait<1>();
   }
 
  private:
@@ -74,7 +74,7 @@ class GroupProduct {
 }  // namespace
 
 template <class T>
-void launch_with_warp_groups(const Problem<T>& p, int32_t device, int tokens, int strips) {
+void launch_with_warpgroups(const Problem<T>& p, int32_t device, int tokens, int strips) {
   with_octets<4>(tokens, [&](auto octets) {
     constexpr int kOctets = decltype(octets)::value, kTokens = 8 * kOctets;
     const Workspace work(device, Dtype::float16, {ceil_div(p.height, kTokens), kTokens, p.depth});
@@ -83,11 +83,11 @@ void launch_with_warp_groups(const Problem<T>& p, int32_t device, int tokens, in
                    work.as<uint32_t>());
     Problem<T> arranged = p;
     arranged.x = work.as<T>();
-    launch_gemm<GroupProduct<T, kOctets>>(arranged, device, strips);
+    launch_gemm<WarpgroupProduct<T, kOctets>>(arranged, device, strips);
   });
 }
 
-template void launch_with_warp_groups(const Problem<float16>&, int32_t, int, int);
-template void launch_with_warp_groups(const Problem<bfloat16>&, int32_t, int, int);
+template void launch_with_warpgroups(const Problem<float16>&, int32_t, int, int);
+template void launch_with_warpgroups(const Problem<bfloat16>&, int32_t, int, int);
 
 }  // namespace kernels::gptq

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import reference
+from . import _gpu, reference
 from ._dispatch import Operator
 from ._gpu import Gpu, launchers
 from ._linear import _LINEAR
@@ -16,7 +16,10 @@ from .reference import _ZERO_OFFSETS, _group_size
 # Beyond so many rows of x, it pays to dequantize once and make a plain product.
 _MOST_HOPPER_ROWS = 256
 _MOST_TENSOR_CORE_ROWS = 128
-_MOST_PORTABLE_ROWS = 16
+_MOST_MATRIX_CORE_ROWS = 64
+_MOST_PLAIN_ROWS = 16
+# Without matrix cores, a tile of 16 rows pays only when most of them are there.
+_FEWEST_ROWS_OF_A_PLAIN_TILE = 9
 
 
 def check_weights(
@@ -111,7 +114,19 @@ _GEMM.path("tensor_core", lambda gpu: "_tensor_core" in gpu.extensions, _fits_te
 )
 
 
-@_GEMM.path("portable", accepts=_fits_a_grid, preferred=lambda gpu, x, *_: _height(x) <= _MOST_PORTABLE_ROWS)
+def _fits_tiles(qweight: Tensor, g_idx: Tensor | None) -> bool:
+    words, width = qweight.shape
+    return g_idx is None and words % 4 == 0 and max(8 * words, width) < 2**24
+
+
+def _beats_dequantizing(
+    gpu: Gpu, x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, *_: object
+) -> bool:
+    on_matrix_cores = gpu.has_matrix_cores_for(x.dtype) and _fits_tiles(qweight, g_idx)
+    return _height(x) <= (_MOST_MATRIX_CORE_ROWS if on_matrix_cores else _MOST_PLAIN_ROWS)
+
+
+@_GEMM.path("portable", accepts=_fits_a_grid, preferred=_beats_dequantizing)
 def _(
     y: Tensor,
     x: Tensor,
@@ -122,7 +137,12 @@ def _(
     bias: Tensor | None,
     form: str,
 ) -> None:
-    launchers.gptq_gemm(x, qweight, qzeros, scales, g_idx, bias, _ZERO_OFFSETS[form], y)
+    gpu = _gpu.gpu_of(x.device)
+    tiles_pay = (gpu and gpu.has_matrix_cores_for(x.dtype)) or _height(x) >= _FEWEST_ROWS_OF_A_PLAIN_TILE
+    if tiles_pay and _fits_tiles(qweight, g_idx):
+        launchers.gptq_gemm_on_tiles(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[form], y)
+    else:
+        launchers.gptq_gemm(x, qweight, qzeros, scales, g_idx, bias, _ZERO_OFFSETS[form], y)
 
 
 @_GEMM.path("dequantize")

@@ -1,5 +1,7 @@
 """What a device can run."""
 
+import os
+import platform
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -54,6 +56,14 @@ class Gpu:
     def has_matrix_cores(self) -> bool:
         return not _WITHOUT_MATRIX_CORES.fullmatch(self.target)
 
+    def has_matrix_cores_for(self, dtype: torch.dtype) -> bool:
+        return self.has_matrix_cores and (self.target != "7.5" or dtype == torch.float16)
+
+    @property
+    def has_large_shared_memory(self) -> bool:
+        """Whether a block may have 99 KB, and not only 64."""
+        return not self.target.startswith("gfx") and self.target != "7.5"
+
     @property
     def is_supported(self) -> bool:
         """Whether a build for it would have kernels."""
@@ -78,6 +88,29 @@ def gpu_of(device: torch.device) -> Gpu | None:
     return Gpu(target, extensions, properties.multi_processor_count)
 
 
-def multiprocessors(device: torch.device) -> int:
-    gpu = gpu_of(device)
-    return gpu.multiprocessors if gpu else 1
+def explain_no_kernels(gpu: Gpu) -> str:
+    if not gpu.is_supported:
+        advice = "Its kernels need NVIDIA's 7.5 or later, or AMD's gfx900 to gfx1201."
+    elif "_C" in _hipext.skipped:
+        advice = f"Its build left them out: {_hipext.skipped['_C']}"
+    else:
+        advice = f"To get them, build the package again with HIPEXT_ARCHS={gpu.target}."
+    return f"hipext_kernels has no kernels for this GPU ({gpu.target}), so it runs slower, plain PyTorch. {advice}"
+
+
+def describe(device: torch.device) -> str:
+    """The head of a report: all that someone who cannot see the machine needs to know."""
+    runtime = f"HIP {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda or 'absent'}"
+    lines = [f"torch {torch.__version__} ({runtime}), Python {platform.python_version()}, {platform.platform()}"]
+    lines += [f"{name} has code for {', '.join(targets)}" for name, targets in _hipext.built.items()]
+    if gpu := gpu_of(device):
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else "simulated"
+        lines.append(f"{device}: {name}, {gpu.target}, {gpu.multiprocessors} multiprocessors")
+    else:
+        lines.append(f"{device}: no GPU")
+    # It makes a card pass for another one.
+    if override := os.environ.get("HSA_OVERRIDE_GFX_VERSION"):
+        lines.append(f"HSA_OVERRIDE_GFX_VERSION={override}")
+    if gpu and not gpu.has_code:
+        lines.append(explain_no_kernels(gpu))
+    return "\n".join(f"- {line}" for line in lines)

@@ -1,4 +1,4 @@
-// Attention's tensors, as the copy engine sees them.
+// Attention's tensors, as TMA sees them.
 #pragma once
 
 #include "attention/scores.cuh"

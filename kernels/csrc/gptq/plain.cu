@@ -1,37 +1,15 @@
-// 4-bit GPTQ weights, read as checkpoints store them, in plain arithmetic.
-//
-// A word of `qweight` (depth / 8, width) holds eight rows of one column. A word of `qzeros` (groups, width / 8) holds
-// eight columns of one group. weight = (q − zero) · scale.
-#include "device.cuh"
-#include "gptq_groups.h"
-#include "launchers.h"
+// 4-bit GPTQ in plain arithmetic: dequantizing, and the product for groups in any order or without matrix cores.
+#include "gptq/quantized.cuh"
 
 namespace kernels {
 namespace {
+
+using gptq::Quantized;
 
 constexpr int kThreads = 256;
 constexpr int kColumns = 4;                  // Of a thread: one load of 16 bytes.
 constexpr int kAcross = 8;                   // Threads side by side.
 constexpr int kSlices = kThreads / kAcross;  // Each takes a stretch of the depth.
-
-template <class T>
-struct Quantized {
-  const uint32_t *qweight, *qzeros;
-  const T* scales;
-  const int32_t* g_idx;
-  int depth, width, groups, group_log2, zero_offset;
-
-  Quantized(In qweight, In qzeros, In scales, In g_idx, int zero_offset)
-      : qweight(qweight.as<uint32_t>()),
-        qzeros(qzeros.as<uint32_t>()),
-        scales(scales.as<T>()),
-        g_idx(g_idx.as<int32_t>()),
-        depth(8 * qweight.size[0]),
-        width(qweight.size[1]),
-        groups(scales.size[0]),
-        group_log2(gptq::group_log2(depth, groups)),
-        zero_offset(zero_offset) {}
-};
 
 // A thread's columns. It reads a group's scales and zeros again only when the group changes.
 template <class T>
