@@ -3,13 +3,19 @@ import math
 import hipext_kernels as kernels
 import pytest
 import torch
-from hipext_kernels import reference
+from hipext_kernels import _gpu, reference
 from hipext_kernels._self_check import errors, relative_error, rwkv7_inputs
 
 pytestmark = [
     pytest.mark.paths("rwkv7"),
-    pytest.mark.declined_by("chunked", when=lambda dtype=torch.bfloat16, **_: dtype != torch.bfloat16),
+    pytest.mark.declined_by("chunked", when=lambda dtype=torch.bfloat16, **_: dtype not in chunked_dtypes()),
 ]
+
+
+def chunked_dtypes():
+    """Of the backward pass. The forward pass takes fp16 on every GPU."""
+    gpu = _gpu.gpu_of(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
+    return [torch.bfloat16, torch.float16] if gpu.has_large_shared_memory else [torch.bfloat16]
 
 
 def test_two_steps_against_the_formula(device):
@@ -35,6 +41,13 @@ def test_hard_input(agree, device, kind):
     r, w, k, v, a, b = rwkv7_inputs((1, 64, 2), torch.bfloat16, device)
     w = w + {"slow decay": -6, "fast decay": 4}.get(kind, 0)
     agree(kernels.rwkv7, reference.rwkv7, r, w, k, v * 1e-12 if kind == "tiny values" else v, a, b)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16])
+def test_fp16_near_the_ends_of_its_range(agree, device, dtype):
+    """Dividing k by a chunk's decay would overflow fp16, and multiplying r by it would leave nothing."""
+    r, w, k, v, a, b = rwkv7_inputs((1, 40, 2), dtype, device)
+    agree(lambda *x: kernels.rwkv7(*x)[0], lambda *x: reference.rwkv7(*x)[0], r / 100, w + 3, k * 100, v, a, b)
 
 
 def test_a_repeated_token(device, path):

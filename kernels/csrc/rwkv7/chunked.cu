@@ -4,203 +4,306 @@
 namespace kernels::rwkv7 {
 namespace {
 
-using tile::rounded;
-using State = tile::Matrix<bfloat16, kHead, kHead>;
+// The blocks that should share one of NVIDIA's multiprocessors. Two parts leave shared memory for only half as many.
+constexpr int kForwardBlocks = kRoomy ? 4 : 1;
+template <class T>
+constexpr int kBackwardBlocks = kRoomy ? 4 / kParts<T> : 1;
 
-// Where a lane keeps its part of tile j of a chunk's first state.
-DEVICE int64_t checkpoint_at(int chunks, int chunk, int j) {
-  return (int64_t{blockIdx.x} * chunks + chunk) * kHead * kHead + (j * kWaves * wave_size + threadIdx.x) * kChannels;
-}
+// Each chunk's first state, as (sequence, chunk, tile, part, thread, the thread's fragment).
+template <int Parts>
+struct Checkpoints {
+  bfloat16* data;
+  int chunks;
 
-// `out` takes the chunks' states, or else y.
-template <bool Checkpoints>
-__global__ void __launch_bounds__(kWaves* wave_size, 4)
-    forward(Problem<bfloat16> p, bfloat16* out, float* final_state) {
-  Chunk& c = shared<Chunk>();
-  Sum state[kWaves];
-  read_state(state, p.state);
-  const int chunks = ceil_div(p.steps, kChunk);
-  Inputs inputs(p, Own(p, 0), !Checkpoints);
-  for (int chunk = 0; chunk < chunks; ++chunk) {
-    const Own own(p, chunk);
-    const Decay decay(inputs.w, own.exists);
-    __syncthreads();
-    c.put(inputs, decay);
-    inputs = Inputs(p, Own(p, chunk + 1), !Checkpoints);
-    __syncthreads();
-    c.make_squares(chunk, !Checkpoints);
-    Left before[kWaves];
+  DEVICE void write(int chunk, int j, const Fragment<Parts>& values) const {
+    UNROLL for (int part = 0; part < Parts; ++part) store(at(chunk, j, part), values.parts[part]);
+  }
+
+  DEVICE void read(int chunk, Fragment<Parts> (&state)[kWaves]) const {
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      before[j] = rounded<bfloat16>(state[j]);
-      if (Checkpoints) store(out + checkpoint_at(chunks, chunk, j), narrow<bfloat16>(c.by_step(state[j])));
+      UNROLL for (int part = 0; part < Parts; ++part) state[j].parts[part] =
+          load<Accumulator::kSize>(at(chunk, j, part));
     }
-    __syncthreads();
-    const Left v = c.v.transposed(wave(), 0), u = rounded<bfloat16>(c.solve(before, v));
-    if (!Checkpoints) {
-      Sum y;
-      UNROLL for (int j = 0; j < kWaves; ++j) multiply(y, c.r.at(0, j), before[j]);
-      c.rk.times(y, v);
-      c.rb.times(y, u);
-      own.write(out, c.by_step(y));
+  }
+
+ private:
+  DEVICE bfloat16* at(int chunk, int j, int part) const {
+    const int64_t state = int64_t{blockIdx.x} * chunks + chunk;
+    return data + state * Parts * kHead * kHead + threadIdx.x * Accumulator::kSize + (j * Parts + part) * 16 * kHead;
+  }
+};
+
+// Writes the checkpoints alone, or else y and the final state.
+template <class T, bool WritesCheckpoints>
+__global__ void __launch_bounds__(kWaves* wave_size, kForwardBlocks)
+    forward(Problem<T> p, T* y, float* final_state, Checkpoints<kParts<T>> checkpoints) {
+  constexpr bool kWritesY = !WritesCheckpoints;
+  using Operand = Left<kParts<T>>;
+  Chunk<T>& c = shared<Chunk<T>>();
+  StateRows state;
+  read_state<T>(state, p.state);
+  if (!p.steps) return write_state<T>(final_state, state);
+  OwnPlace<T> place(p, 0);
+  Inputs<T> inputs(p, place, kWritesY);
+  Decay decay(place.read(p.w), place);
+  decay.share_total(c.decay_totals);
+  sync_shared();
+
+  for (int chunk = 0; chunk * kChunk < p.steps; ++chunk) {
+    decay.add_earlier_teams(c.decay_totals);
+    c.put(inputs, place, decay, kWritesY);
+    const OwnPlace<T> next(p, chunk + 1);
+    const OwnValues<T> next_w = next.read(p.w);
+    inputs = Inputs<T>(p, next, kWritesY);
+    sync_shared();
+
+    c.make_squares(chunk, kWritesY);
+    sync_shared();
+
+    Accumulator read_by_a, own_y;
+    UNROLL for (int j = 0; j < kWaves; ++j) {
+      if (WritesCheckpoints) checkpoints.write(chunk, j, fragment<kParts<T>>(state[j]));
+      const Operand before = rounded<kParts<T>>(state[j]);
+      multiply(read_by_a, before, c.a.at(0, j));
+      if (kWritesY) multiply(own_y, c.r.at(0, j), before);
+      schedule_barrier();
+    }
+    const Operand v = c.v.transposed(wave(), 0);
+    const Operand u = rounded<kParts<T>>(c.solve(read_by_a, v));
+    if (kWritesY) {
+      multiply(own_y, c.rk.at(), v);
+      multiply(own_y, c.rb.at(), u);
+      c.result.put(own_y, 0, wave());
     }
     UNROLL for (int j = 0; j < kWaves; ++j) {
       multiply(state[j], v, c.k.transposed(j, 0));
       multiply(state[j], u, c.b.transposed(j, 0));
     }
     c.apply_decay(state);
+    decay = Decay(next_w, next);
+    decay.share_total(c.decay_totals);
+    sync_shared();
+
+    if (kWritesY) place.copy(y, c.result);
+    place = next;
   }
-  if (!Checkpoints) write_state(final_state, state);
+  write_state<T>(final_state, state);
 }
 
-// G is the gradient of the next state before its decay, and Z that of the term which the inverse multiplies.
-struct BackwardChunk : Chunk {
-  Steps dy;
-  State s, g;
-  tile::Matrix<bfloat16, kHead, 16> u_transposed, z_transposed;
-  Square d_ab, d_ak, d_rb, d_rk;
+// For a wave's channels of k: the gradients of the scaled inputs, and terms whose sum over the rows is what the next
+// state reads of this state and of the chunk's writes.
+struct KeyGradients {
+  Accumulator r, k, a, b, read_later;
+};
 
-  // For this wave's channels of v. Turns the next state's gradient into this one's, and gives dV.
-  DEVICE Channels through_values(Sum (&d_state)[kWaves]) {
-    const Left dy_own = dy.transposed(wave(), 0);
-    Left before[kWaves];
-    UNROLL for (int j = 0; j < kWaves; ++j) before[j] = s.at(wave(), j);
-    u_transposed.put(solve(before, v.transposed(wave(), 0)), wave(), 0);
-    apply_decay(d_state);
-    Sum du, dv;
+// G is the gradient of the next state before its decay, and Z that of the term which the inverse multiplies.
+template <class T>
+struct BackwardChunk : Chunk<T> {
+  using Base = Chunk<T>;
+  using Base::a, Base::b, Base::k, Base::r, Base::v, Base::ab, Base::ak, Base::rb, Base::rk, Base::kParts;
+  using Operand = Left<kParts>;
+  using Floats = tile::Matrix<float, kChunk, kHead, 32>;
+
+  typename Base::Steps dy;
+  union {
+    struct {
+      SplitMatrix<kHead, kHead, kParts> s, g;
+      SplitMatrix<kHead, kChunk, kParts> u_transposed, z_transposed;
+    } operands;
+    struct {
+      Floats r, k, a, b, read_later;
+    } gradients;  // On their way from the waves to the teams.
+  };
+  // What a team adds to the gradient of the logarithm of the decay at earlier teams' steps, and at all other steps.
+  TeamTotals for_earlier_teams, for_other_teams;
+
+  // For this wave's channels of v. Turns the next state's gradient into this one's, and leaves dV in `result`.
+  DEVICE void through_values(StateRows& d_state) {
+    const Operand dy_own = dy.transposed(wave(), 0);
+    Accumulator read_by_a;
+    UNROLL for (int j = 0; j < kWaves; ++j) multiply(read_by_a, operands.s.at(wave(), j), a.at(0, j));
+    operands.u_transposed.put(this->solve(read_by_a, v.transposed(wave(), 0)), wave(), 0);
+    this->apply_decay(d_state);
+    Accumulator du, dv;
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      const Left g_own = rounded<bfloat16>(d_state[j]);
-      g.put(d_state[j], wave(), j);
+      const Operand g_own = rounded<kParts>(d_state[j]);
+      operands.g.put(d_state[j], wave(), j);
       multiply(du, g_own, b.at(0, j));
       multiply(dv, k.at(0, j), g_own);
     }
-    rb.after<true>(du, dy_own);
-    const Sum z_sum = times_inverse(du, inverse.transposed());
-    const Left z = rounded<bfloat16>(z_sum);
-    z_transposed.put(z_sum, wave(), 0);
-    rk.times<true>(dv, dy_own);
-    ak.times<true>(dv, z);
+    multiply(du, dy_own, rb.transposed());
+    const Accumulator z_sum = this->times_inverse(du, ab.transposed());
+    const Operand z = rounded<kParts>(z_sum);
+    operands.z_transposed.put(z_sum, wave(), 0);
+    multiply(dv, rk.transposed(), dy_own);
+    multiply(dv, ak.transposed(), z);
+    this->result.put(dv, 0, wave());
     UNROLL for (int j = 0; j < kWaves; ++j) {
       multiply(d_state[j], dy_own, r.transposed(j, 0));
       multiply(d_state[j], z, a.transposed(j, 0));
     }
-    return by_step(dv);
   }
 
-  // Each wave makes one.
-  DEVICE void make_square_gradients() {
-    Sum sum;
+  // What comes by way of the two states. Each wave also replaces one square by its gradient.
+  DEVICE KeyGradients through_states() {
+    KeyGradients d;
+    Accumulator overlap, d_square;
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      multiply(sum, wave() < 2 ? Left(z_transposed.transposed(0, j)) : Left(dy.at(0, j)),
-               wave() % 2 ? Right(v.at(0, j)) : Right(u_transposed.transposed(0, j)));
+      const Right<kParts> s_own = operands.s.transposed(wave(), j), g_own = operands.g.transposed(wave(), j);
+      multiply(overlap, g_own, s_own);
+      schedule_barrier();
+      const Operand dy_tile = dy.at(0, j), z_tile = operands.z_transposed.transposed(0, j);
+      multiply(d.r, dy_tile, s_own);
+      multiply(d.a, z_tile, s_own);
+      const Operand left = either(wave() < 2, z_tile, dy_tile);
+      schedule_barrier();
+      const Operand v_tile = v.at(0, j), u_tile = operands.u_transposed.transposed(0, j);
+      multiply(d.b, u_tile, g_own);
+      multiply(d.k, v_tile, g_own);
+      multiply(d_square, left, either(wave() % 2, v_tile, u_tile));
+      schedule_barrier();
     }
-    (wave() == 0 ? d_ab : wave() == 1 ? d_ak : wave() == 2 ? d_rb : d_rk).put(lower_triangle(sum, wave() >= 2));
+    this->square_of(wave()).put(lower_triangle(d_square, wave() >= 2));
+    UNROLL for (int i = 0; i < Accumulator::kSize; ++i) {
+      d.read_later[i] = Accumulator::row(i) == Accumulator::column(i) ? overlap[i] : 0;
+    }
+    b.multiply_values(d.read_later, d.b, wave());
+    k.multiply_values(d.read_later, d.k, wave());
+    return d;
   }
 
-  // For this wave's channels of k.
+  // Adds what comes by way of the squares, and hands all to the teams.
+  DEVICE void through_squares(KeyGradients d) {
+    gradients.read_later.put(d.read_later, 0, wave());
+    const Right<kParts> r_own = r.transposed(wave(), 0), a_own = a.transposed(wave(), 0);
+    multiply(d.b, ab.transposed(), a_own);
+    multiply(d.b, rb.transposed(), r_own);
+    multiply(d.k, ak.transposed(), a_own);
+    multiply(d.k, rk.transposed(), r_own);
+    gradients.b.put(d.b, 0, wave());
+    gradients.k.put(d.k, 0, wave());
+    schedule_barrier();
+    const Right<kParts> b_own = b.transposed(wave(), 0), k_own = k.transposed(wave(), 0);
+    multiply(d.r, rb.at(), b_own);
+    multiply(d.r, rk.at(), k_own);
+    multiply(d.a, ab.at(), b_own);
+    multiply(d.a, ak.at(), k_own);
+    gradients.r.put(d.r, 0, wave());
+    gradients.a.put(d.a, 0, wave());
+  }
+
+  // Writes the gradients of r, k, a and b, and gives the own team's share of that of the decay's logarithm.
   //
   // A step's decay gets a term from each pair of a write before it and a read from it on. That is all the reads from it
   // on, less the writes from it on. Both use the same rounded factors, so what should cancel does.
-  DEVICE void through_keys(const Gradients<bfloat16>& d, const Own& own, const Decay& decay) {
-    Sum dr, da, db, dk, overlap;
-    UNROLL for (int j = 0; j < kWaves; ++j) {
-      const Right s_own = s.transposed(wave(), j), g_own = g.transposed(wave(), j);
-      multiply(dr, dy.at(0, j), s_own);
-      multiply(da, z_transposed.transposed(0, j), s_own);
-      multiply(db, u_transposed.transposed(0, j), g_own);
-      multiply(dk, v.at(0, j), g_own);
-      multiply(overlap, g_own, s_own);
-    }
-    // What the next state reads: of this state, and of the chunk's writes.
-    Channels read_later;
-    const Channels db_later = by_step(db), dk_later = by_step(dk), own_b = own_part(b), own_k = own_part(k);
-    by_step(overlap);
-    UNROLL for (int i = 0; i < kChannels; ++i) {
-      const int channel = own_channel() % 16 + i;
-      float written = db_later[i] * own_b[i] + dk_later[i] * own_k[i];
-      UNROLL for (int step = 1; step < kChunk; step *= 2) written += hipext::shuffle_xor(written, step);
-      read_later[i] = scratch[wave()][channel][channel] + written;
-    }
-
-    const Right r_own = r.transposed(wave(), 0), a_own = a.transposed(wave(), 0);
-    d_ab.times<true>(db, a_own);
-    d_rb.times<true>(db, r_own);
-    d_ak.times<true>(dk, a_own);
-    d_rk.times<true>(dk, r_own);
-    Channels balance{};
-    finish(db, own_b, -1, balance, own, d.b, [&](int i) { return decay.for_k_and_b(i); });
-    finish(dk, own_k, -1, balance, own, d.k, [&](int i) { return decay.for_k_and_b(i); });
-
-    const Right b_own = b.transposed(wave(), 0), k_own = k.transposed(wave(), 0);
-    d_rb.times(dr, b_own);
-    d_rk.times(dr, k_own);
-    d_ab.times(da, b_own);
-    d_ak.times(da, k_own);
-    Channels read_by_a{};
-    finish(dr, own_part(r), 1, balance, own, d.r, [&](int i) { return decay.for_r(i); });
-    finish(da, own_part(a), 1, read_by_a, own, d.a, [&](int i) { return decay.for_a(i); });
-
-    Channels dw;
-    UNROLL for (int i = 0; i < kChannels; ++i) {
+  DEVICE void write_key_gradients(const Gradients<T>& d, const OwnPlace<T>& place, const Decay& decay,
+                                  Channels (&of_log)[kOwnSteps]) {
+    Channels balance{}, read_later{};
+    UNROLL for (int i = kOwnSteps - 1; i >= 0; --i) {
+      const auto own = [&](const Floats& from) { return load<kOwnChannels>(from[own_step(i)] + own_channel()); };
+      // Gives the scaled input times its gradient.
+      const auto write = [&](T* to, const Floats& gradient, const typename Base::Steps& scaled, Channels factor) {
+        place.write(to, i, narrow<T>(own(gradient) * factor));
+        return own(gradient) * scaled.template read<kOwnChannels>(own_step(i), own_channel());
+      };
+      balance = balance + write(d.r, gradients.r, r, decay.for_r(i));
+      balance = balance - write(d.k, gradients.k, k, decay.for_k_and_b(i));
+      balance = balance - write(d.b, gradients.b, b, decay.for_k_and_b(i));
+      of_log[i] = balance;
       // A step's a reads the state before that step's decay.
-      const float of_log = read_later[i] + running_sum<true>(balance[i] + read_by_a[i]) - read_by_a[i];
-      const float log = decay.of_step[i] / kLog2E;
-      dw[i] = of_log * log * (1 + log * (1 / kSteepest));
+      balance = balance + write(d.a, gradients.a, a, decay.for_a(i));
+      read_later = read_later + own(gradients.read_later);
     }
-    own.write(d.w, dw);
+    store(for_earlier_teams[team()] + own_channel(), read_later + balance);
+    store(for_other_teams[team()] + own_channel(), read_later);
+  }
+
+  DEVICE void write_decay_gradient(T* to, const OwnPlace<T>& place, const Decay& decay,
+                                   const Channels (&of_log)[kOwnSteps]) const {
+    Channels total{};
+    UNROLL for (int other = 0; other < kTeams; ++other) {
+      const TeamTotals& totals = other > team() ? for_earlier_teams : for_other_teams;
+      total = total + load<kOwnChannels>(totals[other] + own_channel());
+    }
+    UNROLL for (int i = 0; i < kOwnSteps; ++i) place.write(to, i, narrow<T>((of_log[i] + total) * decay.derivative(i)));
   }
 
  private:
-  static DEVICE Channels own_part(const Steps& steps) {
-    return widen(load<kChannels>(steps[own_step()] + own_channel()));
-  }
-
-  // Counts a scaled input's gradient towards the decay's, and writes that of the input itself.
-  template <class Factor>
-  DEVICE void finish(const Sum& gradient, const Channels& scaled, float sign, Channels& tally, const Own& own,
-                     bfloat16* to, Factor factor) {
-    Channels values = by_step(gradient);
-    UNROLL for (int i = 0; i < kChannels; ++i) {
-      tally[i] += sign * values[i] * scaled[i];
-      values[i] *= factor(i);
+  // Word by word, so that both stay in registers.
+  static DEVICE Operand either(bool takes_first, const Operand& first, Operand second) {
+    UNROLL for (int part = 0; part < kParts; ++part) {
+      UNROLL for (int i = 0; i < first.parts[0].kWords; ++i) {
+        const uint32_t word = first.parts[part].words[i];
+        if (takes_first) second.parts[part].words[i] = word;
+      }
     }
-    own.write(to, values);
+    return second;
   }
 };
-static_assert(sizeof(BackwardChunk) <= kSharedBytes);
+static_assert(sizeof(BackwardChunk<bfloat16>) <= kSharedBytes);
 
-__global__ void __launch_bounds__(kWaves* wave_size, kRoomy ? 4 : 1)
-    backward(Problem<bfloat16> p, Gradients<bfloat16> d, const bfloat16* checkpoints) {
-  BackwardChunk& c = shared<BackwardChunk>();
-  Sum d_state[kWaves];
-  read_state(d_state, d.final_state);
-  const int chunks = ceil_div(p.steps, kChunk);
-  for (int chunk = chunks - 1; chunk >= 0; --chunk) {
-    const Own own(p, chunk);
-    const Inputs inputs(p, own);
-    const auto dy = own.read(d.y);
-    Pack<bfloat16, kChannels> state[kWaves];
-    UNROLL for (int j = 0; j < kWaves; ++j) state[j] = load<kChannels>(checkpoints + checkpoint_at(chunks, chunk, j));
-    const Decay decay(inputs.w, own.exists);
-    __syncthreads();
-    c.put(inputs, decay);
-    store(c.dy[own_step()] + own_channel(), dy);
-    UNROLL for (int j = 0; j < kWaves; ++j) {
-      store(c.s[16 * wave() + own_step()] + 16 * j + own_channel() % 16, state[j]);
-    }
-    __syncthreads();
+template <class T>
+__global__ void __launch_bounds__(kWaves* wave_size, kBackwardBlocks<T>)
+    backward(Problem<T> p, Gradients<T> d, Checkpoints<kParts<T>> checkpoints) {
+  BackwardChunk<T>& c = shared<BackwardChunk<T>>();
+  StateRows d_state;
+  read_state<T>(d_state, d.final_state);
+  if (!p.steps) return write_state<T>(d.state, d_state);
+  const int last = checkpoints.chunks - 1;
+  OwnPlace<T> place(p, last);
+  Inputs<T> inputs(p, place);
+  OwnValues<T> dy = place.read(d.y);
+  Fragment<kParts<T>> state[kWaves];
+  checkpoints.read(last, state);
+  Decay decay(place.read(p.w), place);
+  decay.share_total(c.decay_totals);
+  sync_shared();
+
+  for (int chunk = last; chunk >= 0; --chunk) {
+    const Channels earlier = decay.add_earlier_teams(c.decay_totals);
+    c.put(inputs, place, decay);
+    c.put_unscaled(c.dy, place.zeros_past_the_end(dy));
+    UNROLL for (int j = 0; j < kWaves; ++j) c.operands.s.put(state[j], wave(), j);
+    sync_shared();
     c.make_squares(chunk);
-    __syncthreads();
-    own.write(d.v, c.through_values(d_state));
-    __syncthreads();
-    c.make_square_gradients();
-    __syncthreads();
-    c.through_keys(d, own, decay);
+    sync_shared();
+    c.through_values(d_state);
+    sync_shared();
+    place.copy(d.v, c.result);
+    const KeyGradients key_gradients = c.through_states();
+    // The products leave no registers for the decay, so it is made again, and none yet for the next chunk's inputs.
+    const OwnPlace<T> next(p, chunk - 1);
+    const OwnValues<T> w = place.read(p.w), next_w = next.read(p.w);
+    sync_shared();
+    c.through_squares(key_gradients);
+    sync_shared();
+    inputs = Inputs<T>(p, next);
+    dy = next.read(d.y);
+    checkpoints.read(greater(chunk - 1, 0), state);
+    const Decay same_decay(w, place, earlier);
+    Channels of_log[kOwnSteps];
+    c.write_key_gradients(d, place, same_decay, of_log);
+    decay = Decay(next_w, next);
+    decay.share_total(c.decay_totals);
+    sync_shared();
+    c.write_decay_gradient(d.w, place, same_decay, of_log);
+    place = next;
   }
-  write_state(d.state, d_state);
+  write_state<T>(d.state, d_state);
 }
 
 hipext::LaunchShape shape(In r, size_t shared_bytes) {
   return {sequences(r), kWaves * hipext::device_limits(r.device).wave_size, shared_bytes};
+}
+
+template <class T>
+void launch_backward(In r, const Problem<T>& p, const Gradients<T>& d) {
+  const int chunks = ceil_div(p.steps, kChunk);
+  const Workspace work(r.device, Dtype::bfloat16, {sequences(r), chunks, kParts<T>, kHead, kHead});
+  const Checkpoints<kParts<T>> checkpoints{work.as<bfloat16>(), chunks};
+  hipext::launch("rwkv7_backward", forward<T, true>, r.device, shape(r, sizeof(Chunk<T>)), p, nullptr, nullptr,
+                 checkpoints);
+  hipext::launch("rwkv7_backward", backward<T>, r.device, shape(r, sizeof(BackwardChunk<T>)), p, d, checkpoints);
 }
 
 }  // namespace
@@ -209,14 +312,23 @@ hipext::LaunchShape shape(In r, size_t shared_bytes) {
 using namespace kernels::rwkv7;
 
 void kernels::rwkv7_chunked(RWKV7_PARAMETERS, Out y, Out final_state) {
-  hipext::launch("rwkv7", forward<false>, r.device, shape(r, sizeof(Chunk)), Problem<bfloat16>(r, w, k, v, a, b, state),
-                 y.as<bfloat16>(), final_state.as<float>());
+  with_half_type(r.dtype, [&](auto type) {
+    using T = decltype(type);
+    hipext::launch("rwkv7", forward<T, false>, r.device, shape(r, sizeof(Chunk<T>)),
+                   Problem<T>(r, w, k, v, a, b, state), y.as<T>(), final_state.as<float>(), Checkpoints<kParts<T>>{});
+  });
 }
 
 void kernels::rwkv7_chunked_backward(RWKV7_PARAMETERS, RWKV7_GRADIENTS) {
-  const Problem<bfloat16> p(r, w, k, v, a, b, state);
-  const Gradients<bfloat16> d(grad_y, grad_final, grad_r, grad_w, grad_k, grad_v, grad_a, grad_b, grad_state);
-  const Workspace work(r.device, r.dtype, {sequences(r), ceil_div(p.steps, kChunk), kHead, kHead});
-  hipext::launch("rwkv7_backward", forward<true>, r.device, shape(r, sizeof(Chunk)), p, work.as<bfloat16>(), nullptr);
-  hipext::launch("rwkv7_backward", backward, r.device, shape(r, sizeof(BackwardChunk)), p, d, work.as<bfloat16>());
+  const auto run = [&](auto type) {
+    launch_backward<decltype(type)>(r, {r, w, k, v, a, b, state},
+                                    {grad_y, grad_final, grad_r, grad_w, grad_k, grad_v, grad_a, grad_b, grad_state});
+  };
+#if defined(__HIP__)
+  // Two parts would need more than AMD's 64 KB of shared memory.
+  if (r.dtype != Dtype::bfloat16) throw std::runtime_error("no kernel has that dtype");
+  run(bfloat16());
+#else
+  with_half_type(r.dtype, run);
+#endif
 }

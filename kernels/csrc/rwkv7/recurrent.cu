@@ -19,12 +19,12 @@ DEVICE void sweep(const Problem<T>& p, Fetch fetch, Body body) {
   __shared__ Vector vectors[kBatch][Count];
   const auto index = [&](int done) { return p.at(Backwards ? p.steps - 1 - done : done, threadIdx.x); };
   for (int done = 0; done < p.steps; done += kBatch) {
-    __syncthreads();
+    sync_shared();
     UNROLL for (int i = 0; i < kBatch; ++i) {
       const auto values = fetch(index(lesser(done + i, p.steps - 1)));
       UNROLL for (int j = 0; j < Count; ++j) vectors[i][j][threadIdx.x] = values.values[j];
     }
-    __syncthreads();
+    sync_shared();
     NO_UNROLL for (int i = 0; i < lesser(kBatch, p.steps - done); ++i) body(index(done + i), vectors[i]);
   }
 }
@@ -44,10 +44,22 @@ DEVICE float decay(T w) {
   return expf(log_decay(to_float(w)));
 }
 
+// Replaces each value by `new_value(i)`. In pieces, or AMD's compiler reads whole vectors ahead, and spills them.
+template <class NewValue>
+DEVICE void update(Vector& vector, NewValue new_value) {
+  constexpr int kPiece = 16;
+  UNROLL for (int first = 0; first < kHead; first += kPiece) {
+    schedule_barrier();
+    UNROLL for (int i = first; i < first + kPiece; ++i) vector[i] = new_value(i);
+    UNROLL for (int i = first; i < first + kPiece; ++i) vector[i] = pinned(vector[i]);
+  }
+}
+
 DEVICE float dot(const Vector& a, const Vector& b) {
+  schedule_barrier();
   float sums[4] = {};
   UNROLL for (int i = 0; i < kHead; ++i) sums[i % 4] += a[i] * b[i];
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  return pinned((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 template <bool Column, class T>
@@ -69,7 +81,7 @@ __global__ void __launch_bounds__(kHead) forward_rows(Problem<T> p, T* y, float*
       [&](int64_t index, const Vector(&inputs)[6]) {
         const auto& [r, w, k, v, a, b] = inputs;
         const float u = dot(row, a), own_v = v[threadIdx.x];
-        UNROLL for (int i = 0; i < kHead; ++i) row[i] = row[i] * w[i] + u * b[i] + own_v * k[i];
+        update(row, [&](int i) { return row[i] * w[i] + u * b[i] + own_v * k[i]; });
         if (us) {
           us[index] = u;
         } else {
@@ -87,10 +99,10 @@ __global__ void __launch_bounds__(kHead) backward_rows(Problem<T> p, Gradients<T
       [&](int64_t index, const Vector(&inputs)[6]) {
         const auto& [r, w, k, dy, a, b] = inputs;
         const float own_dy = dy[threadIdx.x];
-        UNROLL for (int i = 0; i < kHead; ++i) row[i] += own_dy * r[i];
+        update(row, [&](int i) { return row[i] + own_dy * r[i]; });
         const float du = dus[index] = dot(row, b);
         d.v[index] = from_float<T>(dot(row, k));
-        UNROLL for (int i = 0; i < kHead; ++i) row[i] = row[i] * w[i] + du * a[i];
+        update(row, [&](int i) { return row[i] * w[i] + du * a[i]; });
       });
   store(d.state + p.state_at(threadIdx.x, 0), row);
 }
@@ -106,9 +118,9 @@ __global__ void __launch_bounds__(kHead)
       [&](int64_t index, const Vector(&inputs)[9]) {
         const auto& [r, w, k, v, a, b, dy, u, du] = inputs;
         const int own = threadIdx.x;
-        UNROLL for (int i = 0; i < kHead; ++i) column[i] += dy[i] * r[own];
+        update(column, [&](int i) { return column[i] + dy[i] * r[own]; });
         const float db = dot(column, u), dk = dot(column, v);
-        UNROLL for (int i = 0; i < kHead; ++i) column[i] = column[i] * w[own] + du[i] * a[own];
+        update(column, [&](int i) { return column[i] * w[own] + du[i] * a[own]; });
         added[index] = db * b[own] + dk * k[own];
         d.b[index] = from_float<T>(db);
         d.k[index] = from_float<T>(dk);
@@ -129,7 +141,7 @@ __global__ void __launch_bounds__(kHead)
         const auto& [r, w, k, v, a, b, dy, u, du, added] = inputs;
         const int own = threadIdx.x;
         const float da = dot(column, du), own_decay = decay(w[own]);
-        UNROLL for (int i = 0; i < kHead; ++i) column[i] = column[i] * own_decay + u[i] * b[own] + v[i] * k[own];
+        update(column, [&](int i) { return column[i] * own_decay + u[i] * b[own] + v[i] * k[own]; });
         const float dr = dot(column, dy), of_log_decay = overlap - da * a[own];
         overlap = of_log_decay + (added[own] - dr * r[own]);
         d.w[index] = from_float<T>(of_log_decay * log_decay_slope(w[own]));

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import reference
+from . import _gpu, reference
 from ._dispatch import Operator
 from ._gpu import Gpu, launchers
-from ._tensors import FLOATS, check, check_dtype, check_rank
+from ._tensors import FLOATS, HALVES, check, check_dtype, check_rank
 from .reference import _log_decay, _outer, _rwkv7_step, _times, _wide
 
 _HEAD = 64
@@ -68,15 +68,21 @@ _FORWARD = Operator(_rwkv7, reference.rwkv7)
 _BACKWARD = Operator(_rwkv7_backward, _backward_reference)
 
 
-def _is_bf16(r: Tensor, *_: object) -> bool:
-    return r.dtype == torch.bfloat16
+def _has_16_bits(r: Tensor, *_: object) -> bool:
+    return r.dtype in HALVES
+
+
+def _fits_shared_memory(r: Tensor, *_: object) -> bool:
+    """fp16 is computed in two bf16 parts, and the backward pass then needs more than 64 KB."""
+    gpu = _gpu.gpu_of(r.device)
+    return r.dtype == torch.bfloat16 or (r.dtype == torch.float16 and gpu is not None and gpu.has_large_shared_memory)
 
 
 def _fills_a_chunk(gpu: Gpu, r: Tensor, *_: object) -> bool:
-    return gpu.has_matrix_cores and r.shape[1] >= _CHUNK
+    return gpu.has_matrix_cores_for(torch.bfloat16) and r.shape[1] >= _CHUNK
 
 
-@_FORWARD.path("chunked", accepts=_is_bf16, preferred=_fills_a_chunk)
+@_FORWARD.path("chunked", accepts=_has_16_bits, preferred=_fills_a_chunk)
 def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
     launchers.rwkv7_chunked(*inputs, *outputs)
 
@@ -86,7 +92,7 @@ def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
     launchers.rwkv7_recurrent(*inputs, *outputs)
 
 
-@_BACKWARD.path("chunked", accepts=_is_bf16, preferred=_fills_a_chunk)
+@_BACKWARD.path("chunked", accepts=_fits_shared_memory, preferred=_fills_a_chunk)
 def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
     launchers.rwkv7_chunked_backward(*inputs, *outputs)
 
