@@ -17,11 +17,16 @@ def _reorder(qweight: Tensor, order: Tensor) -> Tensor:
     return words
 
 
+def _fingerprint(qweight: Tensor) -> Tensor:
+    return qweight.sum(1, dtype=torch.int32).cpu()
+
+
 class GPTQLinear(nn.Module):
     """Its state dict is a checkpoint's: `qweight`, `qzeros`, `scales`, `g_idx` and perhaps `bias`.
 
     Loading one sorts the rows by group, so that activation order costs one gather of the input. Saving undoes that.
-    Tensors that are assigned directly work too, more slowly until `prepare()` is called.
+    A checkpoint's tensors may also be assigned, at any time. They work more slowly until `prepare()` is called.
+    After writing into `qweight` or `g_idx` in place, you must call it.
     """
 
     qweight: Tensor
@@ -29,7 +34,9 @@ class GPTQLinear(nn.Module):
     scales: Tensor
     g_idx: Tensor
     bias: Tensor | None
-    _order: Tensor | None
+    _order: Tensor | None  # For each sorted row, the input that it belongs to.
+    _sorted_fingerprint: Tensor | None = None  # Tells our sorted rows, on any device, from a checkpoint's.
+    _in_order = False
 
     def __init__(
         self,
@@ -58,40 +65,60 @@ class GPTQLinear(nn.Module):
         self.register_buffer("g_idx", torch.arange(in_features, dtype=torch.int32, device=device) // self.group_size)
         self.register_buffer("bias", torch.zeros(out_features, dtype=dtype, device=device) if bias else None)
         self.register_buffer("_order", None, persistent=False)
-        self._in_order = False
         check_weights(self.qweight, self.qzeros, self.scales, self.g_idx, checkpoint_format)
 
     def prepare(self) -> None:
-        """Sorts the rows by group."""
-        if self._in_order or self.g_idx.is_meta:
+        """Sorts the rows by group, so that the quickest kernels can be used."""
+        self._unsort()
+        if self.g_idx.is_meta:
             return
         groups, order = self.g_idx.sort(stable=True)
         if groups[0] < 0 or groups[-1] >= len(self.scales):
             raise ValueError(f"g_idx must lie from 0 to {len(self.scales) - 1}, not from {groups[0]} to {groups[-1]}")
         positions = torch.arange(self.in_features, device=groups.device)
-        self._in_order = torch.equal(groups.long(), positions // _group_size(self.in_features, len(self.scales)))
-        if self._in_order and not torch.equal(order, positions):
-            self.qweight, self._order = _reorder(self.qweight, order), order
+        in_order = torch.equal(groups.long(), positions // _group_size(self.in_features, len(self.scales)))
+        if in_order and not torch.equal(order, positions):
+            self.qweight = _reorder(self.qweight, order)
+            self._order, self._sorted_fingerprint = order, _fingerprint(self.qweight)
+        self._in_order = in_order
 
     def _stored_qweight(self) -> Tensor:
-        return self.qweight if self._order is None else _reorder(self.qweight, self._order.argsort())
+        """In the checkpoint's order. Rows that have replaced the sorted ones are in that order already."""
+        qweight, fingerprint = self.qweight, self._sorted_fingerprint
+        if not self._in_order or self._order is None or qweight.is_meta:
+            return qweight
+        if fingerprint is not None and not torch.equal(_fingerprint(qweight), fingerprint.cpu()):
+            return qweight
+        return _reorder(qweight, self._order.argsort().to(qweight.device))
+
+    def _unsort(self) -> None:
+        qweight = self._stored_qweight()
+        self._order, self._in_order = None, False
+        self.qweight = qweight
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if self._in_order and name in ("qweight", "g_idx"):
+            self._unsort()
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         destination[prefix + "qweight"] = self._stored_qweight()
 
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        self.qweight, self._order, self._in_order = self._stored_qweight(), None, False
+        self._unsort()
         super()._load_from_state_dict(*arguments, **options)
         self.prepare()
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"x must end in a dimension of {self.in_features}, not have the shape {tuple(x.shape)}")
-        if self._order is not None:
-            x = x.index_select(-1, self._order)
-        g_idx = None if self._in_order else self.g_idx
-        return gptq_gemm(x, self.qweight, self.qzeros, self.scales, g_idx, self.bias, self.checkpoint_format)
+        # Reading these as attributes would take a quarter of a small call's time.
+        own: dict[str, Any] = {**self._buffers, **self._parameters}
+        g_idx = None if self._in_order else own["g_idx"]
+        if self._in_order and own["_order"] is not None:
+            x = x.index_select(-1, own["_order"])
+        return gptq_gemm(x, own["qweight"], own["qzeros"], own["scales"], g_idx, own["bias"], self.checkpoint_format)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, group_size={self.group_size}"
