@@ -1,12 +1,14 @@
-"""Time on the GPU."""
+"""Time on the GPU, and on the host."""
 
 import statistics
+import time
 from collections.abc import Callable
 from functools import cache
 
 import torch
 
 _RUNS = 25
+_CALLS_IN_A_RUN = 100
 
 
 @cache
@@ -27,3 +29,17 @@ def microseconds(function: Callable[[], object]) -> float:
         end.record()
     torch.cuda.synchronize()
     return 1000 * statistics.median(start.elapsed_time(end) for start, end in events)
+
+
+def eager_microseconds(function: Callable[[], object], runs: int = _RUNS, calls: int = _CALLS_IN_A_RUN) -> float:
+    """The wall time of one of many plain calls in a row, as the median of several runs."""
+    function()
+    seconds = []
+    for _ in range(runs):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            function()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return 1e6 * statistics.median(seconds) / calls

@@ -67,10 +67,15 @@ def _poisoned_outputs(monkeypatch, request):
     """An element that no kernel writes is NaN, and not what an earlier test left there."""
     if request.node.get_closest_marker("paths"):
         monkeypatch.setattr(torch.Tensor, "new_empty", _new_poisoned)
+        allocate = _dispatch._empty_strided_cuda
+        monkeypatch.setattr(_dispatch, "_empty_strided_cuda", lambda *layout: _poisoned(allocate(*layout)))
 
 
 def _new_poisoned(like, *size, **options):
-    tensor = like.new_zeros(*size, **options)
+    return _poisoned(like.new_zeros(*size, **options))
+
+
+def _poisoned(tensor):
     return tensor.fill_(torch.nan if tensor.is_floating_point() else -1)
 
 

@@ -1,11 +1,13 @@
 """What holds for every operator: torch's checks, compilation, streams, graphs, dispatch and refusals."""
 
+import re
+import sys
 from functools import partial
 
 import hipext_kernels as kernels
 import pytest
 import torch
-from hipext_kernels import _dispatch, _gpu
+from hipext_kernels import __main__, _dispatch, _gpu
 from hipext_kernels._self_check import gptq_weights, rwkv7_inputs
 
 pytestmark = pytest.mark.interface
@@ -115,6 +117,50 @@ def test_a_gpu_without_code_gets_the_reference_and_one_warning(device, monkeypat
         results(name, function, tensors)
     assert kernels.last_path(operator.__name__) == ("library" if name == "linear" else "reference")
     assert len([warning for warning in recwarn if "gfx803" in str(warning.message)]) == (name != "linear")
+
+
+@pytest.mark.parametrize(
+    ("target", "skipped", "advice"),
+    [
+        ("gfx1031", {}, "again with HIPEXT_ARCHS=gfx1031"),
+        ("gfx1031", {"_C": "no ROCm was found"}, "left them out: no ROCm was found"),
+        ("gfx803", {}, "need NVIDIA's 7.5 or later"),
+        ("7.0", {"_C": "no ROCm was found"}, "need NVIDIA's 7.5 or later"),
+    ],
+)
+def test_the_warning_advises_only_what_would_help(device, monkeypatch, target, skipped, advice):
+    monkeypatch.setattr(_gpu, "gpu_of", lambda device: _gpu.Gpu(target, frozenset(), 1))
+    monkeypatch.setattr(_gpu._hipext, "skipped", skipped)
+    monkeypatch.setattr(_dispatch, "_warned", set())
+    with pytest.warns(RuntimeWarning, match=advice) as caught:
+        kernels.softmax(torch.ones(3, device=device))
+    assert ("HIPEXT_ARCHS" in str(caught[0].message)) == ("HIPEXT_ARCHS" in advice)
+
+
+def test_the_self_check_reports_a_kernel_that_cannot_start_and_goes_on(monkeypatch, capsys):
+    def refuse(x):
+        raise RuntimeError("launching softmax failed: invalid device function\nand a long trace")
+
+    monkeypatch.setattr(kernels, "softmax", refuse)
+    monkeypatch.setattr(sys, "argv", ["hipext_kernels", "--device", "cpu"])
+    assert __main__.main() == 1
+    report = capsys.readouterr().out
+    assert report.count("| FAILED: launching softmax failed: invalid device function |") == 3
+    assert re.search(r"\| attention, head 256 +\| bfloat16 .* ok \|", report)
+    assert report.startswith(f"- torch {torch.__version__}")
+    assert report.endswith("3 wrong.\nNo kernel ran: this checked only plain PyTorch.\n")
+
+
+@pytest.mark.paths("softmax")
+def test_a_repeated_call_is_checked_again_when_anything_differs(device):
+    """The first call leaves a plan, which skips the checks."""
+    x = torch.randn(4, 40, device=device)
+    for same in (x, x, x.T.contiguous().T, x[:3], x.half(), x.clone().requires_grad_()):
+        y = kernels.softmax(same)
+        torch.testing.assert_close(y, same.softmax(-1))
+        assert y.requires_grad == same.requires_grad
+    with pytest.raises(TypeError):
+        kernels.softmax(x.int())
 
 
 @pytest.mark.gpu

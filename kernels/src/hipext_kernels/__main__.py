@@ -1,12 +1,15 @@
-"""`python -m hipext_kernels`: checks every path of every operator on this machine's GPU."""
+"""`python -m hipext_kernels`: checks every path of every operator on this machine's GPU.
+
+It prints a report in Markdown, which can be pasted into a bug report as it is.
+"""
 
 import argparse
 import sys
 
 import torch
 
-from . import force_path, last_path, paths
-from ._self_check import TOLERANCES, checks
+from . import _gpu, force_path, last_path, paths
+from ._self_check import TOLERANCES, Check, checks
 
 
 def _device(text: str) -> torch.device:
@@ -16,27 +19,44 @@ def _device(text: str) -> torch.device:
         raise argparse.ArgumentTypeError(str(error).splitlines()[0]) from None
 
 
+def _outcome(check: Check, path: str, limit: float) -> tuple[str, str] | None:
+    """The worst error and the verdict. None if that path leaves such a call to another."""
+    try:
+        with force_path(path):
+            worst = float(torch.tensor(check.errors()).max())
+    except RuntimeError as error:  # One kernel that cannot start must not hide the others.
+        return "", "FAILED: " + str(error).partition("\n")[0]
+    if last_path(check.operator) != path:
+        return None
+    return f"{worst:.1e}", "ok" if worst <= limit else "WRONG"
+
+
+def _print_row(operator: str, dtype: str, path: str, error: str, limit: str, verdict: str) -> None:
+    # At once, so that the rows survive a kernel that ends the process.
+    print(f"| {operator:30} | {dtype:8} | {path:11} | {error:11} | {limit:5} | {verdict} |", flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m hipext_kernels", description=__doc__)
     parser.add_argument("--device", type=_device, default="cuda" if torch.cuda.is_available() else "cpu")
     device = parser.parse_args().device
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU"
-    print(f"torch {torch.__version__} on {device} ({name})\n")
-    print(f"{'operator':22}{'dtype':10}{'path':13}{'worst error':13}limit")
+    print(_gpu.describe(device), end="\n\n")
+    _print_row("operator", "dtype", "path", "worst error", "limit", "verdict")
+    _print_row(*["---"] * 6)
     torch.manual_seed(0)
     failures = 0
     for dtype, limit in TOLERANCES.items():
         for check in checks(dtype, device):
+            name = f"{check.operator}, {check.case}" if check.case else check.operator
             for path in paths(check.operator, device):
-                with force_path(path):
-                    worst = float(torch.tensor(check.errors()).max())
-                if last_path(check.operator) == path:
-                    failures += not worst <= limit
-                    row = (
-                        f"{check.operator:22}{str(dtype).removeprefix('torch.'):10}{path:13}{worst:<13.1e}{limit:<7.0e}"
-                    )
-                    print(row, "ok" if worst <= limit else "WRONG", flush=True)
+                if outcome := _outcome(check, path, limit):
+                    error, verdict = outcome
+                    failures += verdict != "ok"
+                    _print_row(name, str(dtype).removeprefix("torch."), path, error, f"{limit:.0e}", verdict)
     print(f"\n{failures} wrong." if failures else "\nAll outputs and gradients agree with float64.")
+    gpu = _gpu.gpu_of(device)
+    if not (gpu and gpu.has_code):
+        print("No kernel ran: this checked only plain PyTorch.")
     return int(failures > 0)
 
 

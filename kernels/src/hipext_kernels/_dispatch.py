@@ -9,10 +9,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _get_deterministic_algorithms, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
 
@@ -20,6 +21,8 @@ from . import _gpu
 from ._gpu import Gpu
 
 Function = Callable[..., Any]
+
+_empty_strided_cuda: Function = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 _library = torch.library.Library("hipext_kernels", "DEF")
 _operators: dict[str, "Operator"] = {}
@@ -50,21 +53,28 @@ class _Path:
 
 
 class _Plan:
-    """What calls with one signature share: their path, and the shapes and dtypes of their outputs."""
+    """What calls with one signature share: their path, and the layouts of their outputs."""
 
     def __init__(self, path: _Path, outputs: Tensor | tuple[Tensor, ...]) -> None:
-        self.path = path
-        self.is_single = isinstance(outputs, Tensor)
-        tensors = [outputs] if isinstance(outputs, Tensor) else outputs
-        # As arguments of `new_empty`, which reads separate numbers in half the time of a tuple.
-        self.outputs = [(tuple(tensor.shape) or ((),), tensor.dtype) for tensor in tensors]
+        self.name, self.run = path.name, path.run
+        tensors = outputs if isinstance(outputs, tuple) else (outputs,)
+        self._is_single = isinstance(outputs, Tensor)
+        self._layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in tensors]
+        self._gpu_index = tensors[0].device.index if tensors[0].is_cuda else None
+
+    def allocate(self, beside: Tensor) -> Any:
+        # torch.compile's own allocator takes a third of the time, but serves only the current GPU.
+        if self._gpu_index is not None and self._gpu_index == torch._C._cuda_getDevice():
+            tensors = tuple(starmap(_empty_strided_cuda, self._layouts))
+        else:
+            tensors = tuple(beside.new_empty(shape, dtype=dtype) for shape, _, dtype in self._layouts)
+        return tensors[0] if self._is_single else tensors
 
 
 def _signature(arguments: tuple[Any, ...], with_gradients: bool) -> tuple[Any, ...] | None:
     """All that a plan depends on. None for what only torch's dispatcher can handle."""
-    if type(arguments[0]) not in _PLAIN_TENSORS:
-        return None
-    parts: list[object] = [_gpu.gpu_of(arguments[0].device), _get_deterministic_algorithms(), *_forced]
+    # Tests and the simulator replace `gpu_of`.
+    parts: list[object] = [_gpu.gpu_of, _get_deterministic_algorithms(), *_forced]
     for argument in arguments:
         kind = type(argument)
         if kind in _PLAIN_VALUES:
@@ -72,7 +82,7 @@ def _signature(arguments: tuple[Any, ...], with_gradients: bool) -> tuple[Any, .
         elif kind not in _PLAIN_TENSORS or (with_gradients and argument.requires_grad):
             return None
         else:
-            parts.append((argument.shape, argument.dtype, argument.device))
+            parts += (argument.shape, argument.dtype, argument.device)
     return tuple(parts)
 
 
@@ -80,15 +90,7 @@ def _warn_of_no_kernels(gpu: Gpu) -> None:
     if gpu.target in _warned:
         return
     _warned.add(gpu.target)
-    if gpu.is_supported:
-        advice = f"To get them, build the package again with HIPEXT_ARCHS={gpu.target}."
-    else:
-        advice = "Its kernels need NVIDIA's 7.5 or later, or AMD's gfx900 to gfx1201."
-    warnings.warn(
-        f"hipext_kernels has no kernels for this GPU ({gpu.target}), so it runs slower, plain PyTorch. {advice}",
-        RuntimeWarning,
-        stacklevel=2,
-    )
+    warnings.warn(_gpu.explain_no_kernels(gpu), RuntimeWarning, stacklevel=2)
 
 
 class Operator:
@@ -152,18 +154,15 @@ class Operator:
         """Skips torch's dispatcher if the call has a plan, needs no gradient, and is not being traced."""
         if is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active():
             return self.call(*arguments)
-        plan = self._plans.get(_signature(arguments, torch.is_grad_enabled()))
-        return self.call(*arguments) if plan is None else self._run(plan, arguments)
+        plan = self._plans.get(_signature(arguments, is_grad_enabled()))
+        if plan is None:
+            return self.call(*arguments)
+        return self._run(plan, plan.allocate(arguments[0]), arguments)
 
-    def _run(self, plan: _Plan, arguments: tuple[Any, ...], outputs: Any = None) -> Any:
-        if outputs is None and plan.is_single:
-            [(shape, dtype)] = plan.outputs
-            outputs = arguments[0].new_empty(*shape, dtype=dtype)
-        elif outputs is None:
-            outputs = tuple([arguments[0].new_empty(*shape, dtype=dtype) for shape, dtype in plan.outputs])
-        self.last_path = plan.path.name
+    def _run(self, plan: _Plan, outputs: Any, arguments: tuple[Any, ...]) -> Any:
+        self.last_path = plan.name
         try:
-            replaced = plan.path.run(outputs, *arguments)
+            replaced = plan.run(outputs, *arguments)
         except MemoryError:
             raise torch.OutOfMemoryError(f"CUDA out of memory. {self.call} has no room for its workspace.") from None
         return outputs if replaced is None else replaced
@@ -173,7 +172,7 @@ class Operator:
         arguments += self._defaults[len(arguments) :]
         signature = _signature(arguments, with_gradients=False)
         if plan := self._plans.get(signature):
-            return self._run(plan, arguments)
+            return self._run(plan, plan.allocate(arguments[0]), arguments)
         outputs = self._outputs(*arguments)
         gpu = _gpu.gpu_of(arguments[0].device)
         path = gpu and self._choose(gpu, arguments)
@@ -184,7 +183,7 @@ class Operator:
             self._plans.clear()
         if signature is not None:
             self._plans[signature] = plan
-        return self._run(plan, arguments, outputs)
+        return self._run(plan, outputs, arguments)
 
     def _run_reference(self, outputs: Any, arguments: tuple[Any, ...]) -> Any:
         self.last_path = "reference"

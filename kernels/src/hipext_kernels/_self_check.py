@@ -59,7 +59,41 @@ def gptq_weights(depth: int, width: int, groups: int, dtype: torch.dtype, device
 @dataclass(frozen=True)
 class Check:
     operator: str
+    case: str
     errors: Callable[[], list[float]]
+
+
+def _on_the_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch's libraries lack float64 kernels for some GPUs, and the truth should not depend on the GPU in doubt."""
+
+    def run(*inputs: Tensor) -> Any:
+        result, device = function(*(tensor.cpu() for tensor in inputs)), inputs[0].device
+        return tuple(output.to(device) for output in result) if isinstance(result, tuple) else result.to(device)
+
+    return run
+
+
+def _gptq_check(rows: int, groups: int, dtype: torch.dtype, device: torch.device) -> Check:
+    qweight, qzeros, scales = gptq_weights(384, 96, groups, dtype, device)
+    ours = partial(kernels.gptq_gemm, qweight=qweight, qzeros=qzeros, scales=scales)
+    exact = _on_the_cpu(partial(reference.gptq_gemm, qweight=qweight.cpu(), qzeros=qzeros.cpu(), scales=scales.cpu()))
+    x = torch.randn(rows, 384, dtype=dtype, device=device)
+    return Check("gptq_gemm", f"{rows} rows", partial(errors, ours, exact, x))
+
+
+def _attention_checks(head: int, dtype: torch.dtype, device: torch.device) -> Iterator[Check]:
+    q = torch.randn(1, 150, 4, head, dtype=dtype, device=device)
+    k, v = torch.randn(2, 1, 200, 2, head, dtype=dtype, device=device)
+    exact = _on_the_cpu(lambda q, k, v: reference.attention(q, k, v, causal=True)[0])
+    yield Check(
+        "attention", f"head {head}", partial(errors, partial(kernels.flash_attn_func, causal=True), exact, q, k, v)
+    )
+
+    def decode() -> list[float]:
+        out = kernels.flash_attn_with_kvcache(q[:, :1], k, v)
+        return [relative_error(out, exact(q[:, :1].double(), k.double(), v.double()))]
+
+    yield Check("attention_with_cache", f"head {head}", decode)
 
 
 def checks(dtype: torch.dtype, device: torch.device) -> Iterator[Check]:
@@ -67,7 +101,7 @@ def checks(dtype: torch.dtype, device: torch.device) -> Iterator[Check]:
 
     def of(operator: str, *inputs: Tensor, **options: Any) -> Check:
         ours, exact = (partial(getattr(module, operator), **options) for module in (kernels, reference))
-        return Check(operator, partial(errors, ours, exact, *inputs))
+        return Check(operator, "", partial(errors, ours, _on_the_cpu(exact), *inputs))
 
     yield of("softmax", random(5, 1003))
     yield of("layer_norm", random(5, 1003), random(1003), random(1003))
@@ -76,14 +110,8 @@ def checks(dtype: torch.dtype, device: torch.device) -> Iterator[Check]:
     yield of("rwkv7", *rwkv7_inputs((2, 37, 2), dtype, device))
     if dtype == torch.float32:
         return
-    weights = dict(zip(("qweight", "qzeros", "scales"), gptq_weights(384, 96, 3, dtype, device), strict=True))
-    yield of("gptq_gemm", random(5, 384), **weights)
-    q, k, v = random(1, 150, 4, 64), random(1, 200, 2, 64), random(1, 200, 2, 64)
-    ours, exact = partial(kernels.flash_attn_func, causal=True), partial(reference.attention, causal=True)
-    yield Check("attention", partial(errors, ours, lambda *inputs: exact(*inputs)[0], q, k, v))
-
-    def decode() -> list[float]:
-        out = kernels.flash_attn_with_kvcache(q[:, :1], k, v)
-        return [relative_error(out, exact(q[:, :1].double(), k.double(), v.double())[0])]
-
-    yield Check("attention_with_cache", decode)
+    # Each of these sizes has a kernel of its own.
+    yield _gptq_check(5, 3, dtype, device)
+    yield _gptq_check(40, 12, dtype, device)
+    for head in (64, 128, 256):
+        yield from _attention_checks(head, dtype, device)

@@ -40,13 +40,6 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
-def dense(tensor: MaybeTensor) -> MaybeTensor:
-    """Contiguous, and starting on 16 bytes."""
-    if tensor is None or (tensor.is_contiguous() and tensor.data_ptr() % 16 == 0):
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
-
-
 def as_rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(tensor.shape[:-1].numel(), tensor.shape[-1])
 
