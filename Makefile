@@ -49,6 +49,6 @@ docs: .venv/.ready
 bench: .venv/.ready
 	PATH="$(CURDIR)/$(BIN):$$PATH" python -m benchmarks
 
-# Compiles the kernel suite for every target of both vendors.
+# Compiles the kernel suite for every target of both vendors, and fails on a spill on the AMD targets that it is tuned for.
 kernels: .venv/.ready
 	KERNELS_ALL_TARGETS=1 $(BIN)/python -m pytest tests/kernels/test_builds.py

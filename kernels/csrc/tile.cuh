@@ -42,6 +42,19 @@ constexpr bool kIsPlain = false;
 // The lanes that share a row of an accumulator, outside the mma form.
 constexpr int kLanesPerRow = wave_size / 16;
 
+// A lane's fragment of a 16×16 result. The drawings give the lane that holds each run of a row, and its values there.
+//
+//                    columns  0-1    2-3    4-5    6-7    8-9    10-11  12-13  14-15
+//   mma        row 0          0:0,1  1:0,1  2:0,1  3:0,1  0:4,5  1:4,5  2:4,5  3:4,5    Row 1 has lanes 4 to 7.
+//              row 8          0:2,3  1:2,3  2:2,3  3:2,3  0:6,7  1:6,7  2:6,7  3:6,7
+//
+//                    columns  0-3           4-7           8-11          12-15
+//   wave64     row 0          0:0-3         16:0-3        32:0-3        48:0-3          Row r adds r to the lanes.
+//   wave32     row 0          0:0-3         0:4-7         16:0-3        16:4-7          The same.
+//   gfx11      row 0          0:0-3         16:0-3        0:4-7         16:4-7          See `row_of_slot`.
+//
+// wave64 is MFMA and the plain tile on GCN. wave32 is gfx12's WMMA and the plain tile with 32 lanes. A slot is one of
+// the rows that a lane has a part of.
 struct Accumulator {
   static constexpr int kSize = 256 / wave_size;
 #if defined(TILE_MMA)
@@ -91,6 +104,8 @@ constexpr int kOperandSize = 16;
 constexpr int kOperandSize = Accumulator::kSize;
 #endif
 
+// A lane's fragment of a 16×16 input, whose rows run along the depth. Where it is no larger than an accumulator's, a
+// left operand lies as that does. gfx11 and the plain tile give each lane a whole row.
 template <class T, Side side>
 struct Operand {
   static_assert(sizeof(T) == 2);
@@ -156,6 +171,7 @@ DEVICE Pack<uint32_t, kLanesPerRow> across_row(uint32_t word) {
 #endif
 }
 
+// A result, as the next product's operand.
 template <class T>
 DEVICE Left<T> rounded(const Accumulator& sum) {
   const auto pairs = narrow_results<T>(bit_cast<Pack<float, Accumulator::kSize>>(sum)).words;

@@ -14,6 +14,12 @@ CUDA = "7.5 8.0 8.7 9.0 10.0 11.0 12.0+PTX" if ALL else "9.0"
 ALL_ROCM = """gfx9-generic gfx906 gfx908 gfx90a gfx942 gfx950 gfx10-1-generic gfx1011 gfx1012 gfx10-3-generic gfx1030
     gfx11-generic gfx1100 gfx12-generic gfx1201"""
 ROCM = ALL_ROCM if ALL else "gfx942 gfx1030 gfx1100"
+TUNED = ["gfx942", "gfx1030", "gfx1100", "gfx1201"]
+
+
+def counts(build, *words, fails=False):
+    command = sys.executable, REPOSITORY / "kernels/benchmarks/counts", build, *words
+    return run(*command, fails=fails, ROCM_HOME=need(rocm_rig.toolkit))
 
 
 def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
@@ -32,6 +38,9 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
         assert "_hipext_kernels::attention_backward" in found["interface"]["hipext_kernels._C"]["operators"]
         targets[vendor] = [set(binary["targets"][vendor]) for binary in found["binaries"]]
         skipped[vendor] = [one["name"] for one in wheel.manifest["skipped"]]
+        if vendor == "rocm" and ALL:
+            # Heads of 256 do not fit every GPU's registers.
+            counts(wheel.path, "--no-spills", "--kernels", r"^(?!attention::.*, 256>)", "--targets", *TUNED)
         site = os.pathsep.join(map(str, (wheel.install(), torches[vendor].parent)))
         assert "agree with float64" in run(sys.executable, "-m", "hipext_kernels", PYTHONPATH=site).stdout
 
@@ -39,6 +48,52 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
     assert targets == {"cuda": [all_of_cuda, all_of_cuda - {"7.5"}], "rocm": [set(ROCM.split())]}
     assert skipped == {"cuda": [], "rocm": ["hipext_kernels._tensor_core"]}
     assert cli("inspect", tmp_path / "cuda.json", tmp_path / "rocm.json")["differences"] == []
+
+
+LOOPS = """
+#include "tile.cuh"
+using namespace kernels;
+
+// Each trip loads its two operands together, and multiplies them once.
+__global__ void products(const tile::Left<float16>* left, const tile::Right<float16>* right, tile::Accumulator* out,
+                         int trips) {
+  tile::Accumulator sum;
+  NO_UNROLL for (int i = 0; i < trips; ++i) multiply(sum, left[64 * i + threadIdx.x], right[64 * i + threadIdx.x]);
+  out[threadIdx.x] = sum;
+}
+
+__global__ void __launch_bounds__(1024) crowded(volatile float* data) {
+  float values[300];
+  UNROLL for (int i = 0; i < 300; ++i) values[i] = data[i + threadIdx.x];
+  UNROLL for (int i = 0; i < 300; ++i) data[i] = values[299 - i];
+}
+"""
+
+
+def test_each_family_gets_its_product_and_a_spill_is_caught(tmp_path):
+    rocm, source, library = need(rocm_rig.toolkit), tmp_path / "loops.hip", tmp_path / "loops.so"
+    # Matrix instructions, dot products and calls for one tile in fp16.
+    expected = {
+        "gfx9-generic": ["0", "0", "1"],
+        "gfx906": ["0", "32", "0"],
+        "gfx9-4-generic": ["1", "0", "0"],
+        "gfx10-3-generic": ["0", "64", "0"],
+        "gfx11-generic": ["1", "0", "0"],
+        "gfx12-generic": ["1", "0", "0"],
+    }
+    source.write_text(LOOPS)
+    flags = [f"--offload-arch={target}" for target in expected]
+    flags += [
+        f"-I{folder}" for folder in (REPOSITORY / "kernels/csrc", REPOSITORY / "hipext/include", rocm / "include")
+    ]
+    flags += [f"--rocm-path={rocm}", "-D__HIP_PLATFORM_AMD__", "-std=c++20", "-O3", "-fPIC", "-shared", "-no-hip-rt"]
+    run(rocm / "llvm/bin/clang++", *flags, "--offload-compress", source, "-o", library)
+
+    header, _, *lines = counts(library, "--no-spills", "--kernels", "products").stdout.splitlines()
+    rows = [dict(zip(header[2:-2].split(" | "), line[2:-2].split(" | "), strict=True)) for line in lines]
+    assert {row["target"]: [row["matrix"], row["dot products"], row["calls"]] for row in rows} == expected
+    assert {row["waits in turn"] for row in rows if row["matrix"] == "1"} == {"1"}
+    assert "crowded on gfx906" in counts(library, "--no-spills", fails=True).stderr
 
 
 def test_hipext_check_finds_nothing(cli):

@@ -1,19 +1,24 @@
 """Reads the AMD kernels of a wheel or a library, with the tools of ROCm's LLVM."""
 
+import io
 import os
 import re
-import shutil
+import struct
 import subprocess
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from elftools.elf.elffile import ELFFile
 
 _TYPES = {"__hip_bfloat16": "bf16", "__half": "fp16"}
+_COMPRESSED, _PLAIN = b"CCOB", b"__CLANG_OFFLOAD_BUNDLE__"
 
 
 class Instruction(NamedTuple):
@@ -35,7 +40,7 @@ class Kernel:
 def _llvm(tool: str, *arguments: str | Path, text: str | None = None) -> str:
     program = Path(os.environ.get("ROCM_HOME", "/opt/rocm"), "llvm/bin", tool)
     if not program.exists():
-        raise SystemExit(f"{program} does not exist. Set ROCM_HOME to a ROCm with LLVM 21 or later.")
+        raise SystemExit(f"{program} does not exist. Set ROCM_HOME to your ROCm.")
     return subprocess.run([program, *arguments], input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
@@ -71,15 +76,35 @@ def _kernels_of(code_object: Path) -> Iterator[Kernel]:
         yield Kernel(target, _readable(name), kernel, functions[kernel[".name"]])
 
 
+def _without_padding(bundle: bytes) -> bytes:
+    """LLVM's bundler fails on bytes after a compressed bundle. Its size has 32 bits in version 2, and then 64."""
+    if not bundle.startswith(_COMPRESSED):
+        return bundle
+    return bundle[: struct.unpack_from("<I" if bundle[4] == 2 else "<Q", bundle, 8)[0]]
+
+
+def _bundles(library: bytes) -> list[bytes]:
+    """One for each source file, with its code for all targets. Each starts on a page."""
+    section = ELFFile(io.BytesIO(library)).get_section_by_name(".hip_fatbin")
+    data = section.data() if section else b""
+    starts = [at for at in range(0, len(data), 4096) if data.startswith((_COMPRESSED, _PLAIN), at)]
+    return [_without_padding(data[start:end]) for start, end in pairwise([*starts, len(data)])]
+
+
 def kernels_in(path: Path, targets: list[str]) -> Iterator[Kernel]:
     """Of those targets, or of all if there are none."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as wheel:
+            libraries = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
+    else:
+        libraries = [path.read_bytes()]
     with tempfile.TemporaryDirectory() as folder:
-        if zipfile.is_zipfile(path):
-            shutil.unpack_archive(path, folder, "zip")
-        else:
-            shutil.copy(path, Path(folder, "library.so"))
-        for library in sorted(Path(folder).rglob("*.so")):
-            _llvm("llvm-objdump", "--offloading", library)  # Writes each code object beside the library.
-        for code_object in sorted(Path(folder).rglob("*--gfx*")):
-            if not targets or code_object.name.partition("--")[2] in targets:
-                yield from _kernels_of(code_object)
+        bundle, code_object = Path(folder, "bundle"), Path(folder, "code_object")
+        bundler = partial(_llvm, "clang-offload-bundler", "--type=o", f"--input={bundle}")
+        for data in chain.from_iterable(map(_bundles, libraries)):
+            bundle.write_bytes(data)
+            for entry in bundler("--list").split():
+                target = entry.partition("--")[2]
+                if target.startswith("gfx") and (not targets or target in targets):
+                    bundler("--unbundle", f"--targets={entry}", f"--output={code_object}")
+                    yield from _kernels_of(code_object)

@@ -3,6 +3,10 @@
 //
 // Scores are computed transposed, with keys for rows. The weights and their gradients are then left operands as they
 // are, and only the product for the queries goes through shared memory.
+//
+//   Sᵀ  = K · Qᵀ               scores                       dV += Pᵀ · dO     in registers
+//   Pᵀ  = exp(Sᵀ − lse)        weights                      dK += dSᵀ · Q     in registers
+//   dSᵀ = Pᵀ ∘ (V · dOᵀ − δ)   the scores' gradients        dQ += dS · K      atomically, in `q_sums`
 #include "attention/dropout.cuh"
 #include "attention/scores.cuh"
 #include "attention/transfer.cuh"

@@ -35,7 +35,8 @@ struct ForwardShape {
   constexpr int keys() const { return 16 * key_tiles; }
 };
 
-// On AMD, a step of 4,096 values keeps a block's shared memory small enough for three blocks on a compute unit.
+// Ampere's are the fastest that were measured on Hopper. On AMD, a step of 4,096 values keeps a block's shared memory
+// small enough for three blocks on a compute unit.
 constexpr ForwardShape prefill_shape(Family family, int head) {
   if (family == Family::ampere) return {4, 1, head == 256 ? 1 : 2, head == 64 ? 8 : 4, false};
   if (head == 256) return {4, 1, 1, 1, family == Family::wave64 && !kWideOperands};
@@ -43,6 +44,7 @@ constexpr ForwardShape prefill_shape(Family family, int head) {
   return {8, 1, 1, 256 / head, true};
 }
 
+// As many teams as shared memory holds for `resident_blocks`. The queries stay in registers where they take up to 32.
 constexpr ForwardShape decoding_shape(Family family, int head) {
   if (family == Family::ampere) return {1, head <= 128 ? 4 : 2, 1, 256 / head, false};
   const int teams = family == Family::wave64 || head == 256 ? 2 : 4;

@@ -16,6 +16,11 @@ struct Rows {
 
 // Holds the transpose of `Height` rows, for GPUs that cannot transpose as they read. It is read like the `Matrix` of
 // those rows, but with wide loads and no further work.
+//
+//   V in global memory            columns in shared memory
+//   key 0:  a0 b0 c0 d0 …         row 0:   a0 a1 a2 …     (column 0)
+//   key 1:  a1 b1 c1 d1 …         row 1:   c0 c1 c2 …     (column 2)
+//   key 2:  a2 b2 c2 d2 …         row 16:  b0 b1 b2 …     (column 1)
 template <class T, int Height, int Head>
 struct Transpose {
   tile::Matrix<T, Head, Height, tile::kOperandPadding> columns;
