@@ -65,7 +65,9 @@ void merge_splits(const Problem& p) {
 int splits_to_fill(const Problem& p, Phase phase) {
   const Family family = family_of(p.device);
   const ForwardShape shape = forward_shape(phase, family, padded_head(p.head_size));
-  const int64_t unsplit = int64_t{row_blocks(p, shape.rows())} * p.k.heads * p.sequences;
+  // Packed rows that no sequence covers count too, since each split's workspace has room for them.
+  const int64_t unsplit = greater(int64_t{row_blocks(p, shape.rows())} * p.k.heads * p.sequences,
+                                  int64_t{p.q.rows} * p.q.heads / shape.rows());
   const int room = resident_blocks(family) * hipext::device_limits(p.device).multiprocessors;
   const int visible_keys = lesser(p.most_keys, p.before + p.most_queries);
   const int worth_while = visible_keys / fewest_keys_of_split(phase, shape);
