@@ -84,7 +84,6 @@ struct Accumulator {
   DEVICE float& operator[](int i) { return values[i]; }
   DEVICE float operator[](int i) const { return values[i]; }
 };
-using Sum = Accumulator;
 
 // Combines a value over the lanes that share a row. All of them get the result.
 template <class Combine>

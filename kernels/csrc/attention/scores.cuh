@@ -7,7 +7,6 @@
 namespace kernels::attention {
 
 using tile::Accumulator;
-using tile::Sum;
 using RowValues = Pack<float, Accumulator::kRows>;
 
 // `visible(row)` gives the columns that a row of the tiles keeps. The first tile starts at `first_column`.
