@@ -14,9 +14,6 @@ constexpr int kWarpgroupThreads = 128;
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Tells the compiler that a warp agrees on a value, so that what follows from it can stay in uniform registers.
-DEVICE int uniform(int value) { return hipext::shuffle(value, 0); }
-
 DEVICE int warpgroup() { return uniform(threadIdx.x / kWarpgroupThreads); }
 
 template <int Count>
