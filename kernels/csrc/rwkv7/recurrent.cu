@@ -13,7 +13,12 @@ namespace {
 constexpr int kBatch = 8;  // Steps whose inputs are fetched together.
 using Vector = Pack<float, kHead>;
 
-// Each step, `body(step, vectors)` sees all channels of the `Count` values that `fetch(index)` gives for one channel.
+template <class Body, int... Each>
+DEVICE void call_with(Body body, int64_t index, const Vector* vectors, std::integer_sequence<int, Each...>) {
+  body(index, vectors[Each]...);
+}
+
+// Each step, `body(index, vectors…)` sees all channels of the `Count` values that `fetch(index)` gives for one channel.
 template <int Count, bool Backwards, class T, class Fetch, class Body>
 DEVICE void sweep(const Problem<T>& p, Fetch fetch, Body body) {
   __shared__ Vector vectors[kBatch][Count];
@@ -25,7 +30,9 @@ DEVICE void sweep(const Problem<T>& p, Fetch fetch, Body body) {
       UNROLL for (int j = 0; j < Count; ++j) vectors[i][j][threadIdx.x] = values.values[j];
     }
     sync_shared();
-    NO_UNROLL for (int i = 0; i < lesser(kBatch, p.steps - done); ++i) body(index(done + i), vectors[i]);
+    NO_UNROLL for (int i = 0; i < lesser(kBatch, p.steps - done); ++i) {
+      call_with(body, index(done + i), vectors[i], std::make_integer_sequence<int, Count>());
+    }
   }
 }
 
@@ -78,8 +85,7 @@ __global__ void __launch_bounds__(kHead) forward_rows(Problem<T> p, T* y, float*
   Vector row = read_state<false>(p, p.state);
   sweep<6, false>(
       p, [&](int64_t i) { return floats(p.r[i], decay(p.w[i]), p.k[i], p.v[i], p.a[i], p.b[i]); },
-      [&](int64_t index, const Vector(&inputs)[6]) {
-        const auto& [r, w, k, v, a, b] = inputs;
+      [&](int64_t index, auto& r, auto& w, auto& k, auto& v, auto& a, auto& b) {
         const float u = dot(row, a), own_v = v[threadIdx.x];
         update(row, [&](int i) { return row[i] * w[i] + u * b[i] + own_v * k[i]; });
         if (us) {
@@ -96,8 +102,7 @@ __global__ void __launch_bounds__(kHead) backward_rows(Problem<T> p, Gradients<T
   Vector row = read_state<false>(p, d.final_state);
   sweep<6, true>(
       p, [&](int64_t i) { return floats(p.r[i], decay(p.w[i]), p.k[i], d.y[i], p.a[i], p.b[i]); },
-      [&](int64_t index, const Vector(&inputs)[6]) {
-        const auto& [r, w, k, dy, a, b] = inputs;
+      [&](int64_t index, auto& r, auto& w, auto& k, auto& dy, auto& a, auto& b) {
         const float own_dy = dy[threadIdx.x];
         update(row, [&](int i) { return row[i] + own_dy * r[i]; });
         const float du = dus[index] = dot(row, b);
@@ -115,8 +120,7 @@ __global__ void __launch_bounds__(kHead)
   sweep<9, true>(
       p,
       [&](int64_t i) { return floats(p.r[i], decay(p.w[i]), p.k[i], p.v[i], p.a[i], p.b[i], d.y[i], us[i], dus[i]); },
-      [&](int64_t index, const Vector(&inputs)[9]) {
-        const auto& [r, w, k, v, a, b, dy, u, du] = inputs;
+      [&](int64_t index, auto& r, auto& w, auto& k, auto& v, auto& a, auto& b, auto& dy, auto& u, auto& du) {
         const int own = threadIdx.x;
         update(column, [&](int i) { return column[i] + dy[i] * r[own]; });
         const float db = dot(column, u), dk = dot(column, v);
@@ -137,8 +141,8 @@ __global__ void __launch_bounds__(kHead)
       [&](int64_t i) {
         return floats(p.r[i], p.w[i], p.k[i], p.v[i], p.a[i], p.b[i], d.y[i], us[i], dus[i], addeds[i]);
       },
-      [&](int64_t index, const Vector(&inputs)[10]) {
-        const auto& [r, w, k, v, a, b, dy, u, du, added] = inputs;
+      [&](int64_t index, auto& r, auto& w, auto& k, auto& v, auto& a, auto& b, auto& dy, auto& u, auto& du,
+          auto& added) {
         const int own = threadIdx.x;
         const float da = dot(column, du), own_decay = decay(w[own]);
         update(column, [&](int i) { return column[i] * own_decay + u[i] * b[own] + v[i] * k[own]; });
