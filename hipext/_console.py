@@ -1,22 +1,33 @@
 """What hipext tells the user. It all goes to stderr, so that stdout can hold JSON."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from hipext._errors import FULL_DISK, HipextError, is_full_disk
 
 _quiet = ContextVar("quiet", default=False)
+_listeners: list[Callable[[str], None]] = []
+
+
+def copy_lines_to(listener: Callable[[str], None]) -> None:
+    _listeners.append(listener)
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+    for listener in _listeners:
+        listener(line)
 
 
 def say(message: str) -> None:
     if not _quiet.get():
-        print(f"hipext: {message}", file=sys.stderr, flush=True)
+        _tell(f"hipext: {message}")
 
 
 def notice(message: str) -> None:
-    print(f"hipext: notice: {message}", file=sys.stderr, flush=True)
+    _tell(f"hipext: notice: {message}")
 
 
 def error_text(failure: Exception) -> str:

@@ -6,6 +6,9 @@ TARGET_VARIABLES = {
 }
 """In order of precedence."""
 
+RUN_VARIABLE = "HIPEXT_RUN"
+"""Set under `hipext run`. It lists the folders from which any Python can import hipext."""
+
 FLAG_VARIABLES = ("CXXFLAGS", "CFLAGS", "CPPFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 SEARCH_PATH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
 COMPILER_VARIABLES = (

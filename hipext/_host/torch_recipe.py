@@ -12,6 +12,7 @@ from hipext._host.cache import remembered
 from hipext._host.files import hash_file
 from hipext._host.process import last_line, probe, script_command
 from hipext._host.torch_install import Torch
+from hipext._variables import RUN_VARIABLE
 
 # hipext chooses the targets, the module's name and the host compiler, and always builds with -fPIC.
 _OURS = ("-gencode", "--offload-arch", "-fno-gpu-rdc", "-DTORCH_EXTENSION_NAME", "--compiler-options", "-fPIC")
@@ -31,7 +32,8 @@ class Recipe:
 def _ask(torch: Torch, toolkit_root: Path | None) -> Any:
     with tempfile.TemporaryDirectory(prefix="hipext-ask-") as empty:
         home = str(toolkit_root or empty)
-        environ = {name: value for name, value in os.environ.items() if name not in ("CC", "CXX")}
+        # Under `hipext run` too, it is torch's own builder that must answer.
+        environ = {name: value for name, value in os.environ.items() if name not in ("CC", "CXX", RUN_VARIABLE)}
         environ |= {"CUDA_HOME": home, "ROCM_HOME": home, "TORCH_DONT_CHECK_COMPILER_ABI": "1"}
         environ |= {"TORCH_CUDA_ARCH_LIST": "8.0", "PYTORCH_ROCM_ARCH": "gfx90a"}
         script = Path(__file__).with_name("ask_torch.py")

@@ -3,7 +3,9 @@
 import importlib.util
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
@@ -15,6 +17,17 @@ from hipext._jit.store import Call, find_built, folder_for
 StrPath = str | os.PathLike[str]
 
 _modules: dict[Path, ModuleType] = {}
+_is_adopted = ContextVar("is_adopted", default=True)
+
+
+@contextmanager
+def unadopted() -> Iterator[None]:
+    """Within this, `load` serves a package that called torch's."""
+    token = _is_adopted.set(False)
+    try:
+        yield
+    finally:
+        _is_adopted.reset(token)
 
 
 def _import(name: str, path: Path) -> ModuleType:
@@ -71,6 +84,7 @@ def load(
         include_dirs=tuple(os.path.abspath(folder.strip()) for folder in _strings(extra_include_paths)),
         product="module" if is_python_module else "program" if is_standalone else "library",
         folder=folder_for(name, build_directory),
+        is_adopted=_is_adopted.get(),
     )
     if not (path := find_built(call)):
         from hipext._jit.build import build_and_publish

@@ -81,6 +81,7 @@ def build_and_publish(call: Call, *, verbose: bool) -> Path:
             product=call.product,
             gpus=parse_request(host.vendor, " ".join(call.gpus or ())) if host.vendor else (),
             verbose=verbose,
+            is_adopted=call.is_adopted,
         )
         result = build(request)
         path = publish(call, result.binaries[call.name], {**programs, **result.read})

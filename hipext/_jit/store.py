@@ -50,6 +50,7 @@ class Call:
     include_dirs: tuple[str, ...]
     product: Literal["module", "library", "program"]
     folder: Path
+    is_adopted: bool = True
 
     @property
     def root(self) -> Path:

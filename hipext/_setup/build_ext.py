@@ -17,7 +17,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 from hipext._build import BuildResult, build
-from hipext._build.checkout import Checkout
+from hipext._build.checkout import Checkout, Description
 from hipext._config.model import Project
 from hipext._errors import HipextError
 from hipext._host.files import replacing, write_if_changed
@@ -58,7 +58,7 @@ class BuildExtension(build_ext):
         self.manifest: Manifest | None = None
         self.in_place: dict[str, Path] = {}
         """The binaries that were put beside the sources."""
-        self._failure = ""
+        self.failure = ""
         self._placed: dict[str, str] = {}
         self._is_running = self._in_place = False
         super().__init__(dist, **options)
@@ -66,9 +66,15 @@ class BuildExtension(build_ext):
     def _project(self, modules: Sequence[setuptools.Extension]) -> Project:
         return project_with(self.checkout.pyproject.project, modules, self.distribution.ext_package)
 
+    def _description(self) -> Description:
+        return describe(self.checkout, self.distribution)
+
+    def _guarded_packages(self, project: Project) -> list[str]:
+        return guarded_packages(self.checkout, self.distribution, project)
+
     def request_for(self, modules: Sequence[setuptools.Extension]) -> BuildRequest:
         host, settings = self.checkout.host, self.checkout.settings
-        description, project = describe(self.checkout, self.distribution), self._project(modules)
+        description, project = self._description(), self._project(modules)
         if hasattr(self.compiler, "macros"):  # Until `run`, it is only a name.
             changes = compiler_changes(self.compiler)
             project = replace(project, extensions=tuple(extended(one, changes) for one in project.extensions))
@@ -105,7 +111,7 @@ class BuildExtension(build_ext):
                     request = replace(request, part=modules[0].name)
             self.results.append(build(request))
         except HipextError as error:
-            self._failure = str(error)
+            self.failure = str(error)
             raise BuildError(str(error)) from None
 
     @contextmanager
@@ -117,7 +123,7 @@ class BuildExtension(build_ext):
         self._is_running, self._in_place = True, bool(self.inplace)  # setuptools hides `inplace` while it builds.
         self.results, modules = [], list(self.extensions)
         project = self._project(modules)
-        guarded_packages(self.checkout, self.distribution, project)
+        self._guarded_packages(project)
         self._remove_binaries(project, in_place=False)
         try:
             yield
@@ -210,7 +216,7 @@ class BuildExtension(build_ext):
             file = str(self.build_lib / path.relative_to(Path(self.build_lib).absolute()))
             self._placed.setdefault(file, file)
         if self._in_place:
-            unbuilt = tuple(one for one in project.extensions if one.name not in built and self._failure)
+            unbuilt = tuple(one for one in project.extensions if one.name not in built and self.failure)
             self._remove_binaries(replace(project, extensions=unbuilt), in_place=True)
         if not project.extensions:
             return
@@ -219,12 +225,12 @@ class BuildExtension(build_ext):
         except HipextError:  # There is no torch, and the project's own command has gone on without it.
             return
         made_otherwise = {one.name for one in project.extensions if self._has_binary(one.name)} - built.keys()
-        self.manifest = combined_manifest(request, self.results, self._failure, made_otherwise)
+        self.manifest = combined_manifest(request, self.results, self.failure, made_otherwise)
         if self._in_place:
             record_in_place(self.checkout, self.manifest, self.in_place.values())
         assert request.package
         source = guard_file.guard_source(self.manifest, request.package.name)
-        for package in guarded_packages(self.checkout, self.distribution, project):
+        for package in self._guarded_packages(project):
             path = beside = Path(self.build_lib, *package.split("."), guard_file.FILE_NAME)
             write_if_changed(path, source)
             if self._in_place:

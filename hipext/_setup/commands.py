@@ -26,7 +26,9 @@ def has_own_build_steps(distribution: Any) -> bool:
     return any(name in vars(base) for base in own for name in ("run", "build_extensions", "build_extension"))
 
 
-def join_build_ext(distribution: Any, checkout: Checkout, *, has_own_sdist: bool) -> None:
+def join_build_ext(
+    distribution: Any, checkout: Checkout, *, has_own_sdist: bool, ours: type[BuildExtension] = BuildExtension
+) -> None:
     theirs = distribution.cmdclass.get("build_ext")
     if theirs and any(base.__module__.startswith("torch.") for base in theirs.__mro__):
         raise HipextError("setup.py uses torch's BuildExtension. Import BuildExtension from hipext instead.")
@@ -36,7 +38,7 @@ def join_build_ext(distribution: Any, checkout: Checkout, *, has_own_sdist: bool
             super(joined, self).run()
 
     members = {"run": run, "checkout": checkout, "has_own_sdist": has_own_sdist}
-    joined: Any = type("build_ext", _bases(theirs, BuildExtension), members)
+    joined: Any = type("build_ext", _bases(theirs, ours), members)
     distribution.cmdclass["build_ext"] = joined
 
 

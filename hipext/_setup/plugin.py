@@ -60,7 +60,7 @@ def register() -> None:
         sys.meta_path.append(_PluginFinder)
 
 
-def _for_plain_setuptools(distribution: Any) -> None:
+def for_plain_setuptools(distribution: Any) -> None:
     """Under another backend, or `python setup.py`, only a project that uses hipext's classes is touched."""
     command = distribution.cmdclass.get("build_ext", object)
     if issubclass(command, BuildExtension) or any(
@@ -72,7 +72,14 @@ def _for_plain_setuptools(distribution: Any) -> None:
         join_clean(distribution, checkout)
 
 
-_before_commands: ContextVar[BeforeCommands] = ContextVar("before_commands", default=_for_plain_setuptools)
+_before_commands: ContextVar[BeforeCommands] = ContextVar("before_commands", default=for_plain_setuptools)
+
+
+def before_all_commands(prepare: BeforeCommands) -> None:
+    """As `before_commands`, for the rest of the process. hipext's own backend outranks it."""
+    register()
+    if _before_commands.get() is for_plain_setuptools:
+        _before_commands.set(prepare)
 
 
 @contextmanager

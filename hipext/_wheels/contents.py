@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,12 +29,16 @@ class Contents:
 
     @property
     def backends(self) -> set[str]:
-        return {
-            backend
-            for binary in self.binaries.values()
-            for backend, runtime in _RUNTIMES.items()
-            if backend in binary.targets or any(map(runtime.match, binary.libraries))
-        }
+        return backends_of(self.binaries.values())
+
+
+def backends_of(binaries: Iterable[Binary]) -> set[str]:
+    return {
+        backend
+        for binary in binaries
+        for backend, runtime in _RUNTIMES.items()
+        if backend in binary.targets or any(map(runtime.match, binary.libraries))
+    }
 
 
 def read_contents(archive: zipfile.ZipFile, name: WheelName, folder: Path) -> Contents:
