@@ -5,7 +5,7 @@ DEMO = .venv-demo
 NEEDS = from hipext.backend import get_requires_for_build_wheel as needs; print(*needs(), sep='\n')
 NATIVE = $(shell git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' '*.hip')
 
-.PHONY: demo test lint format docs bench kernels
+.PHONY: demo test lint format docs bench kernels downstream
 
 # Uses the torch of $(PYTHON) if it has one. Otherwise pip installs one.
 demo:
@@ -52,3 +52,7 @@ bench: .venv/.ready
 # Compiles the kernel suite for every target of both vendors, and fails on a spill on the AMD targets that it is tuned for.
 kernels: .venv/.ready
 	KERNELS_ALL_TARGETS=1 $(BIN)/python -m pytest tests/kernels/test_builds.py
+
+# Builds real packages from PyPI for gfx1100, and imports them. ONLY=NAME takes one.
+downstream: .venv/.ready
+	$(BIN)/python -m tests.downstream $(ONLY)

@@ -14,6 +14,8 @@ from hipext import _console as console
 from hipext._errors import HipextError
 
 _COMMANDS = {
+    "install": "install other people's packages, built for your torch and GPU",
+    "run": "run a command in which torch's builder is hipext",
     "plan": "show what would be built, with no compiler or GPU",
     "build": "build a release wheel",
     "rebuild": "bring an editable install's extensions up to date, in place",
@@ -38,7 +40,12 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print JSON")
             command.set_defaults(run=module.run)
-    return parser.parse_args(words)
+    arguments, others = parser.parse_known_args(words)
+    if "passed_on" in arguments:
+        arguments.passed_on = others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    return arguments
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:

@@ -50,6 +50,7 @@ class Settings:
     allow_undefined_symbols: bool = key(SWITCH, "Do not check that symbols and libraries will be found.", False)
     allow_unportable: bool = key(SWITCH, "Compile for ROCm in spite of findings that would stop the build.", False)
     warps: str | None = key(choice(WARP_MODELS), "The warp model on ROCm. It outranks `rocm.warps`.")
+    allow_no_kernels: bool = key(SWITCH, "Under `run` and `install`, take a package that built no kernels.", False)
     jobs: int | None = key(_COUNT, "The most compilers at once. Lowered to fit the memory.")
     debug: bool = key(SWITCH, "Debug information, assertions and little optimisation.", False)
     build_dir: str | None = key(TEXT, "Where build folders are kept. The default is `build/hipext`.")

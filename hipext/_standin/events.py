@@ -1,0 +1,28 @@
+"""What a build tells `hipext install`. pip and uv hide a build's output, so it goes through a file."""
+
+import json
+import os
+from pathlib import Path
+from typing import Literal
+
+VARIABLE = "HIPEXT_RUN_EVENTS"
+Kind = Literal["line", "error", "built"]
+
+
+def send(kind: Kind, text: str) -> None:
+    if path := os.environ.get(VARIABLE):
+        with open(path, "ab", buffering=0) as stream:
+            stream.write(json.dumps([kind, text]).encode() + b"\n")
+
+
+class Receiver:
+    def __init__(self, path: Path) -> None:
+        self.path, self._position = path, 0
+        path.touch()
+
+    def new(self) -> list[tuple[Kind, str]]:
+        with self.path.open("rb") as stream:
+            stream.seek(self._position)
+            lines = [line for line in stream if line.endswith(b"\n")]
+        self._position += sum(map(len, lines))
+        return list(map(json.loads, lines))
