@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,16 +34,25 @@ os.execvp(real[0], real + [word for word in sys.argv[1:] if word not in shown])
 """
 _UNDERSTOOD_BY_CLANG = ("define-macro", "undefine-macro", "include-path", "system-include", "pre-include", "std")
 _CUDA_NAME = re.compile(rb"[A-Za-z_]\w*")
+# torch's headers ask about `__CUDACC__` and its kin, so those stay undefined.
+_DEFINABLE = re.compile(rb"(?!__CUDA|CUDA(RT)?_VERSION)(?i:\w*cu|__nv)")
 _INCLUDE = re.compile(rb'\s*#\s*include\s*[<"]([\w/.-]+)[>"]')
 
 
-def _for_clang(arguments: Sequence[str], step: Step, toolchain: Toolchain) -> list[str]:
-    """An nvcc command."""
-    assert step.inputs and toolchain.host.toolkit
-    kept = [word for option in read_options(arguments) if option.name in _UNDERSTOOD_BY_CLANG for word in option.tokens]
+def _for_clangd(step: Step, toolchain: Toolchain) -> list[str]:
+    """Only what decides a file's meaning, since an editor's clang is often older than the compiler."""
+    assert step.inputs
+    own = [toolchain.workspace.spelled_out(word, originals=True) for word in step.arguments[1:]]
+    kept = [word for option in read_options(own) if option.name in _UNDERSTOOD_BY_CLANG for word in option.tokens]
+    language, toolkit = step.inputs.unit.language, toolchain.host.toolkit
+    if language != "device" or not toolkit:
+        return ["-x", language, *kept]
     # clangd parses the host's side, and needs no more of the toolkit than its headers.
-    cuda = [f"--cuda-path={toolchain.host.toolkit.root}", "--cuda-host-only", "-nocudalib", "--no-cuda-version-check"]
-    return ["-x", "cuda", *cuda, "-Wno-unknown-cuda-version", *kept]
+    if toolchain.hipifies:
+        kind = ["-x", "hip", f"--rocm-path={toolkit.root}", f"--hip-version={toolkit.hip_version}"]
+    else:
+        kind = ["-x", "cuda", f"--cuda-path={toolkit.root}", "--no-cuda-version-check", "-Wno-unknown-cuda-version"]
+    return [*kind, "--cuda-host-only", "-nogpulib", *kept]
 
 
 def _renamed(original: bytes, copy: bytes) -> Iterator[tuple[bool, bytes, bytes]]:
@@ -55,7 +64,7 @@ def _renamed(original: bytes, copy: bytes) -> Iterator[tuple[bool, bytes, bytes]
             yield True, before[1], after[1]
         elif len(names := _CUDA_NAME.findall(old)) == len(others := _CUDA_NAME.findall(new)):
             pairs = zip(names, others, strict=True)
-            yield from ((False, one, other) for one, other in pairs if one != other and b"cu" in one.lower())
+            yield from ((False, one, other) for one, other in pairs if one != other and _DEFINABLE.match(one))
 
 
 def _write_cuda_names(graph: Graph, files: Iterable[str]) -> list[str]:
@@ -107,13 +116,9 @@ def write_compile_commands(graph: Graph, *, has_changed: bool, is_part: bool) ->
         output = f"{FOLDER}/hipext-{digest_of(step.output)[:12]}.o"
         real = toolchain.spelled_out([*step.arguments, "-c", step.source, "-o", output], step.inputs.unit)
         files = ["-c", step.inputs.source, "-o", output]
-        own = [workspace.spelled_out(word, originals=True) for word in step.arguments]
-        if step.source.startswith(".staged"):
-            shown = [str(script), *own[1:], *names, *files]
-        elif step.inputs.unit.language == "device" and not toolchain.hipifies:
-            shown = [str(script), *_for_clang(own[1:], step, toolchain), *files]
-        else:
-            shown = real
+        shown = real
+        if step.inputs.unit.language == "device" or step.source.startswith(".staged"):
+            shown = [str(script), *_for_clangd(step, toolchain), *names, *files]
         if shown is not real:
             commands[output] = [shown, real]
         entries.append({"directory": str(workspace.folder), "file": files[1], "arguments": shown, "output": output})
