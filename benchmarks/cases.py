@@ -1,6 +1,7 @@
 """Each case gives its contenders: functions that measure one run."""
 
 import math
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from benchmarks.projects import Files, Pair
 
 Contenders = dict[str, Callable[[], Cost]]
 
-_NO_CACHE = {"HIPEXT_LAUNCHER": "none", "TORCH_NO_COMPILER_WRAPPER": "1"}
+_NO_CACHE = {"HIPEXT_LAUNCHER": "none", "HIPEXT_PRECOMPILED_HEADERS": "0", "TORCH_NO_COMPILER_WRAPPER": "1"}
 _WARM_LOAD = """
 import time, torch
 start = time.perf_counter()
@@ -125,6 +126,44 @@ def lean(bench: Bench) -> Contenders:
     return bench.both(Pair({"k.cu": projects.HEAVY_KERNEL}, {"k": ["k.cu"]}, table="lean-headers = true"))
 
 
+def precompiled(bench: Bench) -> Contenders:
+    """Three device files on ROCm. nvcc has no precompiled headers, so on CUDA they are host files."""
+    text, suffix = (projects.HEAVY_KERNEL, "cu") if bench.vendor == "rocm" else (projects.HEAVY_HOST_FILE, "cpp")
+    files = {f"k{n}.{suffix}": text.replace("NUMBER", str(n)).replace("axpy", f"axpy{n}") for n in range(3)}
+    project, cache = Pair(files, {"k": list(files)}).hipext, bench.folder({})
+    off = _NO_CACHE | {"XDG_CACHE_HOME": str(cache)}
+    on = off | {"HIPEXT_PRECOMPILED_HEADERS": "1"}
+
+    def first() -> Cost:
+        shutil.rmtree(cache / "hipext/precompiled", ignore_errors=True)
+        return bench.cold(project, on)()
+
+    return {"off": bench.cold(project, off), "first project": first, "next project": bench.cold(project, on)}
+
+
+def large(bench: Bench) -> Contenders:
+    """The launcher fails the first compile, so this is all that comes before it."""
+    bench.cold(projects.small_extensions(1).hipext)()
+    root = bench.folder(projects.large(3000, 20_000).hipext)
+
+    def until_the_first_compile() -> Cost:
+        shutil.rmtree(root / "build", ignore_errors=True)
+        variables = bench.variables | _NO_CACHE | {"HIPEXT_LAUNCHER": "/bin/false"}
+        cost, output = timed([*bench.python, "-m", "build", "-wn"], root, variables, fails=True)
+        if "compiling 3000 of 3000" not in output:
+            raise CommandError(output)
+        return cost
+
+    return {"hipext": until_the_first_compile}
+
+
+def pack(bench: Bench) -> Contenders:
+    """Once it is linked, an unchanged build only checks, copies and packs the binary."""
+    files = Pair({"k.cpp": "char data[1 << 30] = {1};"}, {"k": ["k.cpp"]}).hipext
+    bench.build(root := bench.folder(files))
+    return {"hipext": lambda: bench.build(root)}
+
+
 def init(bench: Bench) -> Contenders:
     def new_project() -> Cost:
         bench.run(["-m", "hipext", "init", "--name=bench", "--hipext-url=.", "."], root := bench.folder({}))
@@ -164,5 +203,8 @@ def plan(bench: Bench) -> Contenders:
 
 CASES = {
     case.__name__: case
-    for case in (unchanged, relocated, redis, exllama, example, eight, lean, init, memory, load, prebuilt, plan)
+    for case in (
+        *(unchanged, relocated, redis, exllama, example, eight, precompiled, lean, init),
+        *(memory, load, prebuilt, plan, large, pack),
+    )
 }

@@ -22,7 +22,9 @@ class CommandError(Exception):
     pass
 
 
-def timed(command: Sequence[str | Path], folder: Path, variables: Mapping[str, str]) -> tuple[Cost, str]:
+def timed(
+    command: Sequence[str | Path], folder: Path, variables: Mapping[str, str], *, fails: bool = False
+) -> tuple[Cost, str]:
     environ = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | {**variables}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
@@ -31,7 +33,7 @@ def timed(command: Sequence[str | Path], folder: Path, variables: Mapping[str, s
         cost = Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20)
         log.seek(0)
         output = log.read()
-    if child.returncode:
+    if child.returncode and not fails:
         raise CommandError(f"{output}\nThat command failed in {folder}.")
     return cost, output
 

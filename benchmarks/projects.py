@@ -85,6 +85,16 @@ def small_extensions(count: int) -> Pair:
     return Pair(files, {Path(name).stem: [name] for name in files})
 
 
+def large(sources: int, headers: int) -> Pair:
+    """Every source reaches every header, through a tree of includes."""
+    files = {f"csrc/k{index}.cu": '#include "h/0.h"\n__global__ static void k() {}\n' for index in range(sources)}
+    for index in range(headers):
+        below = (child for child in range(8 * index + 1, 8 * index + 9) if child < headers)
+        includes = "".join(f'#include "{child}.h"\n' for child in below)
+        files[f"csrc/h/{index}.h"] = f"#pragma once\n{includes}cudaError_t function_{index}(cudaStream_t stream);\n"
+    return Pair(files, {"k": ["csrc/*.cu"]})
+
+
 def example(vendor: str) -> tuple[Files, Files]:
     """For torch's builder, and as it is."""
     root = _REPOSITORY / "example_pkg"

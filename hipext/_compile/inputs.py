@@ -103,7 +103,8 @@ class InputReader:
             for unit, source in zip(extension.units, sources, strict=True):
                 headers, overriding, digest = shared_part(unit.options, unit.language, compiled, out)
                 closure = headers.closure(source, filter(os.path.isfile, learned.get(source, ())))
-                lean = self._lean.headers_for(closure) if unit.options.lean_headers else None
+                flags = unit.options.defines + unit.options.flags
+                lean = self._lean.headers_for(closure, flags) if unit.options.lean_headers else None
                 digest += closure.digest
                 inputs.append(Inputs(extension, unit, source, headers, overriding, closure, digest, lean))
         return inputs

@@ -15,11 +15,11 @@ _NEEDS_ALL = re.compile(
     r"\btorch\s*::\s*(nn|autograd|jit|optim|data|fft|special|linalg|nested|cuda|tensor|save|load|python)\b"
     r"|\b(py|pybind11)\s*::|\bPYBIND11_|\bPyObject\b|\brequires_grad\s*\(\s*[^\s)]"
 )
-_QUALIFIED = re.compile(r"\b(?:torch|at)\s*::\s*(\w+)")
-_USING_NAMESPACE = re.compile(r"\busing\s+namespace\s+(?:::)?(?:torch|at)\s*;")
-_CALLED = re.compile(r"(?<![\w.>:])([a-z_]\w*)\s*\(")
+# Not a member's name. Any other may be an operator: qualified, found by its arguments, or passed to a macro.
+_FREE_NAME = re.compile(r"(?<![\w.])(?<!->)[a-z_]\w*")
 _VARIANT = re.compile(r"(_symint)?(_outf?|_)?(_symint)?$")
 _BY_NAME = {
+    r"\b(torch|at)\s*::\s*\w*\s*##": "ATen/Functions.h",  # The name is pasted together, so it could be any.
     r"TORCH_LIBRARY|\btorch\s*::\s*(Library|RegisterOperators)": "torch/library.h",
     r"\bparallel_(for|reduce)\b|\bget_num_threads\b": "ATen/Parallel.h",
     r"::\s*indexing\b": "ATen/TensorIndexing.h",
@@ -52,15 +52,13 @@ class LeanReader:
     def _read(path: str) -> str:
         return re.sub(r"//[^\n]*|/\*.*?\*/", " ", Path(path).read_bytes().decode("latin-1"), flags=re.S)
 
-    def headers_for(self, closure: Closure) -> tuple[str, ...] | None:
+    def headers_for(self, closure: Closure, flags: Iterable[str]) -> tuple[str, ...] | None:
         """`None` for a file that includes no heavy header, or needs the whole of it."""
         if closure.external.isdisjoint(LEAN_HEADERS) or not closure.external.isdisjoint(_WHOLE_HEADERS):
             return None
-        text = "\n".join(map(self._named_in, closure.files))
+        text = "\n".join([*flags, *map(self._named_in, closure.files)])
         if _NEEDS_ALL.search(text):
             return None
-        headers = self._headers_of(_QUALIFIED.findall(text))
-        if _USING_NAMESPACE.search(text):
-            headers |= self._headers_of(_CALLED.findall(text))
+        headers = self._headers_of(_FREE_NAME.findall(text))
         headers.update(header for pattern, header in _BY_NAME.items() if re.search(pattern, text))
         return tuple(sorted(headers))

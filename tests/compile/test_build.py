@@ -304,7 +304,7 @@ def test_lean_headers(project, rocm):
                                      ([&] { fill<<<1, 1>>>(out.mutable_data_ptr<scalar_t>()); }));
           torch::optional<at::Tensor> nothing = torch::nullopt;
           torch::NoGradGuard guard;
-          return torch::cat({at::cumsum_out(out, out, 0), at::relu_(out)});
+          return torch::cat({at::cumsum_out(out, out, 0), at::relu_(out), histc(out)});
         }
         #ifdef TORCH_MODULE
         #error the whole of torch came in

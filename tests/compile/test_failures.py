@@ -52,7 +52,7 @@ def test_half_operators(project, gpu):
 
 
 def test_a_file_that_needs_more_than_lean_headers(project, rocm):
-    source = "#include <torch/extension.h>\nat::Tensor f(at::Tensor x) { return cumsum(x, 0); }"
+    source = "#include <torch/extension.h>\ntorch::OrderedDict<int, int> table;"
     error = project.configure(extension(more="lean-headers = true"), {"k.cu": source}).fail()
     assert '[[tool.hipext.overrides]]\n  files = ["k.cu"]\n  lean-headers = false' in error
 

@@ -2,6 +2,11 @@
 // operator declarations, autograd, `torch::nn` and pybind11.
 #pragma once
 
+// Without this, several of the headers below would declare every operator.
+#pragma push_macro("AT_PER_OPERATOR_HEADERS")
+#undef AT_PER_OPERATOR_HEADERS
+#define AT_PER_OPERATOR_HEADERS
+
 #include <ATen/DeviceGuard.h>
 #include <ATen/Dispatch.h>
 #include <ATen/TensorOperators.h>
@@ -18,6 +23,8 @@
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
+
+#pragma pop_macro("AT_PER_OPERATOR_HEADERS")
 
 // The operators and other parts that the file names. hipext writes this list for each file.
 #include <hipext_named_parts.h>
