@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -48,6 +49,16 @@ def test_what_a_build_leaves_still_works_after_it(project, gpu, tmp_path):
         assert entry["file"] in entry["arguments"] and f"-I{project.root}/include" in entry["arguments"]
         run(*entry["arguments"], cwd=entry["directory"])
         assert Path(entry["directory"], entry["output"]).is_file()
+
+
+@pytest.mark.skipif(not shutil.which("clangd"), reason="clangd is not installed")
+def test_clangd_resolves_both_kinds_of_file(project, gpu):
+    project.configure(TABLE, FILES).build()
+    for name in ("csrc/a.cpp", "csrc/k.cu"):
+        assert (
+            "All checks completed, 0 errors"
+            in run("clangd", f"--check={name}", "--check-lines=1", cwd=project.root).stderr
+        )
 
 
 def test_another_tools_database_is_left_alone(project, cpu):
