@@ -61,5 +61,6 @@ def files_read(request: BuildRequest, compiled: Compiled, inputs: NativeInputs) 
             read[name] = digest if is_steady else ""
     if edited := sorted(name for name, digest in read.items() if not digest):
         console.notice(f"{_some(edited)} changed during the build, so the binaries may be behind. Build again.")
-    _note_unpredicted(request, sorted(read.keys() - inputs.digested.keys() - inputs.undigested.keys()))
+    unpredicted = read.keys() - inputs.digested.keys() - inputs.undigested.keys()
+    _note_unpredicted(request, sorted(name for name in unpredicted if not name.startswith("build/")))
     return dict(sorted(read.items()))

@@ -62,8 +62,10 @@ class Workspace:
         return self._scanner.follow(str(self.folder), name)
 
     def origin_of(self, name: str) -> str:
-        """As `path_of`, but a staged copy stands for the user's own file."""
+        """As `path_of`, but a copy stands for the original: the user's own file, or hipext's installed header."""
         path = self.path_of(name)
+        if (copy := self._targets.get(".hipext")) and is_inside(path, [copy]):
+            return self._meanings[".hipext"] + path.removeprefix(copy)
         return path.removeprefix(self.mirror) if is_inside(path, [self.mirror]) else path
 
     def spelled_out(self, word: str, *, originals: bool = False) -> str:

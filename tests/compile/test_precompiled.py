@@ -185,3 +185,9 @@ def test_what_an_opening_allows(project, text, headers):
     reader = OpeningReader(Scanner(Tree(project.root, project.root / "build")).resolve)
     opening = reader.read([str(project.root / "a.cpp")], [], [])
     assert (opening and list(opening.headers)) == headers
+
+
+def test_a_macro_that_is_tested_through_others(project):
+    project.write({"a.cpp": "#define A B\n#if A\n#endif\n#include <torch/extension.h>"})
+    reader = OpeningReader(Scanner(Tree(project.root, project.root / "build")).resolve)
+    assert reader.read([str(project.root / "a.cpp")], [], ["B=WIDTH", "C=OTHER"]).tested == ("A", "B", "WIDTH")

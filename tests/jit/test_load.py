@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -161,3 +162,9 @@ def test_edits_that_no_time_shows_and_one_during_the_build(project, cpu, tmp_pat
         load()
     """
     assert python(code, CPATH=header.parent, HIPEXT_LAUNCHER=late) == "11 12 22 23"
+
+
+def test_a_build_folder_serves_a_new_container_with_an_empty_cache(project, rocm, script, tmp_path):
+    assert python(script, XDG_CACHE_HOME=tmp_path / "first") == "42"
+    shutil.rmtree(tmp_path / "first")
+    assert python(NO_PROCESS + script, XDG_CACHE_HOME=tmp_path / "second") == "42"

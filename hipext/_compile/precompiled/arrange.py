@@ -17,7 +17,7 @@ from hipext import _console as console
 from hipext._compile.graph import Graph
 from hipext._compile.ninja_file import Step
 from hipext._compile.precompiled.opening import OpeningReader
-from hipext._compile.precompiled.order import JOURNAL, ORDERS, Compiler, Order, macro_name
+from hipext._compile.precompiled.order import JOURNAL, ORDERS, Compiler, Order
 from hipext._compile.toolchain import Toolchain
 from hipext._config.settings import read_source_date
 from hipext._host.cache import cache_folder
@@ -85,7 +85,7 @@ def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
     if len(processors) < len(targets) or not all(map(os.path.isfile, forced)):
         return None
     folders += [*toolchain.ambient.search_path("CPATH"), *toolchain.ambient.search_path("CPLUS_INCLUDE_PATH")]
-    if not (opening := reader.read([*forced, workspace.path_of(step.source)], folders, map(macro_name, macros))):
+    if not (opening := reader.read([*forced, workspace.path_of(step.source)], folders, [flag[2:] for flag in macros])):
         return None
     return Order(
         compiler=compiler,

@@ -64,6 +64,8 @@ class _Walk:
     resolve: Callable[[str, Iterable[str]], str | None]
     folders: Sequence[str]
     predefined: frozenset[str]
+    bodies: dict[str, set[str]]
+    """The names in each macro's definitions. To test a macro is to test those too."""
     defined: set[str] = field(default_factory=set)
     tested: set[str] = field(default_factory=set)
     visited: set[str] = field(default_factory=set)
@@ -76,6 +78,13 @@ class _Walk:
         name = directives[1][1].partition(" ")[0]
         spellings = [("ifndef", name), ("if", f"!defined({name})")]
         return directives[0] in spellings and name not in self.defined and name not in self.predefined
+
+    def _test(self, names: set[str]) -> None:
+        reached: set[str] = set()
+        while names := names - reached:
+            reached |= names
+            names = {inner for name in names for inner in self.bodies.get(name, ())}
+        self.tested |= reached
 
     def _include(self, text: str, beside: str, *, is_conditional: bool) -> bool:
         if not (found := _HEADER.fullmatch(text)):
@@ -100,13 +109,15 @@ class _Walk:
         for word, text in directives[1:] if self._has_guard(directives) else directives:
             if word in ("if", "ifdef", "ifndef", "elif", "else"):
                 depth += word.startswith("if")
-                self.tested.update(set(_NAME.findall(text)) - {"defined"})
+                self._test(set(_NAME.findall(text)) - {"defined"})
                 if depth == 0 and word.startswith("el"):
                     return False
             elif word == "endif":
                 depth = max(0, depth - 1)
             elif word in ("define", "undef"):
-                self.defined.update(_NAME.findall(text)[:1])
+                name, *body = _NAME.findall(text) or [""]
+                self.defined.add(name)
+                self.bodies.setdefault(name, set()).update(body)
             elif word == "include":
                 if not self._include(text, os.path.dirname(path), is_conditional=is_conditional or depth > 0):
                     return False
@@ -119,9 +130,13 @@ class OpeningReader:
     def __init__(self, resolve: Callable[[str, Iterable[str]], str | None]) -> None:
         self._resolve, self._directives = resolve, cache(_directives)
 
-    def read(self, files: Sequence[str], folders: Sequence[str], predefined: Iterable[str]) -> Opening | None:
-        """`files` are the forced headers and then the source. `folders` are the project's header folders."""
-        walk = _Walk(self._directives, self._resolve, folders, frozenset(predefined))
+    def read(self, files: Sequence[str], folders: Sequence[str], macros: Iterable[str]) -> Opening | None:
+        """`files` are the forced headers and then the source. `folders` are the project's header folders.
+
+        `macros` are the command's, as `NAME=value`.
+        """
+        bodies = {name: set(body) for name, *body in filter(None, map(_NAME.findall, macros))}
+        walk = _Walk(self._directives, self._resolve, folders, frozenset(bodies), bodies)
         for path in files:
             if not walk.read(path):
                 break
