@@ -40,7 +40,7 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
         skipped[vendor] = [one["name"] for one in wheel.manifest["skipped"]]
         if vendor == "rocm" and ALL:
             # Heads of 256 do not fit every GPU's registers.
-            counts(wheel.path, "--no-spills", "--kernels", r"^(?!attention::.*, 256>)", "--targets", *TUNED)
+            counts(wheel.path, "--no-spills", "--kernels", r"^(?!attention::.*, 256\b)", "--targets", *TUNED)
         site = os.pathsep.join(map(str, (wheel.install(), torches[vendor].parent)))
         assert "agree with float64" in run(sys.executable, "-m", "hipext_kernels", PYTHONPATH=site).stdout
 

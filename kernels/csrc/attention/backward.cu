@@ -47,7 +47,7 @@ struct KeyTask {
 };
 
 // A block's shared memory, and its work.
-template <class T, int Head>
+template <class T, int Head, bool MayDrop>
 struct KeyBlock {
   static constexpr BackwardShape kShape = backward_shape(kFamily, Head);
   static constexpr int kWaves = kShape.waves, kThreads = kWaves * wave_size, kKeyWaves = kWaves / kShape.column_parts;
@@ -57,6 +57,8 @@ struct KeyBlock {
   static constexpr bool kValuesInRegisters = kShape.values_in_registers;
   // Asynchronous copies land in a second stage. The product for the queries then comes a step late, to save a barrier.
   static constexpr int kStages = kRoomy ? 2 : 1;
+  // Without a branch around it, that product overlaps the scores'. Only small heads leave the registers for that.
+  static constexpr bool kStartsWithZeros = kStages == 2 && Head == 64;
   // A long sequence's weights would be subnormal. A power of two changes nothing else.
   static constexpr float kWeightScale = tile::kFlushesSubnormals<T> ? 0x1p14f : 1;
   static_assert(kRowPadding % kQueries == 0 && kKeyTiles * kQueryTiles * Accumulator::kSize <= 32);
@@ -149,7 +151,7 @@ struct KeyBlock {
     const int own_key = task.first_key + 16 * first_key_tile();
     const auto bit_of = [](int i, int j, int e) { return 1u << ((i * kQueryTiles + j) * Accumulator::kSize + e); };
     uint32_t dropped = 0;
-    if (SELDOM(p.seed)) {
+    if (MayDrop && SELDOM(p.seed)) {
       const Dropout dropout(p, task.sequence, task.head);
       for_each_score(first_query, pinned(own_key), [&](int i, int j, int e, int query, int key) {
         const float delta = stage.delta[16 * j + Accumulator::column(e)];
@@ -189,7 +191,7 @@ struct KeyBlock {
       });
     }
     // On NVIDIA a branch would cost more: it keeps the exponentials from overlapping the next products.
-    if (tile::kIsMma || SELDOM(p.seed)) {
+    if (MayDrop && (tile::kIsMma || SELDOM(p.seed))) {
       for_each_score(0, 0, [&](int i, int j, int e, int, int) {
         if (dropped & bit_of(i, j, e)) scores[i][j][e] = 0;
       });
@@ -265,13 +267,23 @@ struct KeyBlock {
         read_operands(held_values[i], p.head_size, [&](int row) { return key_in(p.v, k_head, top_of(i) + row); });
       }
 
+      UNROLL for (int i = 0; i < kKeyTiles && kStartsWithZeros; ++i) {
+        UNROLL for (int j = 0; j < kQueryTiles; ++j) d_scores[stage_of(steps.first - 1)].put({}, first_key_tile() + i,
+                                                                                             j);
+      }
+
       NO_UNROLL for (int step = steps.first; step < steps.end; ++step) {
         Stage& stage = stages[stage_of(step)];
         transfer.finish(stage);
         sync_shared();
         const auto fetch_next = [&] { transfer.start(stages[stage_of(step + 1)], p, d, task, step + 1, steps.end); };
         if constexpr (kStages == 1) fetch_next();
-        if (kStages == 2 && step > steps.first) add_query_gradients(task.q_sums, work_row, step - 1);
+        if constexpr (kStartsWithZeros) {
+          // The first step has no step before it, and adds the zeros to its own rows.
+          add_query_gradients(task.q_sums, work_row + (step == steps.first) * kQueries, step - 1);
+        } else if (kStages == 2 && step > steps.first) {
+          add_query_gradients(task.q_sums, work_row, step - 1);
+        }
         Scores scores, gradients;
         compute_scores(scores, gradients, stage, held_values);
         if constexpr (kStages == 2) fetch_next();  // Here, finding the addresses overlaps the products.
@@ -303,10 +315,10 @@ struct KeyBlock {
 };
 
 // `across` blocks share each head's keys.
-template <class T, int Head>
-__global__ void __launch_bounds__((KeyBlock<T, Head>::kThreads))
+template <class T, int Head, bool MayDrop>
+__global__ void __launch_bounds__((KeyBlock<T, Head, MayDrop>::kThreads))
     backward_kernel(unsigned first_block, const Problem p, const Backward d, unsigned across) {
-  using Block = KeyBlock<T, Head>;
+  using Block = KeyBlock<T, Head, MayDrop>;
   const unsigned block = first_block + blockIdx.x;
   const int own = block % across, head = block / across % p.q.heads, sequence = block / across / p.q.heads;
   KeyTask task{sequence, head, own * Block::kKeys, Sequence(p, sequence),
@@ -323,8 +335,11 @@ void backward(const Problem& p, const Backward& d) {
     const Family family = family_of(p.device);
     const BackwardShape shape = backward_shape(family, kHead);
     const unsigned across = d.deterministic ? d.copies : ceil_div(p.most_keys, shape.keys());
-    launch_blocks("attention_backward", backward_kernel<T, kHead>, p.device, int64_t{across} * p.q.heads * p.sequences,
-                  shape.waves * lanes_of(family), dynamic_bytes<KeyBlock<T, kHead>>(family), p, d, across);
+    // With small heads on NVIDIA, dropout's code costs 3% even where it does not run, so a second kernel has none.
+    constexpr bool kOnlyOneKernel = !(tile::kIsMma && kHead == 64);
+    const auto kernel = p.seed ? backward_kernel<T, kHead, true> : backward_kernel<T, kHead, kOnlyOneKernel>;
+    launch_blocks("attention_backward", kernel, p.device, int64_t{across} * p.q.heads * p.sequences,
+                  shape.waves * lanes_of(family), dynamic_bytes<KeyBlock<T, kHead, true>>(family), p, d, across);
   });
 }
 
