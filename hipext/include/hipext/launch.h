@@ -10,8 +10,10 @@
 #endif
 
 #include <cstdint>
+#include <set>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 // Part of torch's stable ABI. ROCm's torch exports it under the same name.
 extern "C" int32_t aoti_torch_get_current_cuda_stream(int32_t device_index, void** ret_stream);
@@ -96,8 +98,9 @@ void launch(const char* name, void (*kernel)(Parameters...), int32_t device, Lau
   }
   hipLaunchKernelGGL(kernel, shape.blocks, shape.threads, shape.shared_bytes, current_stream(device), arguments...);
 #else
-  // The device's whole allowance, so that two threads never lower each other's.
-  if (shape.shared_bytes > 48 * 1024) {
+  // The device's whole allowance, so that two threads never lower each other's. Asking takes microseconds, and lasts.
+  static thread_local std::set<std::pair<decltype(kernel), int32_t>> allowed;
+  if (shape.shared_bytes > 48 * 1024 && allowed.emplace(kernel, device).second) {
     cudaFuncAttributes fixed{};
     cudaFuncGetAttributes(&fixed, kernel);
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
