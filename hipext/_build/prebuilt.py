@@ -1,5 +1,6 @@
 """Whether a build may use a prebuilt wheel, and the search for one."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 from hipext import _console as console
 from hipext._build.portability import reviews_of
 from hipext._errors import HipextError
+from hipext._host.files import replacing
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import Plan
@@ -43,9 +45,9 @@ def prebuilt_for(
     if obstacle or mode == "never" or not plan.extensions:
         yield None
         return
-    from hipext._wheels.prebuilt.candidates import Sought
     from hipext._wheels.prebuilt.judge import Wanted
     from hipext._wheels.prebuilt.lookup import look_up
+    from hipext._wheels.prebuilt.names import Sought
 
     label = make_label(request.project, host.torch, host.backend)
     sought = Sought(package.name, package.version, label, package.abi3)
@@ -55,4 +57,8 @@ def prebuilt_for(
             raise HipextError(f"{result}\nThe prebuilt setting is `only`, so nothing is compiled.")
         if isinstance(result, str) and not rehearsal:
             console.say(f"{result}\nBuilding from source.")
+        if not isinstance(result, str) and not rehearsal:
+            for name, library in result.libraries.items():
+                with replacing(request.destination / name) as temporary:
+                    shutil.copyfile(library, temporary)
         yield None if isinstance(result, str) else result

@@ -23,6 +23,8 @@ _COMMANDS = {
     "doctor": "check this machine, for a bug report",
     "check": "find code that fails on ROCm, gives wrong numbers there, or builds slowly",
     "inspect": "show what a wheel really holds, and whether it would load here",
+    "repair": "make a manylinux wheel, without bundling torch or a GPU runtime",
+    "merge": "make one wheel, for any index, from the builds for several backends or torches",
     "init": "write a new project",
     "ci": "write a GitHub Actions workflow that builds and publishes wheels",
     "index": "write a static package index for each label",

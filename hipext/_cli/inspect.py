@@ -23,9 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="+", type=Path, metavar="WHEEL", help="wheels; or two reports of --load --json, to compare"
     )
-    parser.add_argument(
-        "--load", action="store_true", help="run the extensions in a child process, and list what they offer"
-    )
+    for name, summary in {
+        "load": "run the extensions in a child process, and list what they offer",
+        "import": "import the wheel's packages and extensions in a child process, as a user would",
+    }.items():
+        parser.add_argument(f"--{name}", action="append_const", const=name, dest="to_run", help=summary)
     add_settings(parser, ["torch"])
 
 
@@ -37,9 +39,15 @@ def _host(arguments: argparse.Namespace) -> Host | None:
     return Host(torch, torch.backend, os.environ, Tree(Path.cwd(), Path.cwd()))
 
 
+def _manifests(document: dict[str, Any] | None) -> list[dict[str, Any]]:
+    if not document:
+        return []
+    return [build["manifest"] for build in document["builds"]] if "builds" in document else [document]
+
+
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield report["wheel"]
-    if manifest := report["manifest"]:
+    for manifest in _manifests(report["manifest"]):
         yield f"  built by hipext for {manifest['backend']} and torch {manifest['torch']['version']}"
         yield from (f"  skipped {skipped['name']}: {skipped['reason']}" for skipped in manifest["skipped"])
     for binary in report["binaries"]:
@@ -48,11 +56,16 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         versions = [f"{name} {binary[name]}" for name in ("glibc", "glibcxx") if binary[name]]
         yield f"    needs      {join(binary['libraries'] + versions)}"
         yield f"    C++ ABI    { {True: 'new (cxx11)', False: 'old', None: 'either'}[binary['cxx11_abi']] }"
-        yield from [f"    rpath      {join(binary['rpath'])}"] * bool(binary["rpath"])
+        if binary["rpath"]:
+            yield f"    rpath      {join(binary['rpath'])}"
     for name, parts in report.get("interface", {}).items():
         yield f"  {name} offers"
         yield from (f"    {line}" for part in parts.values() for lines in part.values() for line in lines)
     yield from [f"  wrong name: {problem}" for problem in report["name_problems"]] or ["  The name tells the truth."]
+    if report.get("chosen"):
+        yield f"  This machine's torch gets the {report['chosen']} build."
+    if "imported" in report:
+        yield f"  It was imported, with {join(report['imported'])}."
     yield from [f"  would not load here: {problem}" for problem in report["load_problems"]] or ["  It would load here."]
 
 
@@ -71,6 +84,6 @@ def run(arguments: argparse.Namespace) -> Report:
     if any(file.suffix == ".json" for file in arguments.files):
         return _compare(arguments.files)
     host = _host(arguments)
-    reports = [inspect_wheel(file, host, load=arguments.load) for file in arguments.files]
+    reports = [inspect_wheel(file, host, run=arguments.to_run or ()) for file in arguments.files]
     lines = [line for report in reports for line in _lines(report)]
     return Report({"wheels": reports}, lines, failed=any(report["name_problems"] for report in reports))

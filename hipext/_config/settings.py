@@ -82,6 +82,8 @@ def read_settings(
 ) -> Settings:
     """What is given wins over the environment, and that over the defaults. An empty value counts as unset."""
     named = {setting_name(name): value for name, value in given.items()}
+    if environ.get("CIBUILDWHEEL") == "1":  # It builds a release, which must come from these sources and compilers.
+        defaults = {"prebuilt": "never", **(defaults or {})}
     values: dict[str, Any] = {}
     for name, item in keys_of(Settings).items():
         kind = item.metadata["kind"]

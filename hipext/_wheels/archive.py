@@ -11,6 +11,7 @@ from packaging.metadata import RawMetadata, parse_email
 
 from hipext._errors import HipextError
 from hipext._wheels import manifest
+from hipext._wheels.builds import Build, read_builds
 
 LARGEST_UNPACKED = 16 * 2**30
 
@@ -58,9 +59,10 @@ def _dist_info_file(archive: zipfile.ZipFile, name: str) -> bytes | None:
     return None
 
 
-def manifest_of(archive: zipfile.ZipFile) -> manifest.Manifest | None:
+def builds_of(archive: zipfile.ZipFile) -> list[Build]:
+    """Empty for a wheel that hipext did not make."""
     data = _dist_info_file(archive, manifest.FILE_NAME)
-    return None if data is None else manifest.read_manifest(data)
+    return [] if data is None else read_builds(data)
 
 
 def metadata_of(archive: zipfile.ZipFile) -> RawMetadata:

@@ -3,12 +3,13 @@
 import re
 import zipfile
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipext._errors import naming
-from hipext._wheels.archive import extract, manifest_of, metadata_of
+from hipext._wheels.archive import builds_of, extract, metadata_of
 from hipext._wheels.binary import Binary, read_binary
+from hipext._wheels.builds import Build, is_merged
 from hipext._wheels.manifest import Manifest
 from hipext._wheels.repack import WheelName
 
@@ -22,10 +23,22 @@ _RUNTIMES = {
 class Contents:
     name: WheelName
     stated_version: str | None
-    manifest: Manifest | None
+    builds: list[Build]
     binaries: dict[str, Binary]
     folder: Path
     """Where the binaries were unpacked."""
+
+    @property
+    def manifest(self) -> Manifest | None:
+        """Of a wheel that holds one build of hipext's."""
+        return self.builds[0].manifest if self.builds and not is_merged(self.builds) else None
+
+    def only(self, build: Build) -> "Contents":
+        """A merged wheel, as if it held that build alone."""
+        theirs = {file for other in self.builds for file in (other.files or {}).values()}
+        theirs -= set((build.files or {}).values())
+        binaries = {file: binary for file, binary in self.binaries.items() if file not in theirs}
+        return replace(self, builds=[Build(build.placed)], binaries=binaries)
 
     @property
     def backends(self) -> set[str]:
@@ -50,4 +63,4 @@ def read_contents(archive: zipfile.ZipFile, name: WheelName, folder: Path) -> Co
         if is_elf:
             with naming(file):
                 binaries[file] = read_binary(extract(archive, file, folder))
-    return Contents(name, metadata_of(archive).get("version"), manifest_of(archive), binaries, folder)
+    return Contents(name, metadata_of(archive).get("version"), builds_of(archive), binaries, folder)

@@ -54,6 +54,12 @@ def torch_mismatch(manifest: Manifest, torch: Torch) -> str | None:
     return None
 
 
+def serve_the_same_torches(first: Manifest, second: Manifest) -> bool:
+    """Of one label, only the builds for a nightly or a vendor's torch differ in that."""
+    here = asdict(second.torch)
+    return first.label == second.label and not any(guard._mismatches(_build_facts(first), here, second.abi.cxx11))
+
+
 def distance(manifest: Manifest, torch: Torch) -> tuple[Any, ...]:
     """Sorts a backend's builds as the guard prefers them."""
     return guard._distance(_build_facts(manifest), _versions(torch), torch.cxx11_abi)

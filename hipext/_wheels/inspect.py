@@ -1,7 +1,9 @@
 """The report of `hipext inspect`."""
 
+import json
 import tempfile
-from dataclasses import asdict
+import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,12 @@ from hipext._errors import HipextError, naming
 from hipext._host.facts import Host
 from hipext._wheels.archive import open_wheel
 from hipext._wheels.binary import Binary
-from hipext._wheels.contents import read_contents
+from hipext._wheels.builds import MERGED_FORMAT, Build, is_merged
+from hipext._wheels.contents import Contents, read_contents
 from hipext._wheels.fit import version_text, wheel_problems
-from hipext._wheels.interface import read_interface
+from hipext._wheels.guard_file import FILE_NAME as GUARD
+from hipext._wheels.guard_file import chosen_build
+from hipext._wheels.interface import import_wheel, read_interface
 from hipext._wheels.name_check import name_problems
 from hipext._wheels.repack import WheelName
 
@@ -32,8 +37,43 @@ def _describe(file: str, binary: Binary) -> dict[str, Any]:
     }
 
 
-def inspect_wheel(path: Path, host: Host | None, *, load: bool = False) -> dict[str, Any]:
-    """Runs none of the wheel's code unless `load` is set."""
+def _manifest_document(builds: list[Build]) -> dict[str, Any] | None:
+    if is_merged(builds):
+        entries = [{"manifest": json.loads(build.manifest.to_json()), "files": build.files} for build in builds]
+        return {"format": MERGED_FORMAT, "builds": entries}
+    return json.loads(builds[0].manifest.to_json()) if builds else None
+
+
+def _in_use(contents: Contents, host: Host | None) -> Contents | str:
+    """Of a merged wheel, the build that an import would choose here, or why there is none."""
+    if not is_merged(contents.builds):
+        return contents
+    if not host:
+        return "no torch was found"
+    chosen = chosen_build([build.manifest for build in contents.builds], host.torch)
+    return chosen if isinstance(chosen, str) else contents.only(contents.builds[chosen])
+
+
+def _run(archive: zipfile.ZipFile, used: Contents | str, host: Host | None, run: Collection[str]) -> dict[str, Any]:
+    if not host:
+        raise HipextError(f"--{min(run)} needs a torch, and none was found. Name one with --torch.")
+    if isinstance(used, str):
+        raise HipextError(used)
+    archive.extractall(used.folder)
+    report = {}
+    if "import" in run:
+        if not used.manifest:
+            raise HipextError("it has no hipext.json, so --import does not know its extensions. Use --load.")
+        guards = [file for file in archive.namelist() if file.endswith(f"/{GUARD}")]
+        report["imported"] = import_wheel(used, sorted(guards), host)
+    if "load" in run:
+        modules = {file: one for file, one in used.binaries.items() if one.initialisers or one.torch_symbols}
+        report["interface"] = read_interface(used.folder, modules, host.torch)
+    return report
+
+
+def inspect_wheel(path: Path, host: Host | None, *, run: Collection[str] = ()) -> dict[str, Any]:
+    """Runs none of the wheel's code unless `run` has `load` or `import`."""
     try:
         parse_wheel_filename(path.name)
     except ValueError:
@@ -44,17 +84,14 @@ def inspect_wheel(path: Path, host: Host | None, *, load: bool = False) -> dict[
         tempfile.TemporaryDirectory(prefix="hipext-inspect-") as scratch,
     ):
         contents = read_contents(archive, WheelName.of(path.name), Path(scratch))
+        used = _in_use(contents, host)
         report = {
             "wheel": path.name,
-            "manifest": asdict(contents.manifest) if contents.manifest else None,
+            "manifest": _manifest_document(contents.builds),
             "binaries": [_describe(file, binary) for file, binary in contents.binaries.items()],
             "name_problems": list(name_problems(contents)),
-            "load_problems": list(wheel_problems(contents, host)),
+            "load_problems": [used] if isinstance(used, str) else list(wheel_problems(used, host)),
         }
-        if load:
-            if not host:
-                raise HipextError("--load needs a torch, and none was found. Name one with --torch.")
-            archive.extractall(scratch)
-            modules = {file: one for file, one in contents.binaries.items() if one.initialisers or one.torch_symbols}
-            report["interface"] = read_interface(Path(scratch), modules, host.torch)
-        return report
+        if is_merged(contents.builds):
+            report["chosen"] = None if isinstance(used, str) else used.builds[0].manifest.label
+        return report | _run(archive, used, host, run) if run else report

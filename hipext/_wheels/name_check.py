@@ -17,6 +17,13 @@ from hipext._wheels.verify import missing_targets
 _OLD_MANYLINUX = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
 
 
+def promised_glibc(platforms: str) -> tuple[int, ...] | None:
+    """The oldest that the manylinux tags name, if there are any."""
+    for old, new in _OLD_MANYLINUX.items():
+        platforms = platforms.replace(f"{old}_", f"manylinux_{new}_")
+    return min((tuple(map(int, pair)) for pair in re.findall(r"manylinux_(\d+)_(\d+)", platforms)), default=None)
+
+
 def _label_lies(contents: Contents) -> Iterator[str]:
     """Reads other projects' spellings too, such as `cu12torch2.4cxx11abiFALSE`."""
     label = f"{contents.name.version.partition('+')[2]} {contents.name.build}".lower()
@@ -45,15 +52,13 @@ def _tag_lies(contents: Contents) -> Iterator[str]:
         contents.name.version
     ):
         yield f"the name says version {contents.name.version}, and METADATA says {contents.stated_version}"
-    for old, new in _OLD_MANYLINUX.items():
-        platforms = platforms.replace(f"{old}_", f"manylinux_{new}_")
-    glibc = min((tuple(map(int, pair)) for pair in re.findall(r"manylinux_(\d+)_(\d+)", platforms)), default=None)
+    glibc = promised_glibc(platforms)
     for file, binary in contents.binaries.items():
         if platforms == "any" or (binary.machine in ("x86_64", "aarch64") and binary.machine not in platforms):
             yield f"the name says {platforms}, and {file} is for {binary.machine}"
         if glibc and (needed := binary.versions.get("GLIBC", ())[:2]) > glibc:
             yield f"the name promises glibc {version_text(glibc)}, and {file} needs {version_text(needed)}"
-        if (python := re.search(r"\.cpython-(\d+t?)-", file)) and not abi.startswith(f"cp{python[1]}"):
+        if (python := re.search(r"[.-]cpython-(\d+t?)-", file)) and not abi.startswith(f"cp{python[1]}"):
             yield f"the name says {abi}, and {file} is for cp{python[1]} only"
 
 
@@ -61,6 +66,8 @@ def _manifest_lies(manifest: Manifest, binaries: dict[str, Binary]) -> Iterator[
     for record in manifest.extensions:
         if record.file not in binaries:
             yield f"the manifest lists {record.file}, which is absent"
+        elif others := binaries[record.file].targets.keys() - {manifest.backend}:
+            yield f"the manifest says that {record.file} is for {manifest.backend}, and it holds {min(others)} code"
         elif found := binaries[record.file].targets.get(manifest.backend):
             claimed = parse_request(VENDORS[manifest.backend], " ".join(record.archs))
             if missing := missing_targets(claimed, found):
@@ -70,5 +77,5 @@ def _manifest_lies(manifest: Manifest, binaries: dict[str, Binary]) -> Iterator[
 def name_problems(contents: Contents) -> Iterator[str]:
     yield from _label_lies(contents)
     yield from _tag_lies(contents)
-    if contents.manifest:
-        yield from _manifest_lies(contents.manifest, contents.binaries)
+    for build in contents.builds:
+        yield from _manifest_lies(build.placed, contents.binaries)

@@ -30,21 +30,22 @@ class WheelName:
         return replace(self, tags=f"cp{oldest[0]}{oldest[1]}-abi3-{self.tags.rpartition('-')[2]}")
 
 
-def _with_version(metadata: bytes, version: str) -> bytes:
+def with_version(metadata: bytes, version: str) -> bytes:
     return re.sub(rb"(?m)^Version: [^\r\n]*", f"Version: {version}".encode(), metadata, count=1)
 
 
 def relabel_metadata(dist_info: Path, out: Path, version: str) -> str:
     metadata = dist_info / "METADATA"
-    metadata.write_bytes(_with_version(metadata.read_bytes(), version))
+    metadata.write_bytes(with_version(metadata.read_bytes(), version))
     target = out / f"{dist_info.name.partition('-')[0]}-{version}.dist-info"
     shutil.copytree(dist_info, target, dirs_exist_ok=True)
     return target.name
 
 
-def _with_tags(description: bytes, name: WheelName) -> bytes:
+def with_tags(description: bytes, name: WheelName) -> bytes:
     lines = [line for line in description.decode().splitlines() if line and not line.startswith(("Tag:", "Build:"))]
-    lines += [f"Build: {name.build}"] * bool(name.build)
+    if name.build:
+        lines.append(f"Build: {name.build}")
     pythons, abis, platforms = (part.split(".") for part in name.tags.split("-"))
     lines += [f"Tag: {python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms]
     return "\n".join([*lines, "", ""]).encode()
@@ -60,9 +61,9 @@ def repack(wheel: Path, out: Path, name: WheelName, manifest: Manifest, set_asid
             path = old_folders.sub(f"{name.name}-{name.version}", member.filename)
             date, mode = member.date_time, member.external_attr >> 16
             if path == f"{dist_info}/METADATA":
-                target.add(path, _with_version(source.read(member), name.version), date)
+                target.add(path, with_version(source.read(member), name.version), date)
             elif path == f"{dist_info}/WHEEL":
-                target.add(path, _with_tags(source.read(member), name), date)
+                target.add(path, with_tags(source.read(member), name), date)
             elif large := set_aside.get(member.filename):
                 with large.open("rb") as stream:
                     target.add_stream(path, stream, large.stat().st_size, date, mode)

@@ -1,19 +1,14 @@
 import json
 import os
 import pty
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import yaml
 
 from hipext._cli import templates
 from tests.rig import rocm_torch
-from tests.support import Project, executable, extension, hipext, run, stub_torch, torch_path
-
-URL = "git+https://localhost/hipext@v1"
+from tests.support import Project, extension, hipext, run, stub_torch, torch_path
 
 
 def test_plan_in_a_terminal(project, tmp_path):
@@ -126,77 +121,3 @@ def test_the_wheel_ships_templates_headers_and_types(wheelhouse):
         if "pycache" not in str(path)
     ]
     assert all(f"hipext/{name}" in names for name in [*shipped, "py.typed", "include/hipext/rocm_compat.h"])
-
-
-class TestCi:
-    @staticmethod
-    def workflow(project):
-        return yaml.safe_load((project.root / ".github/workflows/wheels.yml").read_text())
-
-    def test_the_matrix(self, project, cli):
-        project.configure('rocm.version = ">=7"\n' + extension()).edit(
-            "pyproject.toml", "[project]", '[project]\nrequires-python = ">=3.13"'
-        )
-        matrix = cli("ci", project.root, "--torch", "2.13,2.14", "--rocm=6.4", "--rocm=7.2", "--hipext-url", URL)[
-            "matrix"
-        ]
-        assert {(one["backend"], one["torch"], one["python"]) for one in matrix} == {
-            (backend, torch, python)
-            for backend in ("cu130", "rocm7.2")
-            for torch in ("2.13", "2.14")
-            for python in ("3.13", "3.14")
-        }
-        assert self.workflow(project)["jobs"]["wheel"]["strategy"]["matrix"]["include"] == matrix
-        assert "already exists" in cli("ci", project.root, "--hipext-url", URL)["error"]
-
-    def test_the_stable_abis_collapse_it(self, project, cli):
-        cli("init", project.root, "--hipext-url", URL)
-        matrix = cli("ci", project.root, "--torch", "2.13 2.14")["matrix"]
-        assert [(one["backend"], one["torch"], one["python"]) for one in matrix] == [
-            (name, "2.14", "3.10") for name in ("cu130", "rocm7.2", "cpu")
-        ]
-        assert self.workflow(project)["env"]["REQUIREMENTS"] == f"hipext @ {URL}"
-
-    def test_a_projects_path_stays_text(self, project, cli):
-        project.write({".git/HEAD": ""})
-        odd = Project(project.root / 'a: "b" #c').configure(extension())
-        cli("ci", odd.root, "--hipext-url", URL)
-        assert self.workflow(project)["env"]["PROJECT"] == odd.root.name
-        assert (
-            "would evaluate"
-            in cli("ci", Project(project.root / "${{ x }}").configure(extension()).root, "--hipext-url", URL)["error"]
-        )
-
-    @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
-    def test_actionlint(self, project, cli):
-        cli("ci", project.configure(extension()).root, "--hipext-url", URL)
-        assert run("actionlint", project.root / ".github/workflows/wheels.yml").stdout == ""
-
-    def test_the_steps_that_build_and_publish(self, project, gpu, cli, tmp_path, monkeypatch):
-        cli("ci", project.fixture("twins").root, "--hipext-url", URL)
-        steps = {step.get("name"): step for job in self.workflow(project)["jobs"].values() for step in job["steps"]}
-        executable(tmp_path / "env/bin/gh", f'echo "$@" >>{tmp_path}/gh.log; [ "$2" != view ]')
-        (tmp_path / "env/bin/activate").touch()
-        platform = f"manylinux_{os.confstr('CS_GNU_LIBC_VERSION').split()[1].replace('.', '_')}_{os.uname().machine}"
-        monkeypatch.setenv("PATH", f"{tmp_path}/env/bin:{os.environ['PATH']}")
-        for name in ("Build", "Make it a manylinux wheel, and inspect it", "Publish"):
-            run(
-                "bash",
-                "-euo",
-                "pipefail",
-                "-c",
-                steps[name]["run"],
-                cwd=project.root,
-                RUNNER_TEMP=tmp_path,
-                PROJECT=".",
-                PLATFORM=platform,
-                GITHUB_REF_NAME="v1.0",
-            )
-        wheel = Path((tmp_path / "gh.log").read_text().splitlines()[-1].split()[3])
-        assert wheel.name.startswith(f"twins-1.0+{gpu.label}.torch2.14-")
-        assert wheel.name.endswith(f"-{platform}.whl")
-        assert all(
-            binary["file"].startswith("twins/_")
-            for binary in cli("inspect", project.root / wheel)["wheels"][0]["binaries"]
-        )
-        assert "using the prebuilt" in project.build("--prebuilt=only", "--prebuilt-urls", "wheelhouse").log

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import platform
 import re
 import shutil
 import tarfile
@@ -19,8 +20,10 @@ from hipext._plan.headers import Predictor
 from hipext._plan.inputs import native_inputs
 from hipext._wheels import fit
 from hipext._wheels.prebuilt import fetch, lookup
+from hipext._wheels.prebuilt.names import Sought
 from tests.conftest import TORCHES
 from tests.support import Project, Wheel, extension, stub_torch
+from tests.wheels.samples import RELEASED
 from tests.wheels.servers import closed_port, serving
 
 
@@ -189,6 +192,64 @@ def test_another_backend_never_fetches_a_cuda_wheel(look, release, server, tmp_p
     assert [path for path, _ in server.seen] == ["/twins/"]
 
 
+class TestAsGenerousAsTheGuard:
+    @staticmethod
+    def sources(folder, server, cli):
+        """Every way to publish the wheels in that folder."""
+        cli("index", folder)
+        for file in (file for file in folder.rglob("*") if file.is_file()):
+            server.routes["/" + str(file.relative_to(folder)).removesuffix("index.html")] = file.read_bytes()
+        return [folder, folder / "{label}", f"{server.url}/{{label}}", f"{server.url}/{{filename}}"]
+
+    @pytest.mark.parametrize("style", ["local", "build-tag"])
+    def test_another_minor_version_of_cuda(self, look, project, release, server, cli, tmp_path, style):
+        words = ["--prebuilt=only", "--prebuilt-urls", release.wheel.path.parent, "--out", tmp_path / "wheels"]
+        project.build(*words, f"--label-style={style}")
+        torch = stub_torch(tmp_path, "2.14.0+cu132", cuda="13.2")
+        for source in self.sources(tmp_path / "wheels", server, cli):
+            hit = look(source, torch=str(torch))
+            assert (hit.label, hit.torch.cuda) == ("cu132.torch2.14", "13.0")
+
+    @pytest.mark.skipif(platform.machine() != "x86_64", reason="the released wheels are for x86-64")
+    @pytest.mark.parametrize(
+        ("torch", "found"),
+        [
+            ({"version": "2.16.0+cu132", "cuda": "13.2"}, "cu130"),
+            ({"version": "2.15.0+rocm10.0", "hip": "7.15.1", "rocm": "10.0.0"}, "rocm7.2"),
+            ({"version": "2.10.0+rocm7.0", "hip": "7.0.1"}, "rocm7.2"),
+            ({"version": "2.14.1+cu126", "cuda": "12.6"}, None),
+            ({"version": "2.10.0+rocm6.4", "hip": "6.4.1"}, None),
+        ],
+    )
+    def test_a_stable_abi_wheel(self, project, server, cli, tmp_path, torch, found):
+        project.copy_of(RELEASED / "project")
+        folder = shutil.copytree(RELEASED / "index", tmp_path / "wheels")
+        template = self.sources(folder, server, cli)[-1]
+        words = ["--prebuilt=only", "--prebuilt-urls", template, "--torch", stub_torch(tmp_path, **torch)]
+        if not found:
+            assert "not found" in project.fail(*words)
+            return
+        wheel = project.build(*words)
+        assert wheel.read("_C.abi3.so") == Wheel(next(folder.glob(f"*+{found}-*"))).read("_C.abi3.so")
+        assert cli("inspect", wheel.path)["wheels"][0]["name_problems"] == []
+
+    def test_the_nearest_toolkit_is_tried_first(self):
+        sought = Sought("a", "1.0", "cu132", (3, 10))
+        assert sought.labels == ["cu132", "cu130", "cu134"]
+        versions = ["1.0+cu132", "1.0-1.cu131", "1.0+cu130", "1.0-0cu134", "1.0", "1.0+cu129", "1.0+cpu", "1.0+x.cu132"]
+        ranks = [sought.rank(f"a-{version}-py3-none-any.whl") for version in versions]
+        assert ranks == [*sorted(set(ranks[:5])), None, None, None]
+
+    def test_a_merged_wheel(self, look, project, release, server, cli, tmp_path):
+        cpu = project.build("--backend=cpu")
+        cli("merge", release.wheel.path, cpu.path, "--out", tmp_path / "wheels")
+        for source in self.sources(tmp_path / "wheels", server, cli):
+            assert json.loads(look(source).to_json()) == release.wheel.manifest
+        assert json.loads(look(source, backend="cpu", archs="").to_json()) == cpu.manifest
+        project.edit("csrc/kernel.cu", "*=", "+=")
+        assert "none of its builds fits:\n    cu130.torch2.14: it was built from other sources" in look(source)
+
+
 class TestRefusedOnItsContents:
     @pytest.mark.parametrize(
         ("name", "old", "new"),
@@ -343,6 +404,45 @@ class TestTheNetwork:
         assert "cannot be reached" in look(unreachable)
         assert is_hit(look(unreachable, "http://[broken", release.wheel.path.parent))
 
+    @pytest.mark.parametrize(
+        ("page", "content_type"),
+        [
+            (b"<html><![foo[ x ]]></html>", "text/html"),
+            (b'<base href="http://["><a href="x">x</a>', "text/html"),
+            (b"[" * 10**5, "application/vnd.pypi.simple.v1+json"),
+            (b'{"files": [{"filename": 7, "url": "", "hashes": {}}]}', "application/vnd.pypi.simple.v1+json"),
+        ],
+        ids=["marked section", "base", "nesting", "types"],
+    )
+    def test_nor_does_a_page_that_breaks_its_parser(self, look, release, server, page, content_type):
+        server.routes["/twins/"] = lambda handler: handler.reply(page, Content_Type=content_type)
+        assert re.search("it is not a package index|it lists no such wheel", look(server.url))
+        assert is_hit(look(server.url, release.wheel.path.parent))
+
+    def test_nor_does_a_fault_that_nobody_foresaw(self, look, release, server, monkeypatch):
+        def fail(*arguments):
+            raise ZeroDivisionError("s3cret")
+
+        monkeypatch.setattr(fetch.Fetcher, "save", fail)
+        sources = server.url, f"{server.url}/{release.wheel.path.name}"
+        said = look(*sources)
+        assert said.count("it cannot be read (ZeroDivisionError)") == 2
+        assert "s3cret" not in said
+        assert is_hit(look(*sources, release.wheel.path.parent))
+
+    def test_nor_does_a_dead_link_before_a_good_one(self, look, release, server):
+        name = release.wheel.path.name
+        links = f'<a href="http://127.0.0.1:{closed_port()}/{name}">a</a><a href="/{name}">b</a>'
+        server.routes |= {"/twins/": links.encode(), f"/{name}": release.wheel.path.read_bytes()}
+        assert is_hit(look(server.url))
+
+    @pytest.mark.parametrize("base", ["{url}/files/", "../../files/", "/files/index.html"])
+    def test_links_start_from_the_pages_base(self, look, release, server, base):
+        name = release.wheel.path.name
+        page = f'<base target="x"><BASE HREF="{base.format(url=server.url)}"><base href="/b/"><a href="{name}">a</a>'
+        server.routes |= {"/simple/twins/": page.encode(), f"/files/{name}": release.wheel.path.read_bytes()}
+        assert is_hit(look(f"{server.url}/simple"))
+
     def test_a_wrong_hash(self, look, release, server):
         name = release.wheel.path.name
         server.routes |= {
@@ -352,8 +452,10 @@ class TestTheNetwork:
         assert "hash is not the published one" in look(server.url)
 
     def test_a_remote_page_cannot_name_a_local_file(self, look, release, server):
-        server.routes["/twins/"] = f'<a href="{release.wheel.path.as_uri()}">{release.wheel.path.name}</a>'.encode()
-        assert "is not HTTPS" in look(server.url)
+        wheel = release.wheel.path
+        for page in (f'<a href="{wheel.as_uri()}">', f'<base href="{wheel.as_uri()}"><a href="{wheel.name}">'):
+            server.routes["/twins/"] = page.encode()
+            assert "is not HTTPS" in look(server.url)
 
     def test_the_login_of_an_index_reaches_only_its_own_server(self, look, release, server):
         name = release.wheel.path.name

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
+import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hipext._archs.parse import parse_request
@@ -15,10 +17,11 @@ from hipext._host.torch_install import release_of
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import ExtensionPlan, Plan
 from hipext._portability.review import Review
-from hipext._wheels.archive import extract, manifest_of, open_wheel
+from hipext._wheels.archive import builds_of, extract, open_wheel
 from hipext._wheels.binary import Binary, read_binary
+from hipext._wheels.builds import Build, is_merged
 from hipext._wheels.fit import load_problems
-from hipext._wheels.guard_file import torch_mismatch
+from hipext._wheels.guard_file import distance, torch_mismatch
 from hipext._wheels.manifest import ExtensionRecord, Manifest
 from hipext._wheels.verify import missing_targets
 
@@ -40,6 +43,8 @@ class Wanted:
 class Prebuilt:
     manifest: Manifest
     binaries: dict[str, Path]
+    libraries: dict[str, Path]
+    """Those that auditwheel bundled, by their names in the wheel. The binaries' RPATHs lead there."""
 
 
 def check_hashes(path: Path, hashes: Mapping[str, str]) -> None:
@@ -82,8 +87,6 @@ def _manifest_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
         yield f"it is for {manifest.backend}, not {wanted.plan.backend}"
     if problem := torch_mismatch(manifest, wanted.host.torch):
         yield problem
-    if manifest.label != wanted.label:
-        yield f"it was built as {manifest.label}, not {wanted.label}"
     if manifest.debug:
         yield "it is a debug build"
     if manifest.inputs != wanted.inputs.digest:
@@ -121,25 +124,55 @@ def _refuse(problems: Iterator[str]) -> None:
         raise HipextError(problem)
 
 
-def accept(path: Path, wanted: Wanted, folder: Path) -> Prebuilt:
-    """Unpacks the extensions into the folder, or raises the first reason against the wheel."""
-    with open_wheel(path, check_record=True) as archive:
-        manifest = manifest_of(archive)
-        if not manifest:
-            raise HipextError("it has no hipext.json, so what it was built from is unknown")
-        _refuse(_manifest_problems(manifest, wanted))
-        members = [name for name in archive.namelist() if not name.endswith("/")]
-        unpacked = {name: extract(archive, name, folder) for name in members}
+def _bundled_libraries(archive: zipfile.ZipFile, build: Build, folder: Path) -> dict[str, Path]:
+    own = archive.namelist() if build.files is None else build.files.values()
+    return {name: extract(archive, name, folder) for name in own if re.fullmatch(r"\w+\.libs/[^/]+", name)}
+
+
+def _accept_build(archive: zipfile.ZipFile, build: Build, wanted: Wanted, folder: Path) -> Prebuilt:
+    manifest, members = build.manifest, archive.namelist()
+    _refuse(_manifest_problems(manifest, wanted))
     plans = {extension.name: extension for extension in wanted.plan.extensions}
+    binaries, libraries = {}, _bundled_libraries(archive, build, folder)
+    for library in libraries.values():
+        _refuse(load_problems(read_binary(library), wanted.host.torch))
+    # A library that the build read is the project's own, is the same here, and is packaged as the Python is.
+    at_hand = set(map(os.path.basename, [*libraries, *(manifest.read or ())]))
+    left_behind = set(map(os.path.basename, members)) - at_hand
     for record in manifest.extensions:
-        if record.file not in unpacked:
+        if build.member(record.file) not in members:
             raise HipextError(f"it lacks {record.file}")
-        binary = read_binary(unpacked[record.file])
+        binaries[record.name] = extract(archive, build.member(record.file), folder)
+        binary = read_binary(binaries[record.name])
         _refuse(load_problems(binary, wanted.host.torch))
-        if bundled := {path.name for path in unpacked.values()}.intersection(binary.libraries):
-            raise HipextError(
-                f"{record.name} needs {join(sorted(bundled))}, and only extensions are taken from a wheel"
-            )
+        if needed := sorted(left_behind.intersection(binary.libraries)):
+            raise HipextError(f"{record.name} needs {join(needed)}, which is neither the project's nor auditwheel's")
         if record.name in plans:
             _refuse(_code_problems(record, binary, plans[record.name], manifest, wanted.host))
-    return Prebuilt(manifest, {record.name: unpacked[record.file] for record in manifest.extensions})
+    # The new wheel is named for this torch. The manifest's `torch` and `toolkit` still say what built the binaries.
+    return Prebuilt(replace(manifest, label=wanted.label), binaries, libraries)
+
+
+def _check_record(archive: zipfile.ZipFile) -> None:
+    for name in archive.namelist():
+        with archive.open(name) as stream:
+            while stream.read(2**20):
+                pass
+
+
+def accept(path: Path, wanted: Wanted, folder: Path) -> Prebuilt:
+    """Unpacks the extensions of the best build into the folder, or raises the first reason against each."""
+    with open_wheel(path, check_record=True) as archive:
+        if not (builds := builds_of(archive)):
+            raise HipextError("it has no hipext.json, so what it was built from is unknown")
+        _check_record(archive)
+        if not is_merged(builds):
+            return _accept_build(archive, builds[0], wanted, folder)
+        torch, reasons = wanted.host.torch, []
+        builds.sort(key=lambda one: (one.manifest.backend != wanted.plan.backend, distance(one.manifest, torch)))
+        for build in builds:
+            try:
+                return _accept_build(archive, build, wanted, folder)
+            except HipextError as error:
+                reasons.append(f"\n    {build.manifest.label}: {error}")
+    raise HipextError(f"none of its builds fits:{''.join(reasons)}")

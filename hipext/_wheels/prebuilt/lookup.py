@@ -12,12 +12,18 @@ from pathlib import Path
 from hipext import _console as console
 from hipext._errors import HipextError
 from hipext._host.files import digest_of, replacing
-from hipext._wheels.prebuilt.candidates import Candidate, Sought, candidates, fill
+from hipext._wheels.prebuilt.candidates import Candidate, candidates, fill
 from hipext._wheels.prebuilt.fetch import Fetcher, NotFoundError, UnreachableError, redact
 from hipext._wheels.prebuilt.judge import Prebuilt, Wanted, accept, check_hashes
+from hipext._wheels.prebuilt.names import Sought
 
 TOTAL_SECONDS = 900
 LARGEST_WHEEL = 4 * 2**30
+
+
+def _cause(error: Exception) -> str:
+    """A parser may fail in any way on what a stranger serves, and its message may repeat a URL's secrets."""
+    return str(error) if isinstance(error, HipextError | OSError) else f"it cannot be read ({type(error).__name__})"
 
 
 @dataclass
@@ -56,19 +62,22 @@ class Search:
                 shutil.move(path, temporary)
 
     def _search(self, entry: str) -> None:
-        absent, refused = [], False
+        absent, refused, unreachable = [], False, []
         for candidate in candidates(entry, self.sought, self.wanted.host.tree.root, self.fetcher):
+            # An index may link to several servers. One that fails is not asked again.
+            if (server := redact(str(candidate.place)).split("/")[:3]) in unreachable:
+                continue
             try:
                 return self._try(candidate)
             except NotFoundError as error:
                 absent.append(f"{candidate.file_name}: {error}")
-            except UnreachableError:
-                raise
-            except HipextError as error:
+            except Exception as error:
                 refused = True
-                self.reasons.append(f"{redact(str(candidate.place))}: {error}")
+                if isinstance(error, UnreachableError):
+                    unreachable.append(server)
+                self.reasons.append(f"{redact(str(candidate.place))}: {_cause(error)}")
         if not refused:
-            others = f", nor under {len(absent) - 1} other names" * (len(absent) > 1)
+            others = f", nor under {len(absent) - 1} other names" if len(absent) > 1 else ""
             raise NotFoundError(absent[0] + others if absent else "it lists no such wheel")
         return None
 
@@ -76,8 +85,8 @@ class Search:
         for entry in entries:
             try:
                 self._search(entry)
-            except (HipextError, OSError, ValueError) as error:
-                cause = "it is not a valid URL" if isinstance(error, ValueError) else error
+            except Exception as error:
+                cause = "it is not a valid URL" if isinstance(error, ValueError) else _cause(error)
                 self.reasons.append(f"{redact(fill(entry, self.sought))}: {cause}")
             if self.hit:
                 return
@@ -93,7 +102,7 @@ def look_up(entries: Sequence[str], sought: Sought, wanted: Wanted, *, keep: boo
         worker = threading.Thread(target=search.run, args=[entries], daemon=True)
         worker.start()
         worker.join(TOTAL_SECONDS)
-        late = [f"the search took more than {TOTAL_SECONDS} seconds"] * worker.is_alive()
+        late = [f"the search took more than {TOTAL_SECONDS} seconds"] if worker.is_alive() else []
         search.fetcher.cancelled.set()
         account = "".join(f"\n  {reason}" for reason in search.reasons + late)
         yield search.hit if search.hit and not late else f"found no prebuilt wheel of {sought}:{account}"

@@ -1,0 +1,1 @@
+"""`hipext merge`: one wheel from several builds of one version."""

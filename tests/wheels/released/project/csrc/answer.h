@@ -1,0 +1,3 @@
+#pragma once
+
+constexpr long kAnswer = 42;

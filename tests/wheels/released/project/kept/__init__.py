@@ -1,0 +1,3 @@
+from . import _hipext
+
+answer = _hipext.load("_C").answer
