@@ -30,6 +30,9 @@ class Outline(NamedTuple):
     functions: list[Function]
     classes: list[Span]
 
+    def is_in_a_class(self, offset: int) -> bool:
+        return any(start <= offset < end for start, end in self.classes)
+
     def function_at(self, offset: int) -> Function | None:
         index = bisect_right(self.functions, offset, key=lambda function: function.body[0]) - 1
         return self.functions[index] if index >= 0 and offset < self.functions[index].body[1] else None

@@ -10,6 +10,7 @@ from pathlib import Path
 from hipext._errors import HipextError
 from hipext._host.files import is_utf_16
 from hipext._portability.conditions import ROCM_MACROS, Macros
+from hipext._portability.functions import Function
 from hipext._portability.source import Source
 from hipext._translate.names import RESPELLED
 from hipext._translate.spellings import STATIC_TEMPLATE
@@ -92,12 +93,15 @@ class Program:
                     self._included[source.path].append(path)
                     yield path, is_sure
 
-    def read_by_host_files(self) -> list[Source]:
-        reached, pending = set(self._host_paths), list(self._host_paths)
+    def _reached(self, paths: Sequence[str]) -> list[Source]:
+        reached, pending = set(paths), list(paths)
         while pending:
             pending += (new := [path for path in self._included[pending.pop()] if path not in reached])
             reached.update(new)
         return [self._sources[path] for path in sorted(reached)]
+
+    def read_by_host_files(self) -> list[Source]:
+        return self._reached(self._host_paths)
 
     def mentions(self, pattern: str | re.Pattern[str]) -> bool:
         return any(re.search(pattern, source.code) for source in self.sources)
@@ -121,15 +125,20 @@ class Program:
         return names
 
     @cached_property
-    def word_counts(self) -> Counter[str]:
-        return Counter(word for source in self.sources for word in re.findall(r"\w+", source.code))
+    def _mentions_beyond_definitions(self) -> Counter[str]:
+        counts = Counter(word for source in self.sources for word in re.findall(r"\w+", source.code))
+        counts.subtract(function.name for source in self.sources for function in source.outline.functions)
+        return counts
+
+    def may_call(self, function: Function) -> bool:
+        """An operator is called with no mention of its name, so its count is negative."""
+        return function.is_kernel or self._mentions_beyond_definitions[function.name] != 0
 
     @cached_property
     def has_own_warp_size(self) -> bool:
         """As a macro, or as a member of a class. Any other variable of that name can be renamed with its uses."""
         return "warpSize" in self.macros or any(
-            not source.outline.function_at(found.start())
-            and any(start <= found.start() < end for start, end in source.outline.classes)
+            not source.outline.function_at(found.start()) and source.outline.is_in_a_class(found.start())
             for source in self.sources
             if "warpSize" in source.code
             for found in _MEMBER_WARP_SIZE.finditer(source.statements)
@@ -140,23 +149,25 @@ class Program:
         names = [n for n in self.defined if n in _ALSO_MENDED or RESPELLED.fullmatch(n) or _CUB_CLASS.fullmatch(n)]
         return sorted([*names, "warpSize"] if self.has_own_warp_size else names)
 
+    def _is_declared_before(self, name: str, source: Source, offset: int) -> bool:
+        declaration = re.compile(
+            rf"\btemplate\s*<[^;{{}}()]*>(?:(?!\bstatic\b)[^;{{}}()=])+\b{name}\s*\([^;{{}}]*\)\s*;"
+        )
+        return any(
+            not one.outline.is_in_a_class(found.start()) and (one is not source or found.start() < offset)
+            for one in self._reached([source.path])
+            if name in one.code
+            for found in declaration.finditer(one.statements)
+        )
+
     def declared_templates(self) -> list[str]:
-        """As in `Context`."""
-        static = {
-            found["name"]
+        """As in `Context`. Two static templates of one name stay static, since they may differ."""
+        static = [
+            (found["name"], source, found.start())
             for source in self.sources
             if "static" in source.code
             for found in STATIC_TEMPLATE.finditer(source.statements)
-            if not any(start <= found.start() < end for start, end in source.outline.classes)
-        }
-        declaration = r"\btemplate\s*<[^;{{}}()]*>(?:(?!\bstatic\b)[^;{{}}()=])+\b{}\s*\([^;{{}}]*\)\s*;"
-        return sorted(
-            name
-            for name in static
-            if any(
-                not any(start <= found.start() < end for start, end in source.outline.classes)
-                for source in self.sources
-                if name in source.code
-                for found in re.finditer(declaration.format(name), source.statements)
-            )
-        )
+            if not source.outline.is_in_a_class(found.start())
+        ]
+        counts = Counter(name for name, _, _ in static)
+        return sorted(one[0] for one in static if counts[one[0]] == 1 and self._is_declared_before(*one))

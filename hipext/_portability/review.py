@@ -55,24 +55,18 @@ def listed(findings: Sequence[object]) -> str:
     return "".join(f"\n  {finding}" for finding in findings[:_SHOWN]) + more
 
 
-def _is_used(place: Place, program: Program) -> bool:
-    function = place.source.outline.function_at(place.offset)
-    return not function or function.is_kernel or program.word_counts[function.name] != 1
-
-
 def _blocks(finding: Finding, program: Program, *, is_adopted: bool) -> bool:
     """A maintainer's build is stopped only by what the compiler would stop at, since it may have built before."""
-    place, rule = finding.place, finding.rule.name
+    place = finding.place
     assert place
-    if not place.source.is_surely_read(place.start):
-        return not is_adopted and finding.rule.kind == "numbers" and place.is_sure
-    if rule == "nvidia-library":
-        return not is_adopted or (
-            place.what.startswith(("cutlass/", "cute/")) and place.what not in place.source.found_includes
-        )
-    if rule == "inline-ptx":
-        return place.is_sure or (not is_adopted and _is_used(place, program))
-    return not is_adopted and finding.rule.kind == "numbers" and place.is_sure
+    function = place.source.outline.function_at(place.offset)
+    stops_an_owner = not is_adopted and (not function or program.may_call(function))
+    if finding.rule.kind == "numbers":
+        return place.is_sure and (stops_an_owner if finding.rule.name == "idle-on-rocm" else not is_adopted)
+    if finding.rule.name in ("inline-ptx", "nvidia-library") and place.source.is_surely_read(place.start):
+        is_missing = place.what.startswith(("cutlass/", "cute/")) and place.what not in place.source.found_includes
+        return stops_an_owner or place.is_sure or is_missing
+    return False
 
 
 def _both_lines(subject: Subject, base: Path) -> str:

@@ -98,6 +98,14 @@ def _conditions_on(pattern: str, *, unless_rocm_is_named: bool = True) -> Finder
     return _each_source(find)
 
 
+def _errors_for_rocm(subject: Subject, source: Source) -> Iterator[Place]:
+    for directive in source.whole.directives:
+        if directive.kind == "error" and source.is_surely_read(directive.start):
+            yield Place(
+                source, directive.start, directive.start, source.text[directive.start : directive.end].strip()[:80]
+            )
+
+
 def _on_64_lanes(places: Callable[[Evidence], list[Place]]) -> Finder:
     def find(subject: Subject) -> Iterator[Place]:
         for place in places(subject.evidence):
@@ -167,6 +175,20 @@ RULES = (
         ),
         "<{}> belongs to a library for NVIDIA GPUs only",
         'Move the file to cuda.sources, or to an extension with backends = ["cuda"].',
+    ),
+    Rule(
+        "nvidia-macro",
+        "compile",
+        _names(r"\b(__CUDA_ARCH__|__CUDACC_VER_\w+)\b", "statements"),
+        "`{}` is undefined on ROCm, which only an `#if` can bear",
+        f"{_GUARD}.",
+    ),
+    Rule(
+        "error-directive",
+        "compile",
+        _each_source(_errors_for_rocm),
+        "ROCm's compiler reaches `{}`",
+        _NAME_ROCM,
     ),
     Rule(
         "removed-torch-header",

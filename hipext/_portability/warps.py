@@ -44,6 +44,8 @@ _HALF_A_WARP = re.compile(
     r"\bfor\s*\([^;()]{0,40}?(?P<what>(?P<step>\b\w+)\s*=\s*16)\s*;[^;]{0,40};[^;)]{0,40}\)\s*\{?[^;{}]{0,80}?"
     r"\b__shfl_(?:down|xor)\s*\([^;,]{1,80},\s*(?P=step)\s*\)"
 )
+# Each row of such a block is taken for a warp.
+_ROW_OF_32 = re.compile(r"\bdim3\s*(?:\w+\s*)?[({]\s*32\s*,")
 _CUT_BALLOT = re.compile(
     rf"(?:(?<!long )\b{_TYPE_32}[ \t]+(?:const[ \t]+)?\w+[ \t]*=[ \t]*|\b__(?:popc|ffs|clz|brev)[ \t]*\([ \t~]*)"
     r"(?P<what>__ballot(?:_sync)?|__activemask|__match_(?:any|all)_sync)\b"
@@ -58,7 +60,7 @@ _REAL_WAVE = re.compile(
 _SIXTY_FOUR_LANES = re.compile(
     rf"{_SIZE_NAME}{_SET_TO}64[uU]?\b|{_LANE_NAME}\s*=[^;,\n]{{0,80}}?(?:&\s*(?:63|0[xX]3[fF])|%\s*64)[uU]?\b"
     r"|\b__(?:popcll|ffsll)\s*\(\s*__(?:ballot|activemask)\b|\b__shfl_(?:down|xor)\s*\([^;,]{1,80},\s*32\s*[,)]"
-    r"|\b__shfl\w*\s*\([^;]{1,120},\s*64\s*\)"
+    r"|\b__shfl\w*\s*\((?:[^;()]|\([^;()]*\)){1,120},\s*64\s*\)"
 )
 _SIXTY_FOUR = re.compile(
     r"(?:#[ \t]*define[ \t]+\w+[ \t]+|\w+[ \t]*=[ \t]*|\breturn[ \t]+)\(?(?:64|63|0[xX]3[fF])[uU]?\)?[ \t]*(?=[;,]|$)"
@@ -171,6 +173,7 @@ class Evidence:
             for pattern in (_LANE_NUMBER, _LANE_CONSTANT, _HALF_A_WARP)
             for place in search(source, pattern)
         ]
+        places += (place for source in self._sources for place in search(source, _ROW_OF_32))
         return [place for place in places if not place.is_silenced("lane-32")]
 
     @property

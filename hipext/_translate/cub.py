@@ -7,9 +7,7 @@ from hipext._translate.edits import Context, Edit
 from hipext._translate.text import Text, arguments
 
 # torch has a namespace `at::cuda::cub` of its own.
-_NAMESPACE = re.compile(
-    r"(?P<outer>\w\s*::\s*)?\bcub(?=\s*::)|(?:\bnamespace\s+(?:\w+\s*=\s*)?(?:::)?)(?P<named>cub)\s*;"
-)
+_NAMESPACE = re.compile(r"(?P<outer>\w::\s*)?\bcub(?=\s*::)|(?:\bnamespace\s+(?:\w+\s*=\s*)?(?:::)?)(?P<named>cub)\s*;")
 # The template arguments before the warp's size, and the default of the last where it has one.
 _WARP_CLASSES = {
     "WarpReduce": (1, ""),

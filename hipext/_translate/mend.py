@@ -24,10 +24,11 @@ MENDS: tuple[Mend, ...] = (
     spellings.drop_late_static,
     old_torch.mend_dispatch_on_type,
 )
-_FROM_COMPAT = re.compile(
-    r"\b__h[a-z]\w+\s*\(|2(half|bfloat16)\w*\s*\(|\bnv_bfloat162?\b|\boperator\b[^(]{1,4}\([^)]*[a-z][1-4]\b"
+_SUPPLIED_FOR_THE_HOST = re.compile(r"\b(__\w*(half|bfloat16)\w*|make_bfloat162)\s*\(|\bnv_bfloat162?\b")
+_OTHER_MEANING = re.compile(
+    r"(?<![\w.])(?<!->)(?<![\w>]::)(min|max|rsqrt|rcbrt|exp10|(sin|cos)pi|normcdf|normcdfinv|erfc?inv|erfcx)\s*\("
+    r"|\b__(hadd|reduce_(and|or|xor)_sync)\b"
 )
-_OTHER_MEANING = re.compile(r"(?<![\w.>])(?<!\w::)(?<!>::)(min|max)\s*\(|\b__(hadd|reduce_(and|or|xor)_sync)\b")
 # Sources are read as Latin-1, so they cannot hold these characters.
 _PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
 
@@ -60,7 +61,8 @@ def mend(raw: str, context: Context) -> Mended:
 
 def needs_compat_header(text: Text, path: str) -> bool:
     """Whether a host file that reads this one needs rocm_compat.h."""
-    return bool(_FROM_COMPAT.search(text.code) or (path.endswith(CUDA_SUFFIXES) and "std::m" in text.code))
+    patterns = (names.CORRECTED, spellings.VECTOR_OPERATOR, _SUPPLIED_FOR_THE_HOST)
+    return any(one.search(text.code) for one in patterns) or (path.endswith(CUDA_SUFFIXES) and "std::m" in text.code)
 
 
 def changes_a_result(text: Text, live: str, path: str) -> bool:

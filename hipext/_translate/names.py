@@ -18,12 +18,13 @@ CORRECTED = re.compile(
       | (?:(?:float|double)2u?(?:int|ll) | (?:u?int|u?ll|double)2float | u?ll2double)_r[nzdu]
       | (?:[fd](?:add|sub|mul) | fr?sqrt)_rn | saturatef
       | half2{_INTEGER}_r[nzdu] | {_INTEGER}2half_r[zdu] | double2bfloat16 | int2bfloat16_rn
+      | u?short_as_bfloat16 | bfloat16_as_u?short | low2bfloat162?
       | h(?:add|sub|mul)2?_(?:rn|sat) | hfma2?(?:_sat)? | h(?:max|min)2?(?:_nan)? | hisinf | hisnan2
       | h(?:eq|ne|lt|le|gt|ge)u?(?:2|2_mask)? | hb(?:eq|ne|lt|le|gt|ge)u?2
     )\b""",
     re.VERBOSE,
 )
-_WARP_SIZE = re.compile(r"(?P<member>(?:\.|->|\w\s*::)\s*)?\bwarpSize\b")
+_WARP_SIZE = re.compile(r"(?P<member>(?:\.|->|\w::)\s*)?\bwarpSize\b")
 
 # ROCm has these under its own prefix.
 _SPELLINGS = {

@@ -23,6 +23,8 @@ def check(project, cli):
         ("#include <mma.h>", "nvidia-header"),
         ("#include <cuda/pipeline>", "nvidia-header"),
         ('# include "cutlass/cutlass.h"', "nvidia-library"),
+        ("if (__CUDA_ARCH__ >= 800) f();", "nvidia-macro"),
+        ("#error no", "error-directive"),
         ("#include <THC/THC.h>", "removed-torch-header"),
         ("__shared__ float sums[1024 / warpSize];", "warp-size-constant"),
         ("float values[warpSize];", "warp-size-constant"),

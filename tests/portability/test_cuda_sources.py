@@ -26,6 +26,8 @@ template <int N> __global__ void k(float* x, __half2* h) {
   __syncthreads();
   x[0] = __shfl_down_sync(0xffffffff, sums[1], 1);
   atomicAdd(h, __hmax2(h[1], h[2]));
+  static_assert(sizeof rsqrt(x[0]) + sizeof erfinv(x[0]) + sizeof sinpi(x[0]) == 12 && sizeof rsqrt(N) == 8);
+  sincospi(x[0], x + 1, x + 2);
 }
 
 template <bool> static int late() { return 1; }
@@ -54,6 +56,8 @@ extern "C" int answer() {
       from_host_file(elements) == 65535 + 1,
       MAJOR_VERSION == 3 && sizeof(DTYPE) == 2,
       std::char_traits<char>::length("cudaFree") == 8,
+      __bfloat16_as_ushort(__low2bfloat16(__floats2bfloat162_rn(1.5f, 2))) == 0x3fc0,
+      __bfloat162float(__short_as_bfloat16(0x4000)) == 2 && is_ordered(1, NAN) == false,
 #if TORCH_HIP_VERSION >= 600
       true,
 #endif
@@ -66,9 +70,14 @@ SHARED = """\
 #include <cstdint>
 template <bool> int late();
 int64_t from_host_file(int64_t elements);
+bool is_ordered(float a, float b);
 inline int64_t blocks_for(int64_t elements) { return std::min(elements, int64_t(65535)); }
 """
 HOST = '#include "shared.cuh"\nint64_t from_host_file(int64_t n) { return blocks_for(n) + late<true>(); }\n'
+HOST_BF16 = """\
+#include <cuda_bf16.h>
+bool is_ordered(float a, float b) { return __hne(__float2bfloat16_rn(a), __float2bfloat16_rn(b)); }
+"""
 KNOWS_HIP = (
     '#if defined(__CUDACC__)\n#if CUDA_VERSION < 7000\n#error "needs CUDA 7"\n#endif\n#elif defined(__HIP__)\n#endif\n'
 )
@@ -109,10 +118,14 @@ def answer(wheel):
 
 def test_what_only_nvcc_took_builds_and_means_the_same(each_rocm, project):
     table = extension(
-        sources=["k.cu", "h.cpp"], more='flags = ["-Ivendor"]\ndefines = ["MAJOR_VERSION=3", "DTYPE=__nv_bfloat16"]'
+        sources=["k.cu", "h.cpp", "b.cpp"],
+        more='flags = ["-Ivendor"]\ndefines = ["MAJOR_VERSION=3", "DTYPE=__nv_bfloat16"]',
     )
-    project.configure(table, {"k.cu": ONLY_FOR_NVCC, "shared.cuh": SHARED, "h.cpp": HOST, "vendor/both.h": KNOWS_HIP})
-    assert answer(project.build("--archs", "gfx942 gfx1100")) == 10
+    project.configure(
+        table,
+        {"k.cu": ONLY_FOR_NVCC, "shared.cuh": SHARED, "h.cpp": HOST, "b.cpp": HOST_BF16, "vendor/both.h": KNOWS_HIP},
+    )
+    assert answer(project.build("--archs", "gfx942 gfx1100")) == 12
 
 
 def test_a_projects_own_fallbacks_still_build(each_rocm, project):

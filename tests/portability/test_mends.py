@@ -21,6 +21,7 @@ CHANGED = [
     ("#include <cub/device/device_segmented_sort.cuh>", "#include <hipcub/hipcub.hpp>"),
     ("using namespace cub; cub::DeviceMergeSort x;", "using namespace hipcub; hipcub::DeviceMergeSort x;"),
     ("cub::WarpReduce<Pair<A, B>> x;", "hipcub::WarpReduce<Pair<A, B>, HIPEXT_CUB_WARP_SIZE> x;"),
+    ("return ::cub::Sum(::warpSize);", "return ::hipcub::Sum(::__hipext_warpSize);"),
     ("cub::WarpReduce<T, 8> x;", "hipcub::WarpReduce<T, 8> x;"),
     ("p.warpSize + q->warpSize + warpSize", "p.warpSize + q->warpSize + __hipext_warpSize"),
     ("a > warpSize ? b :warpSize", "a > __hipext_warpSize ? b :__hipext_warpSize"),
@@ -43,6 +44,7 @@ UNCHANGED = [
     "at::cuda::cub::inclusive_scan(x); at::cuda::cub::BlockLoad y;",
     "#if defined(__CUDACC__)\n#elif defined(__HIP__)\n#endif",
     "#ifdef __CUDACC__\n#define MY_CUDACC\n#endif\n#ifdef __HIPCC__\n#define MY_HIPCC\n#endif",
+    "struct A { A& operator=(float4 v); A operator-(float2 v); }; float2 operator+(float2 a, float2 b);",
     "template <class T> float2 operator+(float2 a, T b);",
 ]
 IN_CONTEXT = [

@@ -1,8 +1,14 @@
 """Old code on new toolchains gets a cure, and the cure works."""
 
+import os
+
 import pytest
 
-from tests.support import extension
+from hipext._build import build
+from hipext._build.checkout import Checkout
+from hipext._compile.explain import explain
+from hipext._plan.build_request import BuildRequest
+from tests.support import extension, run
 
 STUB = {
     "k.cu": "template <bool B> __global__ void fill(float* x);\nvoid go(float* x) { fill<true><<<1, 1>>>(x); }\n",
@@ -33,6 +39,16 @@ def test_a_kernel_template_launched_from_another_file(cuda, project):
     assert project.configure(extension(sources=STUB, more=f"cuda.flags = {flags}"), STUB).build().compiled == set(STUB)
 
 
+def test_an_nvvm_that_is_newer_than_ptxas(cuda, project, tmp_path):
+    """A newer nvvm writes a later version into its PTX."""
+    (tmp_path / "k.ptx").write_text(".version 99.0\n.target sm_80\n")
+    said = run(
+        f"{os.environ['CUDA_HOME']}/bin/ptxas", "-arch=sm_80", tmp_path / "k.ptx", fails=True, cwd=tmp_path
+    ).stderr
+    host = Checkout.at(project.configure(extension()).root).host
+    assert '"cuda-toolkit[nvcc,nvvm,crt]==13.0.*"' in explain("k.cu failed:", said.splitlines(), host)
+
+
 def test_an_instruction_for_a_newer_target(cuda, project):
     files = {"k.cu": '__global__ void k() { asm volatile("cp.async.commit_group;"); }'}
     cure = 'cuda.archs = [">=8.0"]'
@@ -42,7 +58,7 @@ def test_an_instruction_for_a_newer_target(cuda, project):
     ] == ["8.0"]
 
 
-def test_dispatch_on_a_tensors_type(cpu, project):
+def test_dispatch_on_a_tensors_type_is_explained_to_a_maintainer_and_mended_for_an_owner(cpu, project, tmp_path):
     source = """\
         #include <ATen/Dispatch.h>
         #include <ATen/core/Tensor.h>
@@ -50,3 +66,13 @@ def test_dispatch_on_a_tensors_type(cpu, project):
         """
     project.configure(extension(sources=["h.cpp"], more='backends = ["cpu"]'), {"h.cpp": source})
     assert "tensor.scalar_type()" in project.fail()
+    checkout = Checkout.at(project.root)
+    request = BuildRequest(
+        project=checkout.pyproject.project,
+        settings=checkout.settings,
+        host=checkout.host,
+        destination=tmp_path,
+        files={"demo._C": "_C.so"},
+        is_adopted=False,
+    )
+    assert build(request).binaries["demo._C"].is_file()

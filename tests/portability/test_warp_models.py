@@ -50,6 +50,7 @@ def examine(project, tmp_path, monkeypatch):
         "void f() { unsigned m = __activemask(); }",
         "void f() { n = __popc(__ballot(x)); }",
         MASKLESS + "int lane() { return threadIdx.x & 31; }",
+        MASKLESS + "void go() { dim3 threads(32, 8); }",
         MASKLESS + "constexpr int kWarpSize = 32;",
         "void f() { for (int step = 16; step; step /= 2) v += __shfl_xor(v, step); }",
         "#ifdef USE_ROCM\n#define TILE 64\n#else\n#define TILE (big ? 64 : 32)\n#endif\n" + SHUFFLE,
@@ -151,6 +152,16 @@ def test_what_is_not_translated_is_refused_only_where_it_is_compiled(
 ):
     assert ("k.cu:1:" in examine(source)[1]) == stops_a_maintainer
     assert ("k.cu:1:" in examine(source, is_adopted=False)[1]) == stops_an_owner
+
+
+def test_an_idle_function_that_nothing_calls_stops_nobody(examine):
+    assert not examine(IDLE.replace("__global__", "__device__"), is_adopted=False)[1]
+
+
+def test_static_is_dropped_only_after_a_declaration(examine):
+    declaration, definition = "template <int> int f();\n", "template <int> static int f() { return 1; }\n"
+    assert examine('#include "f.h"\n' + definition, files={"f.h": declaration})[0].declared_templates == ["f"]
+    assert examine(definition + declaration)[0].declared_templates == []
 
 
 def test_a_package_that_never_asks_about_rocm_is_told_a_cuda_version(examine):

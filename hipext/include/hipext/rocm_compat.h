@@ -25,6 +25,7 @@
 #if defined(__HIP__)
 #include <hipext/compat/atomics.h>
 #include <hipext/compat/integers.h>
+#include <hipext/compat/mathematics.h>
 #include <hipext/compat/memory.h>
 #include <hipext/compat/rounding.h>
 #include <hipext/compat/runtime.h>

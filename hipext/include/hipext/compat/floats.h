@@ -44,6 +44,19 @@ HIPEXT_HOST_DEVICE float widen(const T& value) {
   return Format<T>::widen(bit_cast<uint16_t>(value));
 }
 
+template <class Pair>
+using ElementOf = std::conditional_t<std::is_same_v<Pair, __half2>, __half, __hip_bfloat16>;
+
+template <class Pair>
+HIPEXT_HOST_DEVICE ElementOf<Pair> element(const Pair& pair, int index) {
+  return bit_cast<ElementOf<Pair>>(uint16_t(bit_cast<uint32_t>(pair) >> 16 * index));
+}
+
+template <class Pair, class T>
+HIPEXT_HOST_DEVICE Pair pair_of(const T& low, const T& high) {
+  return bit_cast<Pair>(bit_cast<uint16_t>(low) | uint32_t{bit_cast<uint16_t>(high)} << 16);
+}
+
 // `near` is one of the two numbers beside an exact result, which is `near + error`. Only the error's sign matters.
 template <Rounding rounding, class T>
 HIPEXT_HOST_DEVICE T towards(const T& near, double error) {

@@ -8,19 +8,6 @@
 
 namespace hipext::compat {
 
-template <class Pair>
-using ElementOf = std::conditional_t<std::is_same_v<Pair, __half2>, __half, __hip_bfloat16>;
-
-template <class Pair>
-HIPEXT_HOST_DEVICE ElementOf<Pair> element(const Pair& pair, int index) {
-  return bit_cast<ElementOf<Pair>>(uint16_t(bit_cast<uint32_t>(pair) >> 16 * index));
-}
-
-template <class Pair, class T>
-HIPEXT_HOST_DEVICE Pair pair_of(const T& low, const T& high) {
-  return bit_cast<Pair>(bit_cast<uint16_t>(low) | uint32_t{bit_cast<uint16_t>(high)} << 16);
-}
-
 template <class T>
 HIPEXT_HOST_DEVICE T nearest(float value) {
   return narrow<T, Rounding::rn>(value);
@@ -34,6 +21,10 @@ HIPEXT_HOST_DEVICE float fused(float a, float b, float c) {
 #endif
   return widen(nearest<T>(to_odd(__builtin_fmaf(a, b, c), error_of_sum(a * b, c))));
 }
+
+#if defined(__clang__)
+using PackedHalves = _Float16 __attribute__((ext_vector_type(2)));
+#endif
 
 HIPEXT_HOST_DEVICE float relu(float value) { return value <= 0 ? 0 : value; }
 
@@ -73,40 +64,42 @@ HIPEXT_HOST_DEVICE float relu(float value) { return value <= 0 ? 0 : value; }
   }
 #define HIPEXT_OPERATION(...) HIPEXT_FOR_BOTH_TYPES(HIPEXT_ARITHMETIC, __VA_ARGS__)
 
-HIPEXT_OPERATION(__hipext_hadd_rn, __hipext_hadd2_rn, 2, a + b)
-HIPEXT_OPERATION(__hipext_hsub_rn, __hipext_hsub2_rn, 2, a - b)
-HIPEXT_OPERATION(__hipext_hmul_rn, __hipext_hmul2_rn, 2, a* b)
+// Kernels spend their time in these, so halves get the hardware's own instruction, on `a`, `b` and `c` as they are.
+#if defined(__clang__)
+#define HIPEXT_CAST_1(To, From) a = bit_cast<To, From>(x)
+#define HIPEXT_CAST_2(To, From) HIPEXT_CAST_1(To, From), b = bit_cast<To, From>(y)
+#define HIPEXT_CAST_3(To, From) HIPEXT_CAST_2(To, From), c = bit_cast<To, From>(z)
+#define HIPEXT_NATIVE(Type, Native, name, count, result)       \
+  template <class T = Type>                                    \
+  HIPEXT_HOST_DEVICE T name(HIPEXT_PARAMETERS_##count(Type)) { \
+    HIPEXT_NEVER_FUSED using hipext::compat::bit_cast;         \
+    const Native HIPEXT_CAST_##count(Native, T);               \
+    return bit_cast<T>(result);                                \
+  }
+#define HIPEXT_FAST(name, pair_name, count, on_halves, result)                      \
+  HIPEXT_NATIVE(__half, _Float16, name, count, on_halves)                           \
+  HIPEXT_NATIVE(__half2, hipext::compat::PackedHalves, pair_name, count, on_halves) \
+  HIPEXT_ARITHMETIC(__hip_bfloat16, __hip_bfloat162, name, pair_name, count, result)
+#else
+#define HIPEXT_FAST(name, pair_name, count, on_halves, result) HIPEXT_OPERATION(name, pair_name, count, result)
+#endif
+
+HIPEXT_FAST(__hipext_hadd_rn, __hipext_hadd2_rn, 2, a + b, a + b)
+HIPEXT_FAST(__hipext_hsub_rn, __hipext_hsub2_rn, 2, a - b, a - b)
+HIPEXT_FAST(__hipext_hmul_rn, __hipext_hmul2_rn, 2, (a * b), (a * b))
+HIPEXT_FAST(__hipext_hfma, __hipext_hfma2, 3, __builtin_elementwise_fma(a, b, c), fused<T>(a, b, c))
+HIPEXT_FAST(__hipext_hmax, __hipext_hmax2, 2, __builtin_elementwise_max(a, b), __builtin_fmaxf(a, b))
+HIPEXT_FAST(__hipext_hmin, __hipext_hmin2, 2, __builtin_elementwise_min(a, b), __builtin_fminf(a, b))
 HIPEXT_OPERATION(__hipext_hadd_sat, __hipext_hadd2_sat, 2, saturate(a + b))
 HIPEXT_OPERATION(__hipext_hsub_sat, __hipext_hsub2_sat, 2, saturate(a - b))
 HIPEXT_OPERATION(__hipext_hmul_sat, __hipext_hmul2_sat, 2, saturate(a* b))
-HIPEXT_ARITHMETIC(__hip_bfloat16, __hip_bfloat162, __hipext_hfma, __hipext_hfma2, 3, fused<T>(a, b, c))
 HIPEXT_OPERATION(__hipext_hfma_sat, __hipext_hfma2_sat, 3, saturate(fused<T>(a, b, c)))
 HIPEXT_OPERATION(__hfma_relu, __hfma2_relu, 3, relu(fused<T>(a, b, c)))
-HIPEXT_OPERATION(__hipext_hmax, __hipext_hmax2, 2, __builtin_fmaxf(a, b))
-HIPEXT_OPERATION(__hipext_hmin, __hipext_hmin2, 2, __builtin_fminf(a, b))
 HIPEXT_OPERATION(__hipext_hmax_nan, __hipext_hmax2_nan, 2, a != a || b != b ? a + b : __builtin_fmaxf(a, b))
 HIPEXT_OPERATION(__hipext_hmin_nan, __hipext_hmin2_nan, 2, a != a || b != b ? a + b : __builtin_fminf(a, b))
 #if defined(__HIP__)
 HIPEXT_OPERATION(htanh, h2tanh, 1, tanhf(a))
 HIPEXT_OPERATION(htanh_approx, h2tanh_approx, 1, tanhf(a))
-#endif
-
-// Matrix kernels spend their time on pairs of halves, which must be one packed instruction.
-template <class T = __half>
-HIPEXT_HOST_DEVICE T __hipext_hfma(HIPEXT_PARAMETERS_3(__half)) {
-  using namespace hipext::compat;
-  const float HIPEXT_WIDENED_3;
-  return nearest<T>(fused<T>(a, b, c));
-}
-
-#if defined(__HIP__)
-template <class Pair = __half2>
-HIPEXT_DEVICE Pair __hipext_hfma2(HIPEXT_PARAMETERS_3(__half2)) {
-  using hipext::compat::bit_cast;
-  using Packed = _Float16 __attribute__((ext_vector_type(2)));
-  const auto packed = [](const Pair& pair) { return bit_cast<Packed>(pair); };
-  return bit_cast<Pair>(__builtin_elementwise_fma(packed(x), packed(y), packed(z)));
-}
 #endif
 
 // For pairs: 1.0 or 0.0 in each half, whether it holds for both, and a mask of 16 bits for each half.
@@ -167,5 +160,7 @@ HIPEXT_FOR_BOTH_TYPES(HIPEXT_OTHERS)
 #undef HIPEXT_OTHERS
 #undef HIPEXT_COMPARISONS
 #undef HIPEXT_COMPARISON
+#undef HIPEXT_FAST
+#undef HIPEXT_NATIVE
 #undef HIPEXT_OPERATION
 #undef HIPEXT_ARITHMETIC

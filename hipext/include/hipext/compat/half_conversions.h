@@ -70,3 +70,27 @@ template <class Pair = __hip_bfloat162, class T = __hip_bfloat16>
 HIPEXT_HOST_DEVICE Pair __float2bfloat162_rn(float value) {
   return __floats2bfloat162_rn<Pair, T>(value, value);
 }
+
+// These move bits. In ROCm 6.2, HIP's convert values.
+#define HIPEXT_BITS(name, Integer)                                                      \
+  template <class T = __hip_bfloat16>                                                   \
+  HIPEXT_HOST_DEVICE T __hipext_##name##_as_bfloat16(Integer bits) {                    \
+    return hipext::compat::bit_cast<T>(bits);                                           \
+  }                                                                                     \
+  template <class T = __hip_bfloat16>                                                   \
+  HIPEXT_HOST_DEVICE Integer __hipext_bfloat16_as_##name(const __hip_bfloat16& value) { \
+    return hipext::compat::bit_cast<Integer, T>(value);                                 \
+  }
+HIPEXT_BITS(short, short)
+HIPEXT_BITS(ushort, unsigned short)
+#undef HIPEXT_BITS
+
+template <class Pair = __hip_bfloat162>
+HIPEXT_HOST_DEVICE auto __hipext_low2bfloat16(const __hip_bfloat162& pair) {
+  return hipext::compat::element<Pair>(pair, 0);
+}
+
+template <class Pair = __hip_bfloat162>
+HIPEXT_HOST_DEVICE Pair __hipext_low2bfloat162(const __hip_bfloat162& pair) {
+  return hipext::compat::pair_of<Pair>(__hipext_low2bfloat16<Pair>(pair), __hipext_low2bfloat16<Pair>(pair));
+}

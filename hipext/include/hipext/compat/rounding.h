@@ -102,9 +102,3 @@ template <class = void>
 HIPEXT_DEVICE float __hipext_saturatef(float value) {
   return hipext::compat::saturate(value);
 }
-
-// glibc declares a function of this name for the host.
-template <class = void>
-HIPEXT_DEVICE float __tanhf(float value) {
-  return tanhf(value);
-}
