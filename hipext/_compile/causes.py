@@ -69,6 +69,9 @@ _OLD_CODE = {
     r"DeprecatedTypeProperties.*ScalarType|scalar_type.*DeprecatedTypeProperties": (
         "torch no longer dispatches on `tensor.type()`. Write `tensor.scalar_type()`."
     ),
+    r"__hip_bfloat162?\W{1,3} ?(was not declared|does not name a type)|incomplete type \W__hip_bfloat16": (
+        "On CUDA, cuBLAS's and torch's headers bring the bf16 types. On ROCm, include <cuda_bf16.h>."
+    ),
     r"\bAT_CHECK\b": "torch has removed AT_CHECK. Write TORCH_CHECK.",
     r"\b(THCudaCheck|THCCeilDiv|THCState|THCudaMalloc|THCudaFree)\b": (
         "torch has removed THC. Write C10_CUDA_CHECK for THCudaCheck, at::ceil_div for THCCeilDiv, and "

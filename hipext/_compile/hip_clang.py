@@ -90,7 +90,8 @@ class HipClang(Toolchain):
         return ["-E", "--offload-host-only"]
 
     def cxx_command(self, inputs: Inputs) -> list[str]:
-        if self.host.toolkit and any(map(_CLANG_ONLY_HEADER.fullmatch, inputs.closure.external)):
+        headers = [*inputs.closure.external, *inputs.headers.forced_includes]
+        if self.host.toolkit and any(map(_CLANG_ONLY_HEADER.fullmatch, headers)):
             return list(self._clang)
         return super().cxx_command(inputs)
 

@@ -34,6 +34,15 @@ def refusal(extension: ExtensionPlan, found: Review, request: BuildRequest) -> s
     return f"{extension.name} cannot be built: {found.conflict}" if found.conflict else None
 
 
+def _reviewed(inputs: Inputs, found: Review) -> Inputs:
+    if inputs.unit.language == "device":
+        return replace(inputs, is_suspect=bool(found.suspects) and not inputs.closure.files.isdisjoint(found.suspects))
+    if inputs.unit.language == "c++" and found.host_lacks_bf16:
+        forced = (*inputs.headers.forced_includes, "hip/hip_bf16.h")
+        inputs = replace(inputs, headers=replace(inputs.headers, forced_includes=forced))
+    return replace(inputs, needs_compat=found.host_needs_compat)
+
+
 class Reviews:
     """The build folder keeps each review for as long as nothing that it read changes."""
 
@@ -80,14 +89,9 @@ class Reviews:
         # The copy of a file depends on what the other files define.
         names = digest_of([(found.own_names, found.declared_templates) for found in self.of.values()])
         reviewed = [
-            replace(
-                one,
-                extension=extensions[one.extension.name],
-                digest=one.digest + names,
-                needs_compat=self.of[one.extension.name].host_needs_compat,
-                is_suspect=bool(suspects := self.of[one.extension.name].suspects)
-                and one.unit.language == "device"
-                and not one.closure.files.isdisjoint(suspects),
+            _reviewed(
+                replace(one, extension=extensions[one.extension.name], digest=one.digest + names),
+                self.of[one.extension.name],
             )
             for one in inputs
         ]

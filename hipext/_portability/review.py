@@ -40,6 +40,8 @@ class Review:
     own_names: list[str]
     declared_templates: list[str]
     host_needs_compat: bool
+    host_lacks_bf16: bool
+    """cuBLAS's header brings <cuda_bf16.h>, also through torch's, and hipBLAS's does not."""
     changes_results: bool
     """Whether the binary may compute something else than one that torch's hipify alone had translated."""
     conflict: str
@@ -108,6 +110,12 @@ def _macros(subject: Subject) -> Iterator[str]:
         yield "HIPBLAS_USE_HIP_HALF"
 
 
+def _host_lacks_bf16(program: Program) -> bool:
+    sources = program.read_by_host_files()
+    is_named = any(re.search(r"\b__nv_bfloat162?\b", source.code) for source in sources)
+    return is_named and not any(re.search(r"(cuda|hip)_bf16\.h", source.text) for source in sources)
+
+
 def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.rule.kind == "compile"]
 
@@ -160,6 +168,7 @@ def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *,
         declared_templates=program.declared_templates(),
         host_needs_compat=any(has_compat(one.options) for one in compiles)
         and any(needs_compat_header(source.whole, source.path) for source in program.read_by_host_files()),
+        host_lacks_bf16=not is_adopted and _host_lacks_bf16(program),
         changes_results=(warps.model == "cuda" and 64 in sizes)
         or any(changes_a_result(source.whole, source.code, source.path) for source in translated),
         conflict=conflict,

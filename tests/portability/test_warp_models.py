@@ -164,6 +164,15 @@ def test_static_is_dropped_only_after_a_declaration(examine):
     assert examine(definition + declaration)[0].declared_templates == []
 
 
+def test_a_host_file_that_counts_on_cublas_for_bf16(examine):
+    def lacks(source, **options):
+        return examine("", 'rocm.sources = ["h.cpp"]', {"h.cpp": source}, **options)[0].host_lacks_bf16
+
+    source = "#include <cublas_v2.h>\n__nv_bfloat16 one;"
+    assert lacks(source, is_adopted=False)
+    assert not lacks(source) and not lacks(f"#include <cuda_bf16.h>\n{source}", is_adopted=False)
+
+
 def test_a_package_that_never_asks_about_rocm_is_told_a_cuda_version(examine):
     source = "#if CUDART_VERSION >= 11020\nint bf16;\n#endif\n"
     assert examine(source, is_adopted=False)[0].macros == ["HIPEXT_CUDA_VERSION=11070"]

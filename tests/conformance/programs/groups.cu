@@ -129,3 +129,27 @@ PROGRAM(partitions) {
   PUT_ROWS(active);
   PUT_ROWS(nested);
 }
+
+// How the parts are numbered, and the tiles of a group with gaps.
+PROGRAM(numbered_parts) {
+  const auto block = cg::this_thread_block();
+  const auto half = cg::tiled_partition<16>(block);
+  const auto labeled = cg::labeled_partition(half, int(noise(thread, 14) % 4));
+  PUT(labeled.meta_group_rank()), PUT(labeled.meta_group_size());
+  const auto side = cg::binary_partition(half, thread < 32 || (thread >= 64 && noise(thread, 15) % 2));
+  PUT(side.meta_group_rank()), PUT(side.meta_group_size());
+  const cg::coalesced_group pair = cg::tiled_partition(side, 2);
+  PUT(pair.size()), PUT(pair.thread_rank()), PUT(pair.meta_group_rank()), PUT(pair.meta_group_size());
+  PUT(pair.shfl(thread, 0));
+  PUT(cg::tiled_partition(block, 32).size());
+  PUT(cg::exclusive_scan(half, thread + 1, cg::greater<int>()) * (half.thread_rank() != 0));
+  PUT(cg::inclusive_scan(half, thread, [](int a, int b) { return a | b; }));
+
+  __shared__ uint32_t copy[kThreads];
+  copy[thread] = 0;
+  scratch[thread] = noise(thread, 16);
+  block.sync();
+  cg::memcpy_async(block, copy, 200, scratch, 100);
+  cg::wait_prior<0>(block);
+  PUT(copy[kThreads - 1 - thread]);
+}

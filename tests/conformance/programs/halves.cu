@@ -91,3 +91,23 @@ PROGRAM(bfloat16_arithmetic) {
   PUT(make_bfloat162(__float2bfloat16(thread), __float2bfloat16(-thread)));
   PUT(__float2bfloat162_rn(thread * 1.01f)), PUT(__floats2bfloat162_rn(thread * 1.01f, thread * -3.3f));
 }
+
+// HIP has all of these, and they stay its own.
+PROGRAM(pairs_and_bits) {
+  const auto [a, b, c, x, y, z] = Operands<__half, __half2>(thread);
+  PUT(__lows2half2(x, y)), PUT(__highs2half2(x, y)), PUT(__low2half2(x)), PUT(__high2half2(x));
+  PUT(__low2half(x)), PUT(__high2half(x)), PUT(__half2half2(a)), PUT(__halves2half2(a, b));
+  PUT(__half22float2(x).y), PUT(__float22half2_rn(make_float2(thread * 1.01f, -0.3f))),
+      PUT(__float2half2_rn(thread * 9.01f));
+  PUT(__half_as_short(a)), PUT(__half_as_ushort(a)), PUT(__short_as_half(thread * -97)),
+      PUT(__ushort_as_half(thread * 97));
+  PUT(__hdiv(a, __float2half(4))), PUT(__h2div(x, __float2half2_rn(-0.5f)));
+
+  const auto [d, e, f, u, v, w] = Operands<nv_bfloat16, nv_bfloat162>(thread);
+  PUT(__lows2bfloat162(u, v)), PUT(__highs2bfloat162(u, v)), PUT(__low2bfloat162(u)), PUT(__high2bfloat162(u));
+  PUT(__low2bfloat16(u)), PUT(__high2bfloat16(u)), PUT(__bfloat162bfloat162(d)), PUT(__halves2bfloat162(d, e));
+  PUT(__bfloat1622float2(u).y), PUT(__float22bfloat162_rn(make_float2(thread * 1.01f, -0.3f)));
+  PUT(__bfloat16_as_short(d)), PUT(__bfloat16_as_ushort(d));
+  PUT(__short_as_bfloat16(thread * -97)), PUT(__ushort_as_bfloat16(thread * 97));
+  PUT(__hdiv(d, __float2bfloat16(4))), PUT(__h2div(u, __float2bfloat162_rn(1)));
+}

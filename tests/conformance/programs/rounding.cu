@@ -137,3 +137,19 @@ PROGRAM(bfloat16_conversions) {
       PUT(__ull2bfloat16_ru(whole));
   PUT(__bfloat162char_rz(narrow)), PUT(__bfloat162uchar_rz(narrow));
 }
+
+// Which overload a call takes, and the functions whose results are exact.
+PROGRAM(exact_mathematics) {
+  const float x = some_float(thread), small = (thread - 120) * 0.25f;
+  PUT(int(sizeof rsqrt(x))), PUT(int(sizeof sqrt(thread))), PUT(int(sizeof exp(x))), PUT(int(sizeof std::exp(x)));
+  PUT(int(sizeof std::log(thread))), PUT(int(sizeof std::pow(x, x))), PUT(int(sizeof std::pow(x, 2.0)));
+  PUT(int(sizeof exp10(x))), PUT(int(sizeof erfinv(x))), PUT(int(sizeof normcdf(x))), PUT(int(sizeof sinpi(x)));
+  PUT(int(sizeof rcbrt(x))), PUT(int(sizeof cospi(x))), PUT(int(sizeof erfcx(x))), PUT(int(sizeof erfcinv(x)));
+  PUT(int(sizeof normcdfinv(x))), PUT(int(sizeof abs(x))), PUT(int(sizeof fmax(x, 1.0))), PUT(int(sizeof abs(1ll)));
+  PUT(int(alignof(float3) + 100 * sizeof(float3))), PUT(int(alignof(short2) + 100 * alignof(double2)));
+  PUT(int(alignof(char3) + 100 * alignof(uint4))), PUT(int(make_char2(-1, 0).x));
+  PUT(std::floor(x)), PUT(std::ceil(x)), PUT(std::fabs(x)), PUT(roundf(x)), PUT(rintf(x)), PUT(truncf(x));
+  PUT(llrintf(small)), PUT(lroundf(small)), PUT(copysignf(small, x)), PUT(abs(some_integer(thread) / 2));
+  PUT(isfinite(x) != 0), PUT(isinf(x) != 0), PUT(isnan(x) != 0), PUT(signbit(small) != 0);
+  PUT(__double2hiint(small)), PUT(__double2loint(small * 1.1)), PUT(__hiloint2double(0x40000000 + thread, -thread));
+}
