@@ -120,16 +120,25 @@ def _mixed_warps(subject: Subject) -> list[Place]:
     return subject.evidence.of_the_real_wave[:1] if subject.warps.is_undecided and subject.warps.has_64_lanes else []
 
 
-_WARP_SIZE_AS_CONSTANT = re.compile(
+_CONSTANT_CONTEXT = (
     r"(?:__shared__[^;\n]{0,200}\[[^\]\n]{0,80}|\bconstexpr\b[^;{\n]{0,200}=[^;\n]{0,80}"
-    r"|^[ \t]*(?!return|else)\w+[ \t]+\w+\[[^\]\n]{0,80})(?<![.>])\b(?P<what>warpSize)\b",
-    re.MULTILINE,
+    r"|^[ \t]*(?!return|else)\w+[ \t]+\w+\[[^\]\n]{0,80})(?<![.>])"
 )
+_OBJECT_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t]+(.*)")
 
 
-def _warp_size_as_constant(subject: Subject, source: Source) -> Iterable[Place]:
-    is_constant = (subject.warps.size and source.is_translated) or subject.program.has_own_warp_size
-    return () if is_constant or "warpSize" not in source.code else search(source, _WARP_SIZE_AS_CONSTANT)
+def _warp_size_as_constant(subject: Subject) -> Iterator[Place]:
+    program = subject.program
+    if program.has_own_warp_size or not program.mentions(r"\bwarpSize\b"):
+        return
+    macros = [found for source in program.sources for found in _OBJECT_MACRO.findall(source.code)]
+    names = {"warpSize"}
+    while derived := {name for name, body in macros if names & set(re.findall(r"(?<![.>])\b\w+", body))} - names:
+        names |= derived
+    pattern = re.compile(rf"{_CONSTANT_CONTEXT}\b(?P<what>{'|'.join(sorted(names))})\b", re.MULTILINE)
+    for source in program.sources:
+        if not (subject.warps.size and source.is_translated):
+            yield from search(source, pattern)
 
 
 _HEAVY_HEADER = re.compile(r'#[ \t]*include[ \t]*[<"](?P<what>torch/(extension|all|torch|python|script)\.h)[>"]')
@@ -214,7 +223,7 @@ RULES = (
     Rule(
         "warp-size-constant",
         "compile",
-        _each_source(_warp_size_as_constant),
+        _warp_size_as_constant,
         "`{}` is no constant in a build for both 32 and 64 lanes",
         f"{_CUDA_WARPS}. Or use hipext::wave_size from <hipext/wave.h>, a constant in device code.",
     ),

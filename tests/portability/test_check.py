@@ -73,6 +73,11 @@ def test_what_is_no_finding(check, source):
     assert check(source) == []
 
 
+def test_warp_size_is_followed_through_macros(check):
+    source = "#define LANES warpSize\n#define WARPS (1024 / LANES)\n__shared__ float sums[WARPS];"
+    assert check(source) == [(3, "warp-size-constant")]
+
+
 def test_branches_that_rocm_may_take(check):
     source = "#if FEATURE\n__brkpt();\n#endif\n#ifndef USE_ROCM\n#else\n__brkpt();\n#endif\nchar c = '\"'; __brkpt();"
     assert check(source) == [(line, "nvidia-intrinsic") for line in (2, 6, 8)]
