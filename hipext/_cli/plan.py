@@ -52,8 +52,10 @@ def _data(extension: ExtensionPlan) -> dict[str, Any]:
 
 def _lines(data: dict[str, Any]) -> Iterator[str]:
     yield f"\n{data['name']}"
-    sources, more = data["sources"][:_LISTED_SOURCES], len(data["sources"]) - _LISTED_SOURCES
-    rows = [("targets", ", ".join(data["archs"])), ("sources", join(sources) + f" and {more} more" * (more > 0))]
+    sources = join(data["sources"][:_LISTED_SOURCES])
+    if (more := len(data["sources"]) - _LISTED_SOURCES) > 0:
+        sources += f" and {more} more"
+    rows = [("targets", ", ".join(data["archs"])), ("sources", sources)]
     rows += [
         (key.replace("_", "-"), shlex.join(data[key]))
         for key in ("flags", "cxx_flags", "defines", "link_flags", "libraries")
@@ -87,4 +89,6 @@ def run(arguments: argparse.Namespace) -> Report:
     lines += [f"  {line}" for line in describe_host(host, plan)]
     lines += [line for extension in extensions for line in _lines(extension)]
     lines += [f"\n{skipped.name}\n  skipped    {skipped.reason}" for skipped in plan.skipped]
-    return Report(data, lines + [""] * bool(notices) + [f"notice: {notice}" for notice in notices])
+    if notices:
+        lines += ["", *(f"notice: {notice}" for notice in notices)]
+    return Report(data, lines)

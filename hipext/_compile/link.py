@@ -70,13 +70,15 @@ def link_arguments(extension: ExtensionPlan, toolchain: Toolchain, *, program: b
         if not (limited and name == "torch_python")
         and (extension.device_units or name not in _GPU_RUNTIMES or _library(name, folders))
     ]
-    openmp = any(unit.options.openmp for unit in extension.units)
+    threads = ["-pthread"]
+    if any(unit.options.openmp for unit in extension.units):
+        threads.append("-lgomp")
     return [
         *(f"-L{folder}" for folder in folders),
         *(flag for flag in toolchain.ambient.link_flags if not _ABSOLUTE_RPATH.fullmatch(flag)),
         *((flag.startswith("-l") and _library(flag[2:], folders)) or flag for flag in own),
         # A module needs only what it calls, which keeps a stable-ABI wheel free of torch's other libraries.
         *([*theirs, *(f"-Wl,-rpath,{folder}" for folder in folders)] if program else ["-Wl,--as-needed", *theirs]),
-        *["-pthread", *["-lgomp"] * openmp],
+        *threads,
         *toolchain.runtime_archives(),
     ]

@@ -24,7 +24,9 @@ def _gencode(targets: Iterable[Target]) -> list[str]:
     for target in targets:
         assert isinstance(target, CudaTarget)
         virtual = target.compiler_name.replace("sm_", "compute_")
-        flags += [f"-gencode=arch={virtual},code={code}" for code in [target.compiler_name] + [virtual] * target.ptx]
+        flags.append(f"-gencode=arch={virtual},code={target.compiler_name}")
+        if target.ptx:
+            flags.append(f"-gencode=arch={virtual},code={virtual}")
     return flags
 
 
@@ -41,16 +43,21 @@ class Nvcc(Toolchain):
     def device_command(self, unit: Unit) -> list[str]:
         options = unit.options
         given = {option.name for option in read_options(options.flags)}
-        defaults = ["-g", "-G"] if self.debug else ["-O3"] * ("optimize" not in given)
-        return [
-            *self._driver(options.flags),
-            *["-x", "cu"] * ("x" not in given),
-            *_gencode(unit.targets),
-            *defaults,
-            *["-Xfatbin", "-compress-all"] * ("no-compress" not in given),
-            *["-rdc=true"] * options.rdc,
-            *self.for_host_pass(["-fopenmp"] * options.openmp),
-        ]
+        command = self._driver(options.flags)
+        if "x" not in given:
+            command += ["-x", "cu"]
+        command += _gencode(unit.targets)
+        if self.debug:
+            command += ["-g", "-G"]
+        elif "optimize" not in given:
+            command.append("-O3")
+        if "no-compress" not in given:
+            command += ["-Xfatbin", "-compress-all"]
+        if options.rdc:
+            command.append("-rdc=true")
+        if options.openmp:
+            command += self.for_host_pass(["-fopenmp"])
+        return command
 
     def for_host_pass(self, flags: Sequence[str]) -> list[str]:
         return [
@@ -73,8 +80,10 @@ class Nvcc(Toolchain):
             return []
         assert self.host.toolkit
         # sccache runs nvcc's steps itself, under steady names, and fails when their files move.
-        steady_names = [] if self.has_server else ["--objdir-as-tempdir"]
-        return [*steady_names, *[f"--frandom-seed=0x{seed[:8]}"] * (self.host.toolkit.release >= (12, 9))]
+        flags = [] if self.has_server else ["--objdir-as-tempdir"]
+        if self.host.toolkit.release >= (12, 9):
+            flags.append(f"--frandom-seed=0x{seed[:8]}")
+        return flags
 
     def can_spell(self, name: str) -> bool:
         return not _MANGLED.search(name)
@@ -105,7 +114,7 @@ class Nvcc(Toolchain):
         ]
 
     def extra_libraries(self, extension: ExtensionPlan) -> list[str]:
-        return ["cudadevrt"] * uses_rdc(extension)
+        return ["cudadevrt"] if uses_rdc(extension) else []
 
     def thread_variables(self, threads: int) -> Mapping[str, str]:
         appended = self.host.environ.get("NVCC_APPEND_FLAGS", "")

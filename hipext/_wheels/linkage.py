@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipext._archs.target import join
 from hipext._host.facts import Host
 from hipext._wheels.binary import TORCH_SYMBOL, Binary
 from hipext._wheels.elf import SharedLibrary, Symbol, open_elf, symbols
@@ -113,4 +112,4 @@ def unresolved(
     ]
     yield from sorted(found, key=lambda one: not one.is_certain)[:_EXPLAINED]
     if (more := len(missing) - _EXPLAINED) > 0:
-        yield Unresolved(f"has {more} more undefined symbols, such as {join([demangled(max(missing))])}")
+        yield Unresolved(f"has {more} more undefined symbols, such as {demangled(max(missing))}")
