@@ -14,8 +14,14 @@ from benchmarks.measure import CommandError, Cost, timed
 from benchmarks.projects import Files, Pair
 
 Contenders = dict[str, Callable[[], Cost]]
+Variables = dict[str, str]
 
-_NO_CACHE = {"HIPEXT_LAUNCHER": "none", "HIPEXT_PRECOMPILED_HEADERS": "0", "TORCH_NO_COMPILER_WRAPPER": "1"}
+_NO_LAUNCHER = {"HIPEXT_LAUNCHER": "none", "TORCH_NO_COMPILER_WRAPPER": "1"}
+_BUILD = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
+_LOAD = """
+from {} import load
+load("k", [{!r}], extra_cuda_cflags=["-O3"], is_python_module=False, build_directory=".")
+"""
 _WARM_LOAD = """
 import time, torch
 start = time.perf_counter()
@@ -30,12 +36,15 @@ class Bench:
     scratch: Path
     vendor: str
     torch: Path
-    variables: dict[str, str]
+    variables: Variables
     cleanup: ExitStack
     python: tuple[str, ...] = (sys.executable,)
 
-    def run(self, arguments: list[str], root: Path, variables: dict[str, str] = _NO_CACHE) -> tuple[Cost, str]:
+    def run(self, arguments: list[str], root: Path, variables: Variables = _NO_LAUNCHER) -> tuple[Cost, str]:
         return timed([*self.python, *arguments], root, self.variables | variables)
+
+    def empty_caches(self) -> Variables:
+        return _NO_LAUNCHER | {"XDG_CACHE_HOME": str(self.folder({}))}
 
     def elsewhere(self) -> "Bench":
         python = machines.new_environment(self.folder({}), self.torch)
@@ -48,11 +57,12 @@ class Bench:
             (root / name).write_text(text, encoding="utf-8")
         return root
 
-    def build(self, root: Path, variables: dict[str, str] = _NO_CACHE) -> Cost:
-        return self.run(["-m", "build", "-wn", "--skip-dependency-check"], root, variables)[0]
+    def build(self, root: Path, variables: Variables = _NO_LAUNCHER) -> Cost:
+        return self.run(_BUILD, root, variables)[0]
 
-    def cold(self, files: Files, variables: dict[str, str] = _NO_CACHE) -> Callable[[], Cost]:
-        return lambda: self.build(self.folder(files), variables)
+    def cold(self, files: Files, variables: Variables | None = None) -> Callable[[], Cost]:
+        """Each run has a new folder, and empty caches but for those that `variables` name."""
+        return lambda: self.build(self.folder(files), self.empty_caches() | (variables or {}))
 
     def both(self, pair: Pair) -> Contenders:
         return {"stock": self.cold(pair.stock), "hipext": self.cold(pair.hipext)}
@@ -76,8 +86,9 @@ def example(bench: Bench) -> Contenders:
     return {"stock": bench.cold(stock), "hipext": bench.cold(hipext)}
 
 
-def _ccache(bench: Bench) -> dict[str, str]:
-    return {"CCACHE_DIR": str(bench.folder({})), "HIPEXT_LAUNCHER": "ccache"}
+def _ccache(bench: Bench) -> Variables:
+    caches = {"CCACHE_DIR": str(bench.folder({})), "XDG_CACHE_HOME": str(bench.folder({}))}
+    return caches | {"HIPEXT_LAUNCHER": "ccache", "TORCH_NO_COMPILER_WRAPPER": ""}
 
 
 def relocated(bench: Bench) -> Contenders:
@@ -95,8 +106,11 @@ def redis(bench: Bench) -> Contenders:
     files = projects.exllama().hipext
     server = bench.cleanup.enter_context(machines.redis(bench.scratch))
 
+    shared = _ccache(bench)
+
     def new_machine(storage: str) -> Cost:
-        return bench.elsewhere().cold(files, _ccache(bench) | {"CCACHE_REMOTE_STORAGE": storage})()
+        caches = shared | {"CCACHE_DIR": str(bench.folder({})), "CCACHE_REMOTE_STORAGE": storage}
+        return bench.elsewhere().cold(files, caches)()
 
     new_machine(server)
     return {"hipext": lambda: new_machine(f"{server}|read-only")}
@@ -119,36 +133,63 @@ def memory(bench: Bench) -> Contenders:
 
 
 def eight(bench: Bench) -> Contenders:
-    return bench.both(projects.small_extensions(8))
+    return bench.both(projects.heavy_extension(8))
+
+
+def once(bench: Bench) -> Contenders:
+    """One file gets no precompiled header, so this shows what looking for one costs."""
+    files = Pair({"k.cu": projects.HEAVY_KERNEL}, {"k": ["k.cu"]}).hipext
+    return {"off": bench.cold(files, {"HIPEXT_PRECOMPILED_HEADERS": "0"}), "hipext": bench.cold(files)}
+
+
+def _after_an_edit(bench: Bench, source: str, text: str, *, with_load: bool) -> Contenders:
+    """With one file, torch's builder has the same work after an edit as at first, so only hipext builds beforehand."""
+    pair, cache = Pair({source: text}, {"k": [source]}), bench.empty_caches()
+
+    def editing(files: Files, arguments: list[str]) -> Callable[[], Cost]:
+        root = bench.folder(files)
+
+        def edit_and_build() -> Cost:
+            with (root / source).open("a", encoding="utf-8") as stream:
+                stream.write("// An edit.\n")
+            return bench.run(arguments, root, cache)[0]
+
+        return edit_and_build
+
+    contenders = {"stock": editing(pair.stock, _BUILD), "hipext": editing(pair.hipext, _BUILD)}
+    for _ in range(3):  # By then, a file that is compiled again and again has its header.
+        contenders["hipext"]()
+    if with_load:
+        contenders["stock load"] = editing(pair.files, ["-c", _LOAD.format("torch.utils.cpp_extension", source)])
+        contenders["hipext load"] = editing(pair.files, ["-c", _LOAD.format("hipext", source)])
+        contenders["hipext load"]()
+    return contenders
+
+
+def device_edit(bench: Bench) -> Contenders:
+    if bench.vendor != "rocm":
+        raise machines.UnavailableError("nvcc has no precompiled headers")
+    return _after_an_edit(bench, "k.cu", projects.HEAVY_KERNEL, with_load=True)
+
+
+def host_edit(bench: Bench) -> Contenders:
+    return _after_an_edit(bench, "b.cpp", projects.HEAVY_BINDING + projects.AXPY_ON_THE_CPU, with_load=False)
 
 
 def lean(bench: Bench) -> Contenders:
-    return bench.both(Pair({"k.cu": projects.HEAVY_KERNEL}, {"k": ["k.cu"]}, table="lean-headers = true"))
-
-
-def precompiled(bench: Bench) -> Contenders:
-    """Three device files on ROCm. nvcc has no precompiled headers, so on CUDA they are host files."""
-    text, suffix = (projects.HEAVY_KERNEL, "cu") if bench.vendor == "rocm" else (projects.HEAVY_HOST_FILE, "cpp")
-    files = {f"k{n}.{suffix}": text.replace("NUMBER", str(n)).replace("axpy", f"axpy{n}") for n in range(3)}
-    project, cache = Pair(files, {"k": list(files)}).hipext, bench.folder({})
-    off = _NO_CACHE | {"XDG_CACHE_HOME": str(cache)}
-    on = off | {"HIPEXT_PRECOMPILED_HEADERS": "1"}
-
-    def first() -> Cost:
-        shutil.rmtree(cache / "hipext/precompiled", ignore_errors=True)
-        return bench.cold(project, on)()
-
-    return {"off": bench.cold(project, off), "first project": first, "next project": bench.cold(project, on)}
+    if bench.vendor != "cuda":
+        raise machines.UnavailableError("on ROCm, device files have precompiled headers")
+    return bench.both(projects.torch_scatter())
 
 
 def large(bench: Bench) -> Contenders:
     """The launcher fails the first compile, so this is all that comes before it."""
-    bench.cold(projects.small_extensions(1).hipext)()
+    bench.build(bench.folder(projects.small_extensions(1).hipext))
     root = bench.folder(projects.large(3000, 20_000).hipext)
 
     def until_the_first_compile() -> Cost:
         shutil.rmtree(root / "build", ignore_errors=True)
-        variables = bench.variables | _NO_CACHE | {"HIPEXT_LAUNCHER": "/bin/false"}
+        variables = bench.variables | {"HIPEXT_LAUNCHER": "/bin/false"}
         cost, output = timed([*bench.python, "-m", "build", "-wn"], root, variables, fails=True)
         if "compiling 3000 of 3000" not in output:
             raise CommandError(output)
@@ -169,8 +210,7 @@ def init(bench: Bench) -> Contenders:
         bench.run(["-m", "hipext", "init", "--name=bench", "--hipext-url=.", "."], root := bench.folder({}))
         return bench.build(root)
 
-    heavy = Pair({"k.cu": projects.HEAVY_KERNEL, "b.cpp": projects.HEAVY_BINDING}, {"k": ["k.cu", "b.cpp"]})
-    return {"stock": bench.cold(heavy.stock), "hipext": new_project}
+    return {"stock": bench.cold(projects.heavy_extension(1).stock), "hipext": new_project}
 
 
 def load(bench: Bench) -> Contenders:
@@ -204,7 +244,8 @@ def plan(bench: Bench) -> Contenders:
 CASES = {
     case.__name__: case
     for case in (
-        *(unchanged, relocated, redis, exllama, example, eight, precompiled, lean, init),
-        *(memory, load, prebuilt, plan, large, pack),
+        *(exllama, eight, lean, example, init, once, memory),
+        *(device_edit, host_edit, unchanged, relocated, redis, load),
+        *(prebuilt, plan, large, pack),
     )
 }

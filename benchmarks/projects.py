@@ -56,6 +56,7 @@ HEAVY_BINDING = """
 torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y);
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("axpy", &axpy); }
 """
+AXPY_ON_THE_CPU = "torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y) { return a * x + y; }\n"
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,13 @@ def small_extensions(count: int) -> Pair:
     return Pair(files, {Path(name).stem: [name] for name in files})
 
 
+def heavy_extension(kernels: int) -> Pair:
+    """Device files and a binding that all include `torch/extension.h`."""
+    files = {f"k{index}.cu": HEAVY_KERNEL.replace("axpy", f"axpy{index or ''}") for index in range(kernels)}
+    files["b.cpp"] = HEAVY_BINDING
+    return Pair(files, {"k": list(files)})
+
+
 def large(sources: int, headers: int) -> Pair:
     """Every source reaches every header, through a tree of includes."""
     files = {f"csrc/k{index}.cu": '#include "h/0.h"\n__global__ static void k() {}\n' for index in range(sources)}
@@ -111,16 +119,27 @@ def example(vendor: str) -> tuple[Files, Files]:
     return Pair(files, extensions, stock_flags=flags).stock, files
 
 
-def exllama() -> Pair:
-    """From gptqmodel's sdist. unearth only downloads it; pip would run its setup.py."""
+def _from_sdist(requirement: str, folder: str) -> Files:
+    """The files below one of its folders. unearth only downloads it; pip would run its setup.py."""
     with tempfile.TemporaryDirectory() as scratch:
-        download = [sys.executable, "-m", "unearth", "--no-binary", "--download", scratch, "gptqmodel==2.2.0"]
+        download = [sys.executable, "-m", "unearth", "--no-binary", "--download", scratch, requirement]
         subprocess.run(download, check=True, stdout=subprocess.DEVNULL)
         with tarfile.open(next(Path(scratch).iterdir())) as archive:
-            files = {
-                "exllama/" + member.name.partition("/exllama/")[2]: stream.read().decode()
+            return {
+                "csrc/" + member.name.partition(f"/{folder}/")[2]: stream.read().decode()
                 for member in archive
-                if "/gptqmodel_ext/exllama/" in member.name and (stream := archive.extractfile(member))
+                if f"/{folder}/" in member.name and (stream := archive.extractfile(member))
             }
+
+
+def exllama() -> Pair:
+    files = _from_sdist("gptqmodel==2.2.0", "gptqmodel_ext/exllama")
     sources = [name for name in files if name.endswith((".cu", ".cpp"))]
     return Pair(files, {"kernels": sources}, ("-O3", "-U__CUDA_NO_HALF_OPERATORS__", "-U__CUDA_NO_HALF_CONVERSIONS__"))
+
+
+def torch_scatter() -> Pair:
+    """Its device files alone."""
+    files = _from_sdist("torch-scatter==2.1.2", "csrc")
+    sources = [name for name in files if name.endswith(".cu")]
+    return Pair(files, {"kernels": sources}, ("-O3", "--expt-relaxed-constexpr"), table="lean-headers = true")

@@ -85,7 +85,7 @@ def build(request: BuildRequest) -> BuildResult:
     if not request.package:
         compiled, binaries = _compile(request, plan, scanner)
         return BuildResult(compiled.plan, binaries, read=compiled.read)
-    inputs = predict_inputs(request, scanner)
+    inputs = predict_inputs(request, plan, scanner)
     with prebuilt_for(request, plan, inputs) as prebuilt:
         if prebuilt:
             return BuildResult(plan, _deliver(request, prebuilt.binaries), prebuilt.manifest)

@@ -13,14 +13,15 @@ from hipext._plan.ambient import Ambient
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.headers import Predictor
 from hipext._plan.inputs import NativeInputs, native_inputs
+from hipext._plan.model import Plan
 
 _LISTED = 5
 
 
-def predict_inputs(request: BuildRequest, scanner: Scanner) -> NativeInputs:
+def predict_inputs(request: BuildRequest, plan: Plan, scanner: Scanner) -> NativeInputs:
     host = request.host
     predictor = Predictor(scanner, ambient=Ambient(host.environ, os.getcwd()))
-    return native_inputs(request.project, predictor, host.backend, host.environ)
+    return native_inputs(request.project.without(plan.switched_off), predictor, host.backend, host.environ)
 
 
 def _some(names: list[str]) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, field
+from collections.abc import Container, Iterator
+from dataclasses import MISSING, dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -16,6 +16,8 @@ from hipext._errors import HipextError
 
 BACKENDS = ("cuda", "rocm", "cpu")
 WARP_MODELS = ("native", "cuda")
+MACHINES = ("x86_64", "aarch64", "ppc64le", "s390x", "riscv64", "loongarch64")
+MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 Strings = tuple[str, ...]
 _STRINGS = list_of(TEXT, "list of strings")
@@ -37,7 +39,9 @@ class Block(Table):
     sources: Strings = key(_GLOBS, "C, C++, CUDA (`.cu`) and HIP (`.hip`) files.", ())
     exclude: Strings = key(_GLOBS, "Files to take out of the sources.", ())
     device_sources: Strings = key(_GLOBS, "Sources for the device compiler, whatever their suffix.", ())
-    include_dirs: Strings = key(_FOLDERS, "Where the project's headers are.", ())
+    include_dirs: Strings = key(
+        _FOLDERS, "Where the project's headers are. `{package:NAME}` is the folder of a build requirement.", ()
+    )
     system_include_dirs: Strings = key(_FOLDERS, "Where vendored headers are. They are never hipified.", ())
     defines: Strings = key(_DEFINES, "Macros for every compiler, as `NAME` or `NAME=value`.", ())
     flags: Strings = key(_STRINGS, "For the device compiler. Outside `rocm`, nvcc's are translated for ROCm.", ())
@@ -109,6 +113,11 @@ class Condition(Table):
     cuda: SpecifierSet | None = key(SPECIFIER, "The backend is CUDA and the toolkit's version matches.")
     rocm: SpecifierSet | None = key(SPECIFIER, "The backend is ROCm and the toolkit's version matches.")
     arch: tuple[Entry, ...] = key(kinds.targets(None), "Any target that is built matches.", ())
+    platform_machine: Strings = key(
+        list_of(choice([*MACHINES, *MACHINE_ALIASES]), "list of processors", or_one=True),
+        "The CPU's architecture is one of these, such as `x86_64` or `aarch64`.",
+        (),
+    )
     env: tuple[tuple[str, bool | str], ...] = key(
         kinds.ENVIRONMENT, "Each variable is on (`true`), off or unset (`false`), or equals the string.", ()
     )
@@ -118,9 +127,17 @@ class Condition(Table):
 class Override(Section):
     condition: Condition = key(table(Condition), "All of these must hold.", Condition(), name="if")
     files: Strings = key(_GLOBS, "The entry's compile options and targets hold for these files only.", ())
+    skip: bool | None = key(BOOLEAN, "Leave the extension out of the build, even if it is not `optional`.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.skip is not None and self.files:
+            raise HipextError(f"{self.where}: skip leaves out a whole extension. To leave out files, use `exclude`.")
+        if self.skip is not None and self.condition.arch:
+            raise HipextError(
+                f"{self.where}: skip cannot go with if.arch. List the targets that the extension supports in "
+                "`archs`, and make it `optional`."
+            )
         if self.files and self.rocm and self.rocm.warps:
             raise HipextError(f"{self.where}: rocm.warps holds for a whole extension, so it cannot go with `files`.")
         limits_targets = any(block and (block.archs or block.needs) for block in (self.cuda, self.rocm))
@@ -179,3 +196,6 @@ class Project(Section):
 
     def for_backend(self, backend: str) -> list[Extension]:
         return [extension for extension in self.extensions if backend in extension.backends]
+
+    def without(self, names: Container[str]) -> Project:
+        return replace(self, extensions=tuple(one for one in self.extensions if one.name not in names))

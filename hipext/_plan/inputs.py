@@ -1,18 +1,21 @@
 """What a wheel's binaries were made from, in a form that another checkout can be compared with."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
 from packaging.specifiers import SpecifierSet
 
 from hipext._config.model import Block, Project, Table
+from hipext._errors import HipextError
 from hipext._host.files import digest_of
+from hipext._host.scanner import Scanner
 from hipext._host.tree import Tree
 from hipext._plan.flags import is_about_targets
 from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, holds_anywhere
 from hipext._plan.options import read_options
+from hipext._plan.packages import PACKAGE, package_folder
 from hipext._plan.project_files import digested_files, further_files
 from hipext._variables import FLAG_VARIABLES
 
@@ -64,6 +67,22 @@ def _content(table: Table, tree: Tree, *, per_file: bool) -> dict[str, object]:
     return content
 
 
+def _package_headers(blocks: Sequence[Block], scanner: Scanner) -> list[dict[str, object]]:
+    """Another release of a build requirement has other headers, and so makes another binary."""
+    contents: list[dict[str, object]] = []
+    for block in blocks:
+        for name in block.include_dirs + block.system_include_dirs:
+            if not name.startswith(PACKAGE):
+                continue
+            try:
+                folder = package_folder(name, block.where)
+            except HipextError:
+                continue  # Planning has found every package that this build needs.
+            headers = scanner.tree.headers_in(folder, deep=True)
+            contents.append({os.path.relpath(path, folder): scanner.snapshot.sha256(path) for path in headers})
+    return contents
+
+
 def native_inputs(project: Project, predictor: Predictor, backend: str, environ: Mapping[str, str]) -> NativeInputs:
     """Needs no compiler. Conditions on versions and targets go in unresolved: the manifest states those."""
     tree, snapshot = predictor.scanner.tree, predictor.scanner.snapshot
@@ -73,8 +92,10 @@ def native_inputs(project: Project, predictor: Predictor, backend: str, environ:
             o for o in project.overrides + extension.overrides if holds_anywhere(o.condition, backend, environ)
         ]
         base = base_blocks(project, extension, backend)
-        digested |= digested_files(base + blocks_of(overrides, backend), predictor)
-        predicted |= further_files(base + blocks_of(overrides, backend), predictor)
+        blocks = base + blocks_of(overrides, backend)
+        digested |= digested_files(blocks, predictor)
+        predicted |= further_files(blocks, predictor)
+        tables += _package_headers(blocks, predictor.scanner)
         tables += [_content(block, tree, per_file=False) for block in base]
         for override in overrides:
             tables += [_content(b, tree, per_file=bool(override.files)) for b in blocks_of([override], backend)]

@@ -82,6 +82,8 @@ class Plan:
     """Which targets were asked for, and by what. Empty when no extension has targets."""
     extensions: tuple[ExtensionPlan, ...]
     skipped: tuple[Skipped, ...]
+    switched_off: Strings
+    """The names of those that an override's `skip` leaves out. Their files need not exist."""
     notices: Strings
     memory_per_job: int | None
 

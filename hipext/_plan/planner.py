@@ -11,18 +11,13 @@ from hipext._host.tree import Tree
 from hipext._plan.extension import ExtensionPlanner, UnbuildableError, unmet_version
 from hipext._plan.facts import Facts
 from hipext._plan.flags import OptionReader
-from hipext._plan.layers import active_overrides, base_blocks, blocks_of
+from hipext._plan.layers import active_overrides, base_blocks, blocks_of, skip_reason
 from hipext._plan.model import ExtensionPlan, Plan, Skipped
 from hipext._plan.sources import Files, files_before_generators
 from hipext._plan.targets import Selector
 
 
 def _check_bounds(project: Project, facts: Facts) -> None:
-    if not project.extensions:
-        raise HipextError(
-            f"{facts.tree.root} declares no extension. Add a [[tool.hipext.extensions]] table to pyproject.toml, "
-            "or a hipext.CUDAExtension to setup.py."
-        )
     if project.torch is not None and facts.torch.base_version not in project.torch:
         raise HipextError(
             f"{project.where}.torch asks for torch{project.torch}, "
@@ -55,14 +50,33 @@ def for_other_backends(project: Project, backend: str) -> dict[str, str]:
     }
 
 
+def _switched_off(project: Project, facts: Facts) -> dict[str, str]:
+    """Other backends' extensions count too: with a CPU torch, the switch is what lets a GPU project install."""
+    others = for_other_backends(project, facts.backend)
+    reasons = {}
+    for extension in project.extensions:
+        applies_here = facts.backend in extension.backends or extension.name in others
+        if applies_here and (reason := skip_reason(project, extension, facts)):
+            reasons[extension.name] = reason
+    return reasons
+
+
 def make_plan(project: Project, settings: Settings, facts: Facts, generated: Mapping[str, Tree] | None = None) -> Plan:
     """`generated` holds each extension's generated files, once its commands have run."""
-    _check_bounds(project, facts)
+    if not project.extensions:
+        raise HipextError(
+            f"{facts.tree.root} declares no extension. Add a [[tool.hipext.extensions]] table to pyproject.toml, "
+            "or a hipext.CUDAExtension to setup.py."
+        )
+    switched_off = _switched_off(project, facts)
+    project = project.without(switched_off)
+    if project.extensions:
+        _check_bounds(project, facts)
     reader = OptionReader(facts.torch, facts.backend)
     selector = Selector(settings, facts, facts.vendor) if facts.vendor else None
     ours = project.for_backend(facts.backend)
     others = for_other_backends(project, facts.backend)
-    skipped = dict(others)
+    skipped = switched_off | others
     built: list[ExtensionPlan] = []
     notices: list[str] = []
     for extension in ours:
@@ -82,7 +96,8 @@ def make_plan(project: Project, settings: Settings, facts: Facts, generated: Map
         notices += [f"{extension.name}: {notice}." for notice in planner.notices]
     if settings.warps and facts.backend == "rocm":
         built = [replace(extension, warps=settings.warps) for extension in built]
-    if not built and (required := [one for one in project.extensions if one.name in others and not one.optional]):
+    required = [one for one in project.extensions if one.name in others and not one.optional]
+    if required and not built and not switched_off:
         raise _nothing_to_build(required, facts)
     if any(extension.device_units for extension in built) and facts.toolkit:
         notices += facts.toolkit.notices
@@ -91,6 +106,7 @@ def make_plan(project: Project, settings: Settings, facts: Facts, generated: Map
         request=str(selector.request) if selector and selector.was_asked else "",
         extensions=tuple(built),
         skipped=tuple(Skipped(name, reason) for name, reason in skipped.items()),
+        switched_off=tuple(switched_off),
         notices=tuple(dict.fromkeys([*(selector.notices if selector else []), *notices, *reader.notices()])),
         memory_per_job=project.memory_per_job,
     )

@@ -8,6 +8,7 @@ from hipext._config.model import Block
 from hipext._errors import HipextError
 from hipext._host.tree import HEADER_SUFFIXES, Tree
 from hipext._plan.model import OUT, Language
+from hipext._plan.packages import PACKAGE, package_folder
 
 LANGUAGES: dict[str, Language] = {
     **dict.fromkeys([".cpp", ".cc", ".cxx", ".c++", ".C"], "c++"),
@@ -38,10 +39,14 @@ class Files:
         return names
 
     def folders(self, names: Iterable[str], where: str) -> list[str]:
-        return [
-            self.tree.folder(name, where) if self.strict and not name.startswith(OUT) else self.name_of(name)
-            for name in names
-        ]
+        return [self._folder(name, where) for name in names]
+
+    def _folder(self, name: str, where: str) -> str:
+        if not self.strict or name.startswith(OUT):
+            return self.name_of(name)
+        if name.startswith(PACKAGE):
+            return package_folder(name, where)
+        return self.tree.folder(name, where)
 
     def name_of(self, path: str) -> str:
         return path if path.startswith(OUT) else self.tree.name_of(path)

@@ -42,7 +42,8 @@ def _will_compile_kernels(distribution: Any, *, editable: bool) -> bool:
     plan = plan_for(request)
     if not plan.needs_toolkit or has_own_build_steps(distribution):
         return plan.needs_toolkit
-    with prebuilt_for(request, plan, predict_inputs(request, Scanner(request.host.tree)), rehearsal=True) as prebuilt:
+    inputs = predict_inputs(request, plan, Scanner(request.host.tree))
+    with prebuilt_for(request, plan, inputs, rehearsal=True) as prebuilt:
         return prebuilt is None
 
 

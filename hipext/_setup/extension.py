@@ -12,6 +12,8 @@ from hipext._archs.target import Release
 from hipext._config.kinds import keys_of, read_table
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._errors import HipextError
+from hipext._plan.model import OUT
+from hipext._plan.packages import PACKAGE
 
 _SETUPTOOLS_OWN = ("sources", "include_dirs", "libraries", "library_dirs", "name")
 _HIPEXT_KEYS = [item.name for item in keys_of(Extension).values() if item.name not in _SETUPTOOLS_OWN]
@@ -79,7 +81,9 @@ def read_extension(extension: setuptools.Extension) -> Extension:
         "sources": extension.sources,
         # Compilers pass over folders that do not exist, and many a setup.py relies on that.
         "include-dirs": [
-            folder for folder in extension.include_dirs if os.path.isdir(folder) or "{out}" in str(folder)
+            folder
+            for folder in extension.include_dirs
+            if os.path.isdir(folder) or str(folder).startswith((OUT, PACKAGE))
         ],
         "library-dirs": [folder for folder in extension.library_dirs if os.path.isdir(folder)],
         "defines": [name if value is None else f"{name}={value}" for name, value in extension.define_macros],

@@ -33,7 +33,9 @@ def combined_manifest(
     skipped |= {name: Skipped(name, reason) for name, reason in for_other_backends(project, backend).items()}
     if missing:
         console.notice(f"the project's own build_ext went on without {join(missing)}{cause}")
-    nothing = Plan(backend=backend, request="", extensions=(), skipped=(), notices=(), memory_per_job=None)
+    nothing = Plan(
+        backend=backend, request="", extensions=(), skipped=(), switched_off=(), notices=(), memory_per_job=None
+    )
     return replace(
         make_manifest(request, nothing, "", {}),  # No checkout has an empty digest, so no lookup takes this wheel.
         toolkit=next(filter(None, (part.toolkit for part in parts)), None),

@@ -115,7 +115,8 @@ def test_lists_append_in_order_and_flags_repeat(plan):
 )
 def test_conditions(plan, condition, holds):
     table = f'{extension()}[[tool.hipext.extensions.overrides]]\nif.{condition}\ndefines = ["ON"]'
-    assert plan(table, "--archs", "8.0 9.0a", SMALL="TRUE")["extensions"][0]["defines"] == ["ON"] * holds
+    [built] = plan(table, "--archs", "8.0 9.0a", SMALL="TRUE")["extensions"]
+    assert built["defines"] == (["ON"] if holds else [])
 
 
 def test_generators_are_shown_and_not_run(plan, project):
@@ -133,3 +134,49 @@ def test_globs(plan):
 
 def test_a_hip_file_among_shared_sources(plan):
     assert "Move it to rocm.sources" in plan(extension(sources=["a.hip"]), files={"a.hip": ""})["error"]
+
+
+SWITCH = "[[tool.hipext.overrides]]\nif.env.DEMO_SKIP_BUILD = true\nskip = true\n"
+
+
+@pytest.mark.parametrize("torch", ["cuda", "rocm", "cpu"])
+def test_a_switch_skips_an_extension_that_could_not_be_built(plan, torch):
+    table = 'cuda.version = ">=99"\n' + extension(sources=["absent.cu"]) + SWITCH
+    assert plan(table, torch=torch)["status"] == 1
+    report = plan(table, torch=torch, DEMO_SKIP_BUILD="TRUE")
+    assert report["extensions"] == []
+    assert report["skipped"] == [
+        {"name": "demo._C", "reason": "tool.hipext.overrides[0] sets skip (DEMO_SKIP_BUILD=TRUE)."}
+    ]
+
+
+def test_the_last_skip_decides(plan):
+    kept = extension("demo._kept") + "[[tool.hipext.extensions.overrides]]\nskip = false\n"
+    assert list(plan(extension() + kept + SWITCH, DEMO_SKIP_BUILD="1")["archs"]) == ["demo._kept"]
+
+
+@pytest.mark.parametrize(("more", "cure"), [('files = ["k.cu"]', "`exclude`"), ('if.arch = "9.0"', "`optional`")])
+def test_skip_is_for_a_whole_extension(plan, more, cure):
+    assert cure in plan(extension() + SWITCH + more)["error"]
+
+
+@pytest.mark.parametrize(
+    ("machine", "written", "defines"),
+    [("x86_64", '"x86_64"', ["ON"]), ("x86_64", '["aarch64"]', []), ("aarch64", '["ARM64", "ppc64le"]', ["ON"])],
+)
+def test_a_condition_on_the_processor(plan, monkeypatch, machine, written, defines):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    table = f'{extension()}[[tool.hipext.overrides]]\nif.platform-machine = {written}\ndefines = ["ON"]'
+    assert plan(table)["extensions"][0]["defines"] == defines
+
+
+@pytest.mark.parametrize(
+    ("folder", "said"),
+    [
+        ("{package:absent_headers}/include", "Add its distribution to build-system.requires"),
+        ("{package:nvidia-cutlass}/include", "the name that `import` takes"),
+        ("{package:packaging}/include", "there is no such folder"),
+    ],
+)
+def test_a_package_folder_that_is_not_there(plan, folder, said):
+    assert said in plan(extension(more=f'include-dirs = ["{folder}"]'))["error"]
