@@ -5,7 +5,7 @@ DEMO = .venv-demo
 NEEDS = from hipext.backend import get_requires_for_build_wheel as needs; print(*needs(), sep='\n')
 NATIVE = $(shell git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' '*.hip')
 
-.PHONY: demo test lint format docs bench kernels downstream
+.PHONY: demo quick test lint format docs bench kernels downstream
 
 # Uses the torch of $(PYTHON) if it has one. Otherwise pip installs one.
 demo:
@@ -24,6 +24,9 @@ demo:
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group dev --editable .
 	touch $@
+
+quick: lint
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 -m 'not slow'
 
 test: .venv/.ready
 	$(BIN)/python -m tests.rig

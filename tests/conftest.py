@@ -23,6 +23,7 @@ _AFFECTS_BUILDS = re.compile(
     r"(HIPEXT|CUDA|ROCM|HIP|HSA|ROCR|NVCC|CCACHE|PIP|UV|CONDA|TORCH|PYTORCH)(_.*)?|(AMD)?GPU_\w+|MAX_JOBS|CC|CXX"
     r"|(C|CXX|LD)FLAGS|VIRTUAL_ENV|PYTHON(PATH|DONTWRITEBYTECODE)|(?i:\w+_proxy)|\w+_CA_BUNDLE|SSL_CERT_FILE"
 )
+_COMPILING_FIXTURES = {"cuda", "rocm", "old_rocm", "each_rocm", "cpu", "gpu", "backend", "release", "wheelhouse"}
 TORCHES = {
     "cuda": {"version": "2.14.1+cu130", "cuda": "13.0"},
     "rocm": {"version": "2.14.1+rocm7.2", "hip": "7.2.53211", "rocm": "7.2.0"},
@@ -165,6 +166,13 @@ def wheelhouse(shared):
             shutil.copytree(need(wheels.dependencies), folder, dirs_exist_ok=True)
             run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, REPOSITORY)
     return folder
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _COMPILING_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
 
 
 def pytest_report_header():

@@ -35,6 +35,8 @@ _TABLE: dict[Release, tuple[str, Release, Release]] = {
     (12, 1): ("blackwell", (12, 9), _NEVER),
 }
 _FIRST_WITH = {"wave32": (0, 0), "matrix-cores": (7, 0), "bf16": (8, 0), "fp8": (8, 9)}
+_FIRST_TARGET_WITH_SUFFIX = {"": (3, 0), "a": (9, 0), "f": (10, 0)}
+_FIRST_TOOLKIT_WITH_SUFFIX = {"": (0, 0), "a": (12, 0), "f": (12, 9)}
 _SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)([af]?)(\+ptx)?", re.ASCII)
 
 
@@ -94,7 +96,7 @@ class Nvidia(Vendor):
         if not found:
             return None
         number, suffix = (int(found[1]), int(found[2])), found[3]
-        if number < {"": (3, 0), "a": (9, 0), "f": (10, 0)}[suffix]:
+        if number < _FIRST_TARGET_WITH_SUFFIX[suffix]:
             return None
         return CudaTarget(number, suffix, bool(found[4]) or word.startswith("compute_"))
 
@@ -126,7 +128,7 @@ class Nvidia(Vendor):
 
     def shipped_in(self, target: Target, toolkit: Release) -> bool:
         assert isinstance(target, CudaTarget)
-        if toolkit < {"": (0, 0), "a": (12, 0), "f": (12, 9)}[target.suffix]:
+        if toolkit < _FIRST_TOOLKIT_WITH_SUFFIX[target.suffix]:
             return False
         if target.number not in _TABLE:  # It is newer or older than all that the table has.
             if toolkit >= (13, 0):

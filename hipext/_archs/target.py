@@ -105,3 +105,10 @@ def sort_targets(targets: Iterable[Target]) -> tuple[Target, ...]:
 
 def join(entries: Iterable[object]) -> str:
     return ", ".join(map(str, entries)) or "nothing"
+
+
+def join_some(entries: Sequence[object], most: int = 5) -> str:
+    """As "a, b and 3 more"."""
+    if len(entries) <= most:
+        return join(entries)
+    return f"{join(entries[:most])} and {len(entries) - most} more"

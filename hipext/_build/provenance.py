@@ -3,7 +3,7 @@
 import os
 
 from hipext import _console as console
-from hipext._archs.target import join
+from hipext._archs.target import join_some
 from hipext._compile.build import EDITED, Compiled
 from hipext._host.files import hash_file, load_checked, save_checked
 from hipext._host.fingerprints import is_sha256
@@ -15,18 +15,12 @@ from hipext._plan.headers import Predictor
 from hipext._plan.inputs import NativeInputs, native_inputs
 from hipext._plan.model import Plan
 
-_LISTED = 5
 
 
 def predict_inputs(request: BuildRequest, plan: Plan, scanner: Scanner) -> NativeInputs:
     host = request.host
     predictor = Predictor(scanner, ambient=Ambient(host.environ, os.getcwd()))
     return native_inputs(request.project.without(plan.switched_off), predictor, host.backend, host.environ)
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return join(names[:_LISTED]) + more
 
 
 def _note_unpredicted(request: BuildRequest, names: list[str]) -> None:
@@ -38,7 +32,7 @@ def _note_unpredicted(request: BuildRequest, names: list[str]) -> None:
         path.unlink(missing_ok=True)
     if names and not (tree.root / "PKG-INFO").exists():
         console.notice(
-            f"the build read {_some(names)}, which hipext cannot find from the tables and #include lines. "
+            f"the build read {join_some(names)}, which hipext cannot find from the tables and #include lines. "
             "An sdist made in a fresh checkout would be incomplete, unless require-files names them."
         )
 
@@ -61,7 +55,7 @@ def files_read(request: BuildRequest, compiled: Compiled, inputs: NativeInputs) 
             is_steady = fingerprint != EDITED and digest == inputs.hash_of(name, digest)
             read[name] = digest if is_steady else ""
     if edited := sorted(name for name, digest in read.items() if not digest):
-        console.notice(f"{_some(edited)} changed during the build, so the binaries may be behind. Build again.")
+        console.notice(f"{join_some(edited)} changed during the build, so the binaries may be behind. Build again.")
     unpredicted = read.keys() - inputs.digested.keys() - inputs.undigested.keys()
     _note_unpredicted(request, sorted(name for name in unpredicted if not name.startswith("build/")))
     return dict(sorted(read.items()))

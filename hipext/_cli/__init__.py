@@ -36,8 +36,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"hipext {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()[0]}{summary[1:]}.")
-        if name in words[:1]:  # Only the command that runs is imported.
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if words and words[0] == name:  # Only the command that runs is imported.
             module = import_module(f"hipext._cli.{name}")
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print JSON")

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from hipext import __version__
 from hipext import _console as console
-from hipext._archs.target import join
+from hipext._archs.target import Target, join
 from hipext._build import build
 from hipext._cli.common import Report, add_settings, given_settings
 from hipext._compile.build import require_linux
@@ -89,10 +89,8 @@ class _Checks:
         if host.backend not in visible:
             raise _Advice(f"{found}. This torch is for {host.backend}: install one for {join(visible)} to use them.")
         release = release_of(host.toolkit_version)
-        if (
-            not any(target.runs_on(gpu, release) for target in host.torch_targets for gpu in host.gpus)
-            and host.torch_targets
-        ):
+        is_served = any(target.runs_on(gpu, release) for target in host.torch_targets for gpu in host.gpus)
+        if host.torch_targets and not is_served:
             raise _Advice(
                 f"{found}. torch itself has code for {join(host.torch_targets)} only: install one that serves them."
             )
@@ -120,7 +118,9 @@ class _Checks:
             "#include <c10/macros/Macros.h>\n__global__ void trial() {}\n", encoding="utf-8"
         )
         project = Project(extensions=(Extension(name="trial", sources=("host.cpp", "device.cu"), backends=BACKENDS),))
-        targets = host.vendor and (host.gpus or host.vendor.usual[1:2])
+        targets: tuple[Target, ...] = ()
+        if host.vendor:
+            targets = host.gpus or (host.vendor.usual[1],)  # Any will do, where there is no GPU.
         settings = replace(self._settings, archs=join(targets) if targets else None, launcher="none")
         request = BuildRequest(
             project=project, settings=settings, host=host, destination=root, files={"trial": "trial.so"}, verbose=False

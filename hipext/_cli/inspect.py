@@ -18,6 +18,8 @@ from hipext._host.tree import Tree
 from hipext._wheels.inspect import inspect_wheel
 from hipext._wheels.interface import differences
 
+_ABI_NAMES = {True: "new (cxx11)", False: "old", None: "either"}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -55,18 +57,22 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield from (f"    {backend + ' code':<10} {join(targets)}" for backend, targets in binary["targets"].items())
         versions = [f"{name} {binary[name]}" for name in ("glibc", "glibcxx") if binary[name]]
         yield f"    needs      {join(binary['libraries'] + versions)}"
-        yield f"    C++ ABI    { {True: 'new (cxx11)', False: 'old', None: 'either'}[binary['cxx11_abi']] }"
+        yield f"    C++ ABI    {_ABI_NAMES[binary['cxx11_abi']]}"
         if binary["rpath"]:
             yield f"    rpath      {join(binary['rpath'])}"
     for name, parts in report.get("interface", {}).items():
         yield f"  {name} offers"
         yield from (f"    {line}" for part in parts.values() for lines in part.values() for line in lines)
-    yield from [f"  wrong name: {problem}" for problem in report["name_problems"]] or ["  The name tells the truth."]
+    yield from (f"  wrong name: {problem}" for problem in report["name_problems"])
+    if not report["name_problems"]:
+        yield "  The name tells the truth."
     if report.get("chosen"):
         yield f"  This machine's torch gets the {report['chosen']} build."
     if "imported" in report:
         yield f"  It was imported, with {join(report['imported'])}."
-    yield from [f"  would not load here: {problem}" for problem in report["load_problems"]] or ["  It would load here."]
+    yield from (f"  would not load here: {problem}" for problem in report["load_problems"])
+    if not report["load_problems"]:
+        yield "  It would load here."
 
 
 def _compare(files: list[Path]) -> Report:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from hipext._archs.target import join
+from hipext._archs.target import join_some
 from hipext._build import describe_host
 from hipext._cli.common import Report, add_folder, add_settings, open_project, with_setup_py
 from hipext._errors import HipextError
@@ -52,10 +52,7 @@ def _data(extension: ExtensionPlan) -> dict[str, Any]:
 
 def _lines(data: dict[str, Any]) -> Iterator[str]:
     yield f"\n{data['name']}"
-    sources = join(data["sources"][:_LISTED_SOURCES])
-    if (more := len(data["sources"]) - _LISTED_SOURCES) > 0:
-        sources += f" and {more} more"
-    rows = [("targets", ", ".join(data["archs"])), ("sources", sources)]
+    rows = [("targets", ", ".join(data["archs"])), ("sources", join_some(data["sources"], _LISTED_SOURCES))]
     rows += [
         (key.replace("_", "-"), shlex.join(data[key]))
         for key in ("flags", "cxx_flags", "defines", "link_flags", "libraries")

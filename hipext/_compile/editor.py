@@ -105,7 +105,10 @@ def write_compile_commands(graph: Graph, *, has_changed: bool, is_part: bool) ->
     toolchain, workspace = graph.toolchain, graph.toolchain.workspace
     path, script = database_of(toolchain.host.tree), workspace.folder / FOLDER / "c++"
     earlier = own_entries(path)
-    if earlier is None or (earlier and earlier[0]["directory"] == str(workspace.folder) and not has_changed):
+    if earlier is None:
+        return
+    is_of_this_folder = bool(earlier) and earlier[0]["directory"] == str(workspace.folder)
+    if is_of_this_folder and not has_changed:
         return
     inputs = [step.inputs for step in graph.steps.values() if step.inputs]
     names = _write_cuda_names(graph, reached_files(inputs)) if toolchain.hipifies else []
@@ -119,9 +122,10 @@ def write_compile_commands(graph: Graph, *, has_changed: bool, is_part: bool) ->
         shown = real
         if step.inputs.unit.language == "device" or step.source.startswith(".staged"):
             shown = [str(script), *_for_clangd(step, toolchain), *names, *files]
-        if shown is not real:
             commands[output] = [shown, real]
-        entries.append({"directory": str(workspace.folder), "file": files[1], "arguments": shown, "output": output})
+        entries.append(
+            {"directory": str(workspace.folder), "file": step.inputs.source, "arguments": shown, "output": output}
+        )
     python = shlex.quote(os.path.realpath(sys.executable))
     write_if_changed(script, f'#!/bin/sh\nexec {python} -I "$0.py" "$@"\n', mode=0o755)
     write_if_changed(script.with_suffix(".py"), _SCRIPT)

@@ -20,6 +20,7 @@ from hipext._portability.rules import RULES
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
 _SHOWN_LINES, _SHOWN_WIDTH = 6, 300
 _SLOW_SECONDS = 20
+_LONGEST_ASM_LINES = 12
 
 
 def first_error(output: Sequence[str]) -> list[str]:
@@ -42,12 +43,16 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
     def is_named(finding: Finding) -> bool:
         name = re.escape(os.path.basename(finding.file))
         # A statement may span lines, and the assembler names no line of the source.
-        lines = "|".join(map(str, range(finding.line, finding.line + (12 if finding.rule.name == "inline-ptx" else 1))))
-        return bool(re.search(rf"\b{name}:({lines}):", output)) or (
-            finding.rule.name == "inline-ptx" and "<inline asm>" in output
-        )
+        is_ptx = finding.rule.name == "inline-ptx"
+        if is_ptx and "<inline asm>" in output:
+            return True
+        span = _LONGEST_ASM_LINES if is_ptx else 1
+        return any(re.search(rf"\b{name}:{finding.line + offset}:", output) for offset in range(span))
 
-    return sorted(findings, key=lambda finding: not is_named(finding)) if any(map(is_named, findings)) else []
+    named = [finding for finding in findings if is_named(finding)]
+    if not named:
+        return []
+    return named + [finding for finding in findings if finding not in named]
 
 
 def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | None) -> Iterator[str]:
@@ -83,6 +88,6 @@ def slowest(steps: Sequence[Step], seconds: Mapping[str, float]) -> Iterator[str
             causes = [f"{len(unit.targets)} targets"] if len(unit.targets) > 1 else []
             if header:
                 can_be_lean = unit.language == "device" and header in LEAN_HEADERS and not unit.options.lean_headers
-                causes.append(f"includes {header}" + "; try lean-headers" * can_be_lean)
+                causes.append(f"includes {header}; try lean-headers" if can_be_lean else f"includes {header}")
             why = f" ({', '.join(causes)})" if causes else ""
             yield f"slow: {step.title} took {seconds[step.output]:.0f} s{why}"

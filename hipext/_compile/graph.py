@@ -106,8 +106,6 @@ class Graph:
 
     def remove_other_objects(self) -> None:
         for path in self.toolchain.workspace.folder.glob("objects/*.o*"):
-            if (
-                f"objects/{path.name.removesuffix('.d').removesuffix('.objects').removesuffix('.fits')}"
-                not in self.steps
-            ):
+            output = re.sub(r"\.(d|objects|fits)$", "", path.name)  # These lie beside an object.
+            if f"objects/{output}" not in self.steps:
                 os.unlink(path)

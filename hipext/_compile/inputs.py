@@ -49,8 +49,10 @@ class Inputs:
     @property
     def cost(self) -> float:
         """A rough guess at the compile time, to start the long jobs first."""
-        headers = 30 if self.heavy_header else 1 + len(self.closure.external) / 10
-        return (1 + len(self.unit.targets)) * (headers + os.path.getsize(self.source) / 1e4)
+        passes = 1 + len(self.unit.targets)  # The host's, and one for each target.
+        header_seconds = 30 if self.heavy_header else 1 + len(self.closure.external) / 10
+        source_seconds = os.path.getsize(self.source) / 10_000
+        return passes * (header_seconds + source_seconds)
 
 
 class InputReader:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hipext._compile.toolchain import Toolchain
@@ -58,27 +58,38 @@ def _library(name: str, folders: Sequence[Path]) -> str | None:
     return None
 
 
+def _own_flags(extension: ExtensionPlan, host: Host, folders: Sequence[Path]) -> Iterator[str]:
+    libraries = [f"-l{name}" for name in extension.libraries]
+    for flag in [*rooted(extension.link_flags, str(host.tree.root)), *libraries]:
+        found = _library(flag[2:], folders) if flag.startswith("-l") else None
+        yield found or flag
+
+
+def _torch_libraries(
+    extension: ExtensionPlan, toolchain: Toolchain, folders: Sequence[Path], *, program: bool
+) -> Iterator[str]:
+    for name in [*toolchain.extra_libraries(extension), *toolchain.host.recipe.libraries]:
+        if name == "torch_python" and (program or extension.abi3 or extension.stable_abi):
+            continue  # It belongs to one version of Python and of torch.
+        found = _library(name, folders)
+        if name in _GPU_RUNTIMES and not found and not extension.device_units:
+            continue  # Host code builds where there is no toolkit.
+        yield found or f"-l{name}"
+
+
 def link_arguments(extension: ExtensionPlan, toolchain: Toolchain, *, program: bool) -> list[str]:
     """What follows the objects."""
-    host = toolchain.host
-    folders = library_dirs(extension, host)
-    own = [*rooted(extension.link_flags, str(host.tree.root)), *(f"-l{name}" for name in extension.libraries)]
-    limited = program or extension.abi3 or extension.stable_abi
-    theirs = [
-        _library(name, folders) or f"-l{name}"
-        for name in [*toolchain.extra_libraries(extension), *host.recipe.libraries]
-        if not (limited and name == "torch_python")
-        and (extension.device_units or name not in _GPU_RUNTIMES or _library(name, folders))
-    ]
-    threads = ["-pthread"]
-    if any(unit.options.openmp for unit in extension.units):
-        threads.append("-lgomp")
-    return [
-        *(f"-L{folder}" for folder in folders),
-        *(flag for flag in toolchain.ambient.link_flags if not _ABSOLUTE_RPATH.fullmatch(flag)),
-        *((flag.startswith("-l") and _library(flag[2:], folders)) or flag for flag in own),
+    folders = library_dirs(extension, toolchain.host)
+    flags = [f"-L{folder}" for folder in folders]
+    flags += [flag for flag in toolchain.ambient.link_flags if not _ABSOLUTE_RPATH.fullmatch(flag)]
+    flags += _own_flags(extension, toolchain.host, folders)
+    if not program:
         # A module needs only what it calls, which keeps a stable-ABI wheel free of torch's other libraries.
-        *([*theirs, *(f"-Wl,-rpath,{folder}" for folder in folders)] if program else ["-Wl,--as-needed", *theirs]),
-        *threads,
-        *toolchain.runtime_archives(),
-    ]
+        flags.append("-Wl,--as-needed")
+    flags += _torch_libraries(extension, toolchain, folders, program=program)
+    if program:
+        flags += [f"-Wl,-rpath,{folder}" for folder in folders]
+    flags.append("-pthread")
+    if any(unit.options.openmp for unit in extension.units):
+        flags.append("-lgomp")
+    return flags + toolchain.runtime_archives()

@@ -36,8 +36,10 @@ class Nvcc(Toolchain):
         command = [self.program(), "-Xcompiler", "-fPIC", "-Wno-deprecated-gpu-targets"]
         if environ.get("NVCC_CCBIN") or any(option.name == "compiler-bindir" for option in read_options(flags)):
             return command
-        if self.cxx.chosen or environ.get("CC"):
-            return [*command, *as_text(["-ccbin", (self.cxx if self.cxx.chosen else self.cc).command[0]])]
+        if self.cxx.chosen:
+            command += as_text(["-ccbin", self.cxx.command[0]])
+        elif environ.get("CC"):
+            command += as_text(["-ccbin", self.cc.command[0]])
         return command
 
     def device_command(self, unit: Unit) -> list[str]:

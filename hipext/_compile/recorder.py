@@ -46,7 +46,11 @@ class Recorder:
             self._snapshot.renew(self._workspace.path_of(step.output))
         for step in steps:
             names = self._compiled(step, step.inputs, has_changed) if step.inputs else self._reported(step)
-            if names is not None and not list(filter(has_changed, map(self._workspace.path_of, names))):
+            if names is None:
+                continue
+            # Each is asked about, so that all the edited ones are noted.
+            edited = [name for name in names if has_changed(self._workspace.path_of(name))]
+            if not edited:
                 entries[step.output] = (step.key, [*names, *step.objects, step.output])
         self._record.add(entries)
         self._record.save()
@@ -74,7 +78,10 @@ class Recorder:
 
     def _compiled(self, step: Step, inputs: Inputs, has_changed: Callable[[str], bool]) -> list[str] | None:
         names, predicted = self._reported(step), inputs.closure.files
-        if names is None or list(filter(has_changed, predicted)):
+        if names is None:
+            return None
+        edited = [path for path in predicted if has_changed(path)]
+        if edited:
             return None
         if any(map(_GARBLED_IN_REPORTS.search, predicted)):  # The prediction's digest answers for those.
             names = [name for name in names if os.path.exists(self._workspace.path_of(name))]

@@ -12,7 +12,7 @@ from types import ModuleType
 from hipext._errors import HipextError
 from hipext._host.files import digest_of, write_if_changed
 from hipext._host.pruning import mark_used
-from hipext._jit.store import Call, find_built, folder_for
+from hipext._jit.store import Call, Product, find_built, folder_for
 
 StrPath = str | os.PathLike[str]
 
@@ -75,6 +75,11 @@ def load(
         raise HipextError("hipext builds for CUDA, ROCm and the CPU, not for SYCL.")
     if is_python_module and is_standalone:
         raise HipextError("is_python_module and is_standalone exclude each other. Pass is_python_module=False.")
+    product: Product = "library"
+    if is_python_module:
+        product = "module"
+    elif is_standalone:
+        product = "program"
     call = Call(
         name=name,
         sources=tuple(map(os.path.abspath, _strings(sources))),
@@ -82,7 +87,7 @@ def load(
         flags=_strings(extra_cuda_cflags),
         link_flags=_strings(extra_ldflags),
         include_dirs=tuple(os.path.abspath(folder.strip()) for folder in _strings(extra_include_paths)),
-        product="module" if is_python_module else "program" if is_standalone else "library",
+        product=product,
         folder=folder_for(name, build_directory),
         is_adopted=_is_adopted.get(),
     )

@@ -18,6 +18,8 @@ from hipext._host.fingerprints import Fingerprint, fingerprint_of
 from hipext._host.pruning import mark_used
 from hipext._variables import BINARY_VARIABLES, FLAG_VARIABLES, SEARCH_PATH_VARIABLES, TARGET_VARIABLES
 
+Product = Literal["module", "library", "program"]
+
 
 def jit_folder(build_directory: str | os.PathLike[str] | None) -> Path:
     """hipext's own, also inside a folder that torch's builder uses."""
@@ -48,7 +50,7 @@ class Call:
     flags: tuple[str, ...]
     link_flags: tuple[str, ...]
     include_dirs: tuple[str, ...]
-    product: Literal["module", "library", "program"]
+    product: Product
     folder: Path
     is_adopted: bool = True
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from hipext._archs.target import Release, Target, join, sort_targets
+from hipext._archs.target import Release, Target, join, join_some, sort_targets
 from hipext._config.model import Block, Extension, Override, Project, Strings, VendorBlock
 from hipext._errors import HipextError
 from hipext._host.torch_install import dotted
@@ -72,6 +72,7 @@ class ExtensionPlanner:
         self._check_versions(shared)
         units, dropped = self._units(choose_sources(everything, self._files, backend), overrides, selection)
         built = sort_targets(target for unit in units for target in unit.targets)
+        # Host code has no targets of its own, so an extension of host code alone keeps those that were chosen for it.
         targets = built if built or dropped else selection.built
         return ExtensionPlan(
             name=extension.name,
@@ -149,11 +150,11 @@ class ExtensionPlanner:
             targets = self._narrow(selection, [entry for entry in chosen if entry.files])
             if targets is None:
                 return None
-            return targets if language == "device" else (), self._reader.read(
-                self._blocks(chosen), language, self._files
-            )
+            options = self._reader.read(self._blocks(chosen), language, self._files)
+            return (targets if language == "device" else ()), options
 
-        macros, notices = file_macros(source for source in sources if any(source in names for names in members))
+        overridden = set[str]().union(*members)
+        macros, notices = file_macros(source for source in sources if source in overridden)
         self.notices += notices
         units, dropped = [], []
         for source, language in sources.items():
@@ -170,7 +171,7 @@ class ExtensionPlanner:
         if not units:
             raise UnbuildableError(f"none of its files is for {join(selection.built)}.")
         if dropped:
-            self.notices.append(f"no requested target is for {join(dropped[:5])}{', ...' * (len(dropped) > 5)}")
+            self.notices.append(f"no requested target is for {join_some(dropped)}")
         return tuple(units), tuple(dropped)
 
     def _narrow(self, selection: Selection, entries: list[Override]) -> tuple[Target, ...] | None:

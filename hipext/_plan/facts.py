@@ -30,7 +30,7 @@ class Facts:
 def resolve_facts(host: Host, settings: Settings, gpus: tuple[Target, ...] | None = None) -> Facts:
     setting = split_words(settings.archs or "")
     variables = [split_words(host.environ.get(name, "")) for name in (host.vendor.variables if host.vendor else ())]
-    written = next(filter(None, [setting, *variables]), [])
+    written = next((words for words in (setting, *variables) if words), [])
     if gpus is None:
         gpus = host.gpus if not setting or "native" in setting else ()
     wants_allowlists = "all" in written or not (written or gpus)

@@ -58,8 +58,19 @@ def _rooted_word(word: str, previous: str, root: str) -> str:
         return option + joint + os.path.join(root, word.removeprefix(option).removeprefix("="))
     if word.startswith(("-D", "-U")) or previous in ("-D", "-U", "-l", "-soname", "-h"):
         return word
-    prefix, name = re.split(r"(?<==)|(?<=^@)|^(?![-@])|$", word, maxsplit=1)
-    return prefix + os.path.join(root, name) if os.path.isfile(os.path.join(root, name)) else word
+    prefix = _prefix_of_a_path(word)
+    path = os.path.join(root, word.removeprefix(prefix))
+    return prefix + path if os.path.isfile(path) else word
+
+
+def _prefix_of_a_path(word: str) -> str:
+    """A file is named as `@FILE`, as `--option=FILE`, or by itself."""
+    if word.startswith("@"):
+        return "@"
+    if word.startswith("-"):
+        option, equals, _ = word.partition("=")
+        return option + equals
+    return ""
 
 
 def named_files(words: Iterable[str]) -> list[str]:

@@ -67,7 +67,9 @@ def path_options(blocks: Sequence[Block], language: Language, files: Files) -> O
 
 
 def _last(values: Iterable[bool | None], default: bool) -> bool:
-    return [default, *(value for value in values if value is not None)][-1]
+    """The last that is set."""
+    given = [value for value in values if value is not None]
+    return given[-1] if given else default
 
 
 @dataclass

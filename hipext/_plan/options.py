@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -82,15 +83,16 @@ def _tokens(flags: Iterable[str]) -> Iterator[str]:
 
 
 def read_options(flags: Iterable[str]) -> list[Option]:
-    pending, options = list(_tokens(flags))[::-1], []
+    pending, options = deque(_tokens(flags)), []
     while pending:
-        token = pending.pop()
+        token = pending.popleft()
         head, _, value = token.partition("=")
         forwards = token in _FORWARDING_NAMES or _CLANG_FORWARDING.fullmatch(token)
         if token in _SWITCH_NAMES:
             options.append(Option(_SWITCH_NAMES[token], "", (token,)))
-        elif pending and (forwards or (token in _VALUED_NAMES and not pending[-1].startswith("-"))):
-            options.append(Option(_VALUED_NAMES.get(token, ""), pending[-1], (token, pending.pop())))
+        elif pending and (forwards or (token in _VALUED_NAMES and not pending[0].startswith("-"))):
+            value = pending.popleft()
+            options.append(Option(_VALUED_NAMES.get(token, ""), value, (token, value)))
         elif value and head in _VALUED_NAMES:
             options.append(Option(_VALUED_NAMES[head], value, (token,)))
         elif joined := _JOINED.fullmatch(token):

@@ -24,9 +24,10 @@ class Limits:
     @classmethod
     def of(cls, blocks: Iterable[Block], from_flags: tuple[Entry, ...] = ()) -> "Limits":
         limiting = [block for block in blocks if isinstance(block, VendorBlock)]
-        allowlists = [from_flags, *(block.archs for block in limiting)]
-        needs = frozenset(need for block in limiting for need in block.needs)
-        return cls(next(filter(None, reversed(allowlists)), None), needs)
+        allowlist = from_flags or None
+        for block in limiting:
+            allowlist = block.archs or allowlist  # The last one wins.
+        return cls(allowlist, frozenset(need for block in limiting for need in block.needs))
 
 
 @dataclass
@@ -179,8 +180,10 @@ class Selector:
             for entry in self._listed(limits):
                 if isinstance(entry, Target) and any(t.runs_on(entry, self._release) for t in selection.built):
                     served.setdefault(entry, [])
-        return self._vendor.settle(
-            target
-            for wanted, built in served.items()
-            for target in self._match(wanted, limits) or [t for other in built for t in self._match(other, limits)]
-        )
+        targets: list[Target] = []
+        for wanted, built in served.items():
+            if matches := self._match(wanted, limits):
+                targets += matches
+            else:  # The file may list the target that the extension builds in its place.
+                targets += [target for substitute in built for target in self._match(substitute, limits)]
+        return self._vendor.settle(targets)

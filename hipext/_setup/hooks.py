@@ -68,7 +68,9 @@ def _in_project(root: Path) -> Iterator[None]:
     """setuptools takes `csrc/` for a second top-level package and refuses to guess. It has no setting for that."""
     folders = [path for path in root.iterdir() if path.is_dir() and path.name.isidentifier()]
     packages = [path for path in folders if os.path.exists(path / "__init__.py")]
-    plain = [path.name for path in folders if path not in packages and (packages or not any(path.glob("**/*.py")))]
+    # Where no folder has an `__init__.py`, one with Python files in it may be a namespace package.
+    packages = packages or [path for path in folders if any(path.glob("**/*.py"))]
+    plain = [path.name for path in folders if path not in packages]
     finder: Any = FlatLayoutPackageFinder
     excluded, arguments, previous = finder.DEFAULT_EXCLUDE, sys.argv, Path.cwd()
     finder.DEFAULT_EXCLUDE = (*excluded, *plain, *(f"{name}.*" for name in plain))

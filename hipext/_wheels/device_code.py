@@ -14,6 +14,7 @@ from hipext._errors import HipextError
 
 _FATBIN = re.compile(re.escape(struct.pack("<I", 0xBA55ED50)))
 _PTX, _MACHINE_CODE = 1, 2
+_ARCHITECTURE_SPECIFIC, _FAMILY_SPECIFIC = 1 << 20, 1 << 21  # Flags of a fatbin's entry.
 _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 _BUNDLE_START = re.compile(_BUNDLE + rb"|CCOB[\x01-\x03]\x00[\x00\x01]\x00")
 # By format version: magic, version, method, the total size (not in 1), the unpacked size, a hash.
@@ -31,7 +32,11 @@ def _fatbin_entries(section: memoryview) -> Iterator[tuple[int, CudaTarget]]:
         end = position + size
         while position < end:
             kind, _, header_size, size, number, flags = struct.unpack_from("<HHIQ12xI8xQ", section, position)
-            suffix = "a" if flags & 1 << 20 else "f" if flags & 1 << 21 else ""
+            suffix = ""
+            if flags & _ARCHITECTURE_SPECIFIC:
+                suffix = "a"
+            elif flags & _FAMILY_SPECIFIC:
+                suffix = "f"
             yield kind, CudaTarget(divmod(number, 10), suffix)
             position += max(header_size, 48) + size
 

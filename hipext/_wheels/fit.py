@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
-from hipext._archs.target import join, sort_targets
+from hipext._archs.target import join
 from hipext._host.facts import Host
 from hipext._host.torch_install import Torch, release_of
 from hipext._wheels.binary import Binary, provided_versions
@@ -59,7 +59,8 @@ def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
     for file, binary in contents.binaries.items():
         yield from (f"{file}: {problem}" for problem in load_problems(binary, host.torch if host else None))
     if not host:
-        yield from ["no torch was found"] * any(binary.torch_symbols for binary in contents.binaries.values())
+        if any(binary.torch_symbols for binary in contents.binaries.values()):
+            yield "no torch was found"
         return
     if contents.backends and host.torch.backend not in contents.backends:
         yield f"it is for {join(sorted(contents.backends))}, and torch {host.torch.version} is for {host.torch.backend}"
@@ -72,9 +73,8 @@ def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
             # A library that the wheel bundles is loaded for one of its modules, which may supply its symbols.
             if binary.initialisers or path.name not in bundled:
                 yield from (f"{file} {one.text}" for one in unresolved(path, binary, host, [path.parent]))
-    if targets := sort_targets(
-        t for binary in contents.binaries.values() for t in binary.targets.get(host.backend, ())
-    ):
+    targets = [target for binary in contents.binaries.values() for target in binary.targets.get(host.backend, ())]
+    if targets:
         toolkit = contents.manifest and contents.manifest.toolkit
         release = release_of(toolkit.version if toolkit else host.toolkit_version)
         if host.gpus and not any(target.runs_on(gpu, release) for target in targets for gpu in host.gpus):

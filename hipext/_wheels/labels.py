@@ -38,7 +38,8 @@ class Label:
 
     def __str__(self) -> str:
         major, minor = self.toolkit
-        parts = [{"cuda": f"cu{major}{minor}", "rocm": f"rocm{major}.{minor}", "cpu": "cpu"}[self.backend]]
+        spellings = {"cuda": f"cu{major}{minor}", "rocm": f"rocm{major}.{minor}", "cpu": "cpu"}
+        parts = [spellings[self.backend]]
         if self.torch:
             parts.append(f"torch{dotted(self.torch)}")
         if not self.cxx11_abi:

@@ -21,7 +21,9 @@ def _runtime() -> ctypes.CDLL:
 
 @cache
 def demangled(name: str) -> str:
-    address = name.startswith("_Z") and _runtime().__cxa_demangle(name.encode("latin-1"), None, None, None)
+    if not name.startswith("_Z"):
+        return name
+    address = _runtime().__cxa_demangle(name.encode("latin-1", errors="replace"), None, None, None)
     if not address:
         return name
     text = ctypes.string_at(address).decode(errors="replace")

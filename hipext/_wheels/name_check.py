@@ -38,8 +38,10 @@ def _label_lies(contents: Contents) -> Iterator[str]:
         if backend == "cuda" and (wrong := [name for name in runtimes if f".so.{vendor[2][:2]}" not in name]):
             yield f"the name says {vendor[0]}, and it needs {join(wrong)}"
     abis = {binary.cxx11_abi for binary in contents.binaries.values()}
-    if (abi := re.search("cxx11abi(true|false)", label)) and (abi[1] != "true") in abis:
-        yield f"the name says {abi[0]}, and its binaries have the other C++ ABI"
+    if abi := re.search("cxx11abi(true|false)", label):
+        other_abi = abi[1] == "false"
+        if other_abi in abis:
+            yield f"the name says {abi[0]}, and its binaries have the other C++ ABI"
     if manifest := contents.manifest:
         agrees = label_in(contents.name.version) == manifest.label or label.endswith(build_tag(manifest.label)[1:])
         if vendor and not agrees:

@@ -288,7 +288,7 @@ def test_the_headers_that_hipext_ships(project, gpu):
         }
     """
     wheel = project.configure(extension(), {"k.cu": source}).build(
-        "--archs", gpu.one + " gfx1100" * (gpu.name == "rocm")
+        "--archs", f"{gpu.one} gfx1100" if gpu.name == "rocm" else gpu.one
     )
     assert wheel.python("import demo._C; print('loaded')") == "loaded"
 

@@ -1,7 +1,4 @@
-"""Precompiled headers save time and change nothing else.
-
-Most tests use a torch whose `torch/extension.h` is small, so that each takes seconds.
-"""
+"""Precompiled headers save time and change nothing else."""
 
 import os
 import re
@@ -14,19 +11,10 @@ import pytest
 from hipext._compile.precompiled.opening import OpeningReader
 from hipext._host.scanner import Scanner
 from hipext._host.tree import Tree
-from tests.rig import debian, rocm_torch
+from tests.rig import debian
+from tests.small_torch import ANSWER, HEADER, served, three_files, use_small_torch
 from tests.support import Project, extension, keeping_time, need, run
 
-HEADER = """\
-#pragma once
-#ifndef WIDTH
-#define WIDTH 1
-#endif
-template <class T> constexpr T scaled(T x) { return x * WIDTH; }
-inline int from_torch() { return scaled(100) + __cplusplus / 202300 * 5; }
-inline const char* where() { return __FILE__; }
-"""
-ANSWER = '#include <torch/extension.h>\nextern "C" int answer() { return from_torch(); }\n'
 KERNELS = """\
 #include <torch/extension.h>
 namespace { __device__ int counter; template <class F> __global__ void apply(F f, int* x) { *x = f(*x) + counter++; } }
@@ -39,37 +27,8 @@ extern "C" const char* NAME_file() { return where(); }
 """
 
 
-@pytest.fixture
-def small_torch(tmp_path, monkeypatch):
-    """Call it after the backend's fixture. Gives the path of its `torch/extension.h`."""
-
-    def make():
-        real = Path(os.environ["HIPEXT_TORCH"], "torch") if "HIPEXT_TORCH" in os.environ else rocm_torch.TORCH
-        copy = Project(tmp_path / "site/torch").write({"__init__.py": "", "include/torch/extension.h": HEADER})
-        for name in ("lib", "utils", "version.py"):
-            (copy.root / name).symlink_to(real / name)
-        # torch is asked for its flags only once for each release, and this copy could not answer.
-        primer = extension(sources=["a.cpp"], more='backends = ["cpu", "rocm"]')
-        Project(tmp_path / "primer").configure(primer, {"a.cpp": ""}).build()
-        monkeypatch.setenv("HIPEXT_TORCH", str(copy.root))
-        monkeypatch.setenv("HIPEXT_PRECOMPILED_HEADERS", "1")
-        return copy.root / "include/torch/extension.h"
-
-    return make
-
-
-def three_files(project, first=ANSWER, more=""):
-    files = {"a.cpp": first, "b.cpp": "#include <torch/extension.h>\n", "c.cpp": "#include <torch/extension.h>\n"}
-    return project.configure(extension(sources=["*.cpp"], more=f'backends = ["cpu"]\n{more}'), files)
-
-
-def served(wheel):
-    found = re.search(r"precompiled headers served (\d+) of the files; (\d+) were made", wheel.log)
-    return (int(found[1]), int(found[2])) if found else (0, 0)
-
-
-def test_no_file_is_answered_with_the_wrong_header(project, cpu, small_torch, tmp_path):
-    header = small_torch()
+def test_no_file_is_answered_with_the_wrong_header(project, cpu, monkeypatch, tmp_path):
+    header = use_small_torch(tmp_path, monkeypatch)
 
     def built(first=ANSWER, more="", *words):
         wheel = three_files(project, first, more).build(*words)
@@ -98,15 +57,15 @@ def test_no_file_is_answered_with_the_wrong_header(project, cpu, small_torch, tm
     assert "no_such_thing" in other.write({"a.cpp": ANSWER + "no_such_thing x;"}).fail()
 
 
-def test_a_file_that_is_edited_again_and_again_gets_one(project, cpu, small_torch):
-    small_torch()
+def test_a_file_that_is_edited_again_and_again_gets_one(project, cpu, monkeypatch, tmp_path):
+    use_small_torch(tmp_path, monkeypatch)
     project.configure(extension(sources=["a.cpp"], more='backends = ["cpu"]\ncxx-flags = ["-fno-ident"]'))
     counts = [served(project.write({"a.cpp": ANSWER + "\n" * index}).build()) for index in range(4)]
     assert counts == [(0, 0), (0, 0), (1, 1), (1, 0)]
 
 
-def test_a_hit_of_the_compiler_cache_needs_none(project, cpu, small_torch, tmp_path):
-    small_torch()
+def test_a_hit_of_the_compiler_cache_needs_none(project, cpu, monkeypatch, tmp_path):
+    use_small_torch(tmp_path, monkeypatch)
     options, cache = ("--launcher", need(debian.ccache)), {"CCACHE_DIR": tmp_path / "ccache"}
     assert served(three_files(project).build(*options, **cache))[0] == 3
     wheel = three_files(Project(tmp_path / "other")).build(*options, **cache)
@@ -134,9 +93,9 @@ def functions_in(code, folder):
 
 @pytest.mark.parametrize("rdc", ["false", "true"])
 def test_the_device_code_is_the_same_and_has_every_kernel_that_the_host_registers(
-    project, each_rocm, small_torch, tmp_path, rdc
+    project, each_rocm, monkeypatch, tmp_path, rdc
 ):
-    small_torch()
+    use_small_torch(tmp_path, monkeypatch)
     files = {f"{name}.cu": KERNELS.replace("NAME", name) for name in ("one", "two")}
     plain_bundles = '["--no-offload-compress"]'
     table = f"rdc = {rdc}\nrocm.flags = {plain_bundles}\nlink-flags = {plain_bundles if rdc == 'true' else []}"

@@ -6,6 +6,7 @@ from tests.rig import (
     old_cuda,
     old_dependencies,
     old_rocm,
+    release_tools,
     rocm,
     rocm_torch,
     wheels,
@@ -15,6 +16,7 @@ for part in [
     *(cuda.toolkit, old_cuda.toolkit),
     *(old_rocm.toolkit, rocm_torch.old_overlay, rocm.toolkit, rocm_torch.overlay),
     *(debian.ccache, wheels.dependencies, old_dependencies.site),
+    *(release_tools.programs, release_tools.wheels),
 ]:
     name = f"{part.__module__}.{part.__name__}"
     try:

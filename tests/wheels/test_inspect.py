@@ -53,7 +53,7 @@ def test_hip_code_agrees_with_the_bundler_and_every_object_counts(tmp_path, vers
             f"--rocm-path={root}",
             "-fPIC",
             *(f"--offload-arch={target}" for target in targets),
-            *["--offload-compress"] * bool(version),
+            *(["--offload-compress"] if version else []),
         ]
         run(
             root / "llvm/bin/clang++",

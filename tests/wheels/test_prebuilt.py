@@ -331,7 +331,7 @@ class TestRefusedOnItsContents:
             zipfile.ZipFile(tmp_path / release.wheel.path.name, "w") as new,
         ):
             for name in old.namelist():
-                new.writestr(name, old.read(name) + b"x" * name.endswith(".so"))
+                new.writestr(name, old.read(name) + (b"x" if name.endswith(".so") else b""))
         assert "disagrees with its RECORD" in look(tmp_path)
 
     def test_a_debug_build(self, look, release):

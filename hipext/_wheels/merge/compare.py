@@ -5,17 +5,12 @@ from itertools import combinations
 
 from packaging.metadata import parse_email
 
-from hipext._archs.target import join
+from hipext._archs.target import join_some
 from hipext._errors import HipextError
 from hipext._wheels.guard_file import serve_the_same_torches
 from hipext._wheels.merge.part import Part
 
-_NAMED = 8
 _SAME_CHECKOUT = "Build every wheel from one checkout."
-
-
-def _some(names: Sequence[str]) -> str:
-    return join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
 def is_bundled(file: str, part: Part) -> bool:
@@ -42,10 +37,10 @@ def _compare_files(first: Part, second: Part) -> None:
     ours, theirs = _contents(first, second), _contents(second, first)
     for holder, only in ((first, ours.keys() - theirs.keys()), (second, theirs.keys() - ours.keys())):
         if only:
-            raise HipextError(f"of {first} and {second}, only {holder} has {_some(sorted(only))}. {_SAME_CHECKOUT}")
+            raise HipextError(f"of {first} and {second}, only {holder} has {join_some(sorted(only))}. {_SAME_CHECKOUT}")
     if changed := sorted(file for file in ours if ours[file] != theirs[file]):
         raise HipextError(
-            f"{first} and {second} differ in {_some(changed)}. Only their extensions may differ. {_SAME_CHECKOUT} "
+            f"{first} and {second} differ in {join_some(changed)}. Only their extensions may differ. {_SAME_CHECKOUT} "
             "What depends on the build can be read at run time, from _hipext.backend and _hipext.built."
         )
 
@@ -55,7 +50,7 @@ def _compare_metadata(first: Part, second: Part) -> None:
         return
     ours, theirs = (dict(parse_email(part.metadata)[0]) for part in (first, second))
     fields = sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
-    which = _some([name.replace("_", "-").title() for name in fields] or ["its layout"])
+    which = join_some([name.replace("_", "-").title() for name in fields] or ["its layout"])
     raise HipextError(
         f"{first} and {second} differ in METADATA ({which}), and a wheel has only one. {_SAME_CHECKOUT} "
         "Move what only one backend needs into an extra."
@@ -73,7 +68,7 @@ def _compare_builds(first: Part, second: Part, *, allow_other_flags: bool) -> No
         raise HipextError(f"of {first} and {second}, only {first if ours.debug else second} is a debug build.")
     our_sources, their_sources = ours.read or {}, theirs.read or {}
     if edited := sorted(name for name, digest in our_sources.items() if their_sources.get(name, digest) != digest):
-        raise HipextError(f"{first} and {second} were built from different {_some(edited)}. {_SAME_CHECKOUT}")
+        raise HipextError(f"{first} and {second} were built from different {join_some(edited)}. {_SAME_CHECKOUT}")
     if ours.backend == theirs.backend and ours.inputs != theirs.inputs and not allow_other_flags:
         raise HipextError(
             f"{first} and {second} were built from different sources, defines or flags (CXXFLAGS counts too). "

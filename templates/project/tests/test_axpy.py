@@ -2,7 +2,7 @@ import pytest
 import torch
 from my_extension import axpy
 
-pytestmark = pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
+pytestmark = pytest.mark.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 
 
 def test_matches_torch(device):

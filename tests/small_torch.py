@@ -1,0 +1,43 @@
+"""A torch whose `torch/extension.h` is small, so that a test of precompiled headers takes seconds."""
+
+import os
+import re
+from pathlib import Path
+
+from tests.rig import rocm_torch
+from tests.support import Project, extension
+
+HEADER = """\
+#pragma once
+#ifndef WIDTH
+#define WIDTH 1
+#endif
+template <class T> constexpr T scaled(T x) { return x * WIDTH; }
+inline int from_torch() { return scaled(100) + __cplusplus / 202300 * 5; }
+inline const char* where() { return __FILE__; }
+"""
+ANSWER = '#include <torch/extension.h>\nextern "C" int answer() { return from_torch(); }\n'
+
+
+def use_small_torch(tmp_path, monkeypatch):
+    """In place of the torch of the backend's fixture. Gives the path of its `torch/extension.h`."""
+    real = Path(os.environ["HIPEXT_TORCH"], "torch") if "HIPEXT_TORCH" in os.environ else rocm_torch.TORCH
+    copy = Project(tmp_path / "site/torch").write({"__init__.py": "", "include/torch/extension.h": HEADER})
+    for name in ("lib", "utils", "version.py"):
+        (copy.root / name).symlink_to(real / name)
+    # torch is asked for its flags only once for each release, and this copy could not answer.
+    primer = extension(sources=["a.cpp"], more='backends = ["cpu", "rocm"]')
+    Project(tmp_path / "primer").configure(primer, {"a.cpp": ""}).build()
+    monkeypatch.setenv("HIPEXT_TORCH", str(copy.root))
+    monkeypatch.setenv("HIPEXT_PRECOMPILED_HEADERS", "1")
+    return copy.root / "include/torch/extension.h"
+
+
+def three_files(project, first=ANSWER, more=""):
+    files = {"a.cpp": first, "b.cpp": "#include <torch/extension.h>\n", "c.cpp": "#include <torch/extension.h>\n"}
+    return project.configure(extension(sources=["*.cpp"], more=f'backends = ["cpu"]\n{more}'), files)
+
+
+def served(wheel):
+    found = re.search(r"precompiled headers served (\d+) of the files; (\d+) were made", wheel.log)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
