@@ -12,6 +12,8 @@ from tests.rig import layouts, old_cuda, old_dependencies, rocm_torch
 from tests.support import REPOSITORY, Project, extension, need, run, torch_path
 from tests.test_example import fatbin_targets
 
+pytestmark = pytest.mark.slow
+
 TORCH_IMPORTS = ["torchgen", "typing_extensions.py", "numpy", "numpy.libs", "sympy", "mpmath"]
 
 

@@ -30,7 +30,8 @@ def reference_tables() -> str:
     sections = {
         "Any block": _rows(model.Block),
         "`[tool.hipext]`, an extension and an override": _rows(model.Section, beyond=model.Block),
-        "`cuda` and `rocm`": _rows(model.CudaBlock, beyond=model.Block),
+        "`cuda` and `rocm`": _rows(model.CudaBlock, beyond=model.Block)
+        + _rows(model.RocmBlock, beyond=model.CudaBlock, prefix="rocm."),
         "`[tool.hipext]`": _rows(model.Project, beyond=model.Section) + _rows(model.Prebuilt, prefix="prebuilt."),
         "`[[tool.hipext.extensions]]`": _rows(model.Extension, beyond=model.Section),
         "`overrides`": _rows(model.Override, beyond=model.Section) + _rows(model.Condition, prefix="if."),

@@ -9,7 +9,7 @@ import yaml
 from hipext._cli import ci, main
 from hipext._wheels.published import CHECKED
 from tests.rig import release_tools
-from tests.support import Project, extension, need, run
+from tests.support import REPOSITORY, Project, extension, need, run
 
 URL = "git+https://localhost/hipext@v1"
 STABLE = 'stable-abi = "2.10"\n'
@@ -131,8 +131,15 @@ def test_a_projects_path_stays_text(project, cli):
         (["--publish=pypi,pages", "--publish=github"], ["wheel", "merge", "github", "pypi", "pages"]),
     ],
 )
+@pytest.mark.slow
 def test_actionlint_and_shellcheck_accept_each_route(write, project, words, jobs):
     write("", *words)
     assert list(workflow(project)["jobs"]) == jobs
     path = f"{need(release_tools.programs)}:{os.environ['PATH']}"
     assert run("actionlint", project.root / ".github/workflows/wheels.yml", PATH=path).stdout == ""
+
+
+@pytest.mark.slow
+def test_actionlint_accepts_the_repositorys_own_workflow():
+    path = f"{need(release_tools.programs)}:{os.environ['PATH']}"
+    assert run("actionlint", REPOSITORY / ".github/workflows/ci.yml", PATH=path).stdout == ""

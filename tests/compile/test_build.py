@@ -220,6 +220,7 @@ def test_device_calls_between_files(project, gpu):
     assert "RPATH" not in wheel.log
 
 
+@pytest.mark.slow
 def test_host_code_needs_no_toolkit_and_takes_c_openmp_and_libraries(project, tmp_path):
     project.write(
         {"lib/seven.c": "int seven(void) { return 7; }", "exports.map": "{ global: total; PyInit_*; local: *; };"}

@@ -111,6 +111,7 @@ def test_without_a_driver_no_program_is_started(tmp_path):
     assert not (tmp_path / "started").exists()
 
 
+@pytest.mark.slow
 class TestWsl:
     RUNTIME = """
         #include <hsa/hsa.h>

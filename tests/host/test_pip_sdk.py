@@ -16,6 +16,8 @@ from tests.rig import layouts
 from tests.rig import rocm as rocm_rig
 from tests.support import KERNEL, Project, extension, need, run
 
+pytestmark = pytest.mark.slow
+
 
 def metadata(name, version, *lines):
     text = "\n".join(["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *lines, ""])

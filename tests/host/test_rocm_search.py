@@ -8,6 +8,8 @@ from hipext._host.torch_install import Torch
 from tests.rig import old_rocm
 from tests.support import Project, executable, extension, need
 
+pytestmark = pytest.mark.slow
+
 HIP = {"6.2": "6.2.41134", "6.4": "6.4.43482", "7.0": "7.0.51831", "7.1": "7.1.25424", "7.2": "7.2.53211"}
 HIP |= {"7.14": "7.14.60850", "10.0": "7.15.26333"}
 

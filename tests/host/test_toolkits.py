@@ -6,6 +6,8 @@ from hipext._host.torch_install import Torch
 from tests.rig import cuda as cuda_rig
 from tests.support import Project, executable, need
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def nvidia():

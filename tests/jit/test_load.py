@@ -109,6 +109,7 @@ def test_load_inline_and_a_changed_source_in_one_process(cuda):
     assert python(code) == 'v1 A "quoted" line.\nv2 A "quoted" line.'
 
 
+@pytest.mark.slow
 def test_load_inline_with_torchs_headers():
     code = """
         from hipext import load_inline

@@ -67,6 +67,7 @@ def test_cuda_libraries_are_renamed_for_rocm(plan):
     ]
 
 
+@pytest.mark.slow
 def test_every_option_of_nvcc_in_every_spelling_gives_flags_that_clang_takes():
     manual = run(need(cuda.toolkit) / "bin/nvcc", "--help").stdout
     documented = re.findall(r"^(--[\w-]+) *(\S.*?)? *\((-[\w-]+)\)", manual, re.MULTILINE)

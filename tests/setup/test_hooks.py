@@ -95,6 +95,7 @@ def test_a_loose_torch_among_the_build_requirements(project, tmp_path, cli, requ
         ({"version": "1.2.dev3+gabc"}, "1.2.dev3+gabc.cpu.torch2.14"),
     ],
 )
+@pytest.mark.slow
 def test_the_label_rule(project, tmp_path, case, name):
     project.configure(extension(more="optional = true"), {"PKG-INFO": ""} if case.get("sdist") else {})
     project.edit("pyproject.toml", '"1.0"', f'"{case.get("version", "1.0")}"')

@@ -134,6 +134,7 @@ def test_any_source(tmp_path):
 
 
 @pytest.mark.parametrize("piece", [" ", "a", '"\\', "'\\", "/*", "*/", "\n#if X", "asm(", "/**/", "warp_size", "\\\n"])
+@pytest.mark.slow
 def test_a_long_generated_source(tmp_path, piece):
     """A search that is quadratic in any of these would run for hours."""
     findings = read_as_source(tmp_path / "a.cu", f"#include <mma.h>\nint warp_size{piece * 100_000};\n")

@@ -23,6 +23,7 @@ def section(binary, name):
     return binary.with_name(f"{binary.name}.section").read_bytes()
 
 
+@pytest.mark.slow
 def test_cuda_code_agrees_with_cuobjdump(tmp_path):
     (tmp_path / "k.cu").write_text(KERNEL)
     codes = ["80,code=sm_80", "90a,code=sm_90a", "100f,code=[sm_100f,compute_100f]", "120,code=compute_120"]
@@ -45,6 +46,7 @@ def test_a_third_partys_library_agrees_with_cuobjdump():
 
 
 @pytest.mark.parametrize("version", [None, "2", "3"])
+@pytest.mark.slow
 def test_hip_code_agrees_with_the_bundler_and_every_object_counts(tmp_path, version, monkeypatch):
     monkeypatch.setenv("ROCM_HOME", str(root := need(rocm.toolkit)))
     for name, targets in {"a": ["gfx90a:xnack+", "gfx11-generic"], "b": ["gfx906"]}.items():
@@ -130,6 +132,7 @@ def test_whether_it_would_load(release, cli, tmp_path):
     assert "It would load here." in hipext("inspect", release.wheel.path).stdout
 
 
+@pytest.mark.slow
 def test_a_wheel_of_another_builder_is_not_run_unless_asked(cli, tmp_path):
     (tmp_path / "x.cpp").write_text(f"""
         #include <cstdio>

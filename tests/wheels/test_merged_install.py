@@ -11,6 +11,8 @@ from tests.rig import cuda, rocm, rocm_torch
 from tests.support import REPOSITORY, Wheel, extension, need, run
 from tests.wheels.indexes import User, publish, serving_folder, write_torch_indexes
 
+pytestmark = pytest.mark.slow
+
 
 def build_for(backend, project, *words):
     if backend == "cuda":

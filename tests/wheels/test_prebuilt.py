@@ -192,6 +192,7 @@ def test_another_backend_never_fetches_a_cuda_wheel(look, release, server, tmp_p
     assert [path for path, _ in server.seen] == ["/twins/"]
 
 
+@pytest.mark.slow
 class TestAsGenerousAsTheGuard:
     @staticmethod
     def sources(folder, server, cli):

@@ -61,6 +61,7 @@ def test_the_index_is_written_again_as_it_was(cli, tmp_path):
 
 
 @on_x86
+@pytest.mark.slow
 def test_they_can_be_merged(cli, tmp_path):
     merged = cli("merge", *(released(backend).path for backend in LABELS), "--out", tmp_path)["wheel"]
     [report] = cli("inspect", "--import", merged)["wheels"]
