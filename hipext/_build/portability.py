@@ -2,7 +2,6 @@
 
 import os
 
-from hipext._compile.reviews import refusal
 from hipext._host.scanner import Scanner
 from hipext._plan.ambient import Ambient
 from hipext._plan.build_request import BuildRequest
@@ -26,10 +25,3 @@ def reviews_of(request: BuildRequest, plan: Plan) -> dict[str, Review]:
         ]
         reviews[extension.name] = review(extension, compiles, host.tree.root, is_adopted=request.is_adopted)
     return reviews
-
-
-def refusals(request: BuildRequest, plan: Plan) -> list[str]:
-    """The messages with which `build` would stop before its first compile, one for each extension at most."""
-    reviews = reviews_of(request, plan)
-    messages = (refusal(one, reviews[one.name], request) for one in plan.extensions if one.name in reviews)
-    return list(filter(None, messages))

@@ -4,7 +4,8 @@ import pytest
 
 from hipext._build import plan_for
 from hipext._build.checkout import Checkout
-from hipext._build.portability import refusals, reviews_of
+from hipext._build.portability import reviews_of
+from hipext._compile.reviews import refusal
 from hipext._plan.build_request import BuildRequest
 from tests.conftest import TORCHES
 from tests.support import extension, stub_torch
@@ -33,7 +34,8 @@ def examine(project, tmp_path, monkeypatch):
             is_adopted=is_adopted,
         )
         plan = plan_for(request)
-        return reviews_of(request, plan)["demo._C"], "\n".join(refusals(request, plan))
+        review = reviews_of(request, plan)["demo._C"]
+        return review, refusal(plan.extensions[0], review, request) or ""
 
     return call
 
