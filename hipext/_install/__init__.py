@@ -120,7 +120,9 @@ class _Installation:
     def _checked(self, names: Iterable[str]) -> Iterable[Examined]:
         for name in names:
             found, package = self._examine(name), find_installed(name)
-            if found and package and found.misfit and not found.built and not origin_of(package):
+            # What the user has just named by its file or URL is not swapped for an index's package of that name.
+            is_by_name = package and not (name in self._changed and origin_of(package))
+            if found and found.misfit and not found.built and is_by_name:
                 self._build_from_source(name, found)
                 found = self._examine(name)
             if found and found.misfit:

@@ -2,8 +2,12 @@
 
 import json
 import os
+import re
+import shutil
 from pathlib import Path
 from typing import Literal
+
+from hipext._host.cache import cache_folder
 
 VARIABLE = "HIPEXT_RUN_EVENTS"
 Kind = Literal["line", "error", "built"]
@@ -13,6 +17,19 @@ def send(kind: Kind, text: str) -> None:
     if path := os.environ.get(VARIABLE):
         with open(path, "ab", buffering=0) as stream:
             stream.write(json.dumps([kind, text]).encode() + b"\n")
+
+
+def _kept(log: re.Match[str]) -> str:
+    try:
+        return str(shutil.copyfile(log[0], cache_folder() / "build.log"))
+    except OSError:
+        return log[0]
+
+
+def send_failure(message: str) -> None:
+    """The installer is about to delete what it unpacked, so a log that the message names is copied first."""
+    if VARIABLE in os.environ:
+        send("error", re.sub(r"(?<=The full log is )/.*/build\.log", _kept, message))
 
 
 class Receiver:

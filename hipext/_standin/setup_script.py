@@ -103,7 +103,7 @@ def _judge_commands(distribution: Any, checkout: Checkout) -> None:
             if is_outermost_build:
                 verdict.judge_build(distribution, checkout)
         except HipextError as error:
-            events.send("error", f"{distribution.get_name()}: {error}")
+            events.send_failure(f"{distribution.get_name()}: {error}")
             raise
         finally:
             running.pop()

@@ -121,7 +121,7 @@ class Owner:
         return {
             path: path.is_file() and not path.is_symlink() and path.read_bytes()
             for path in paths
-            if "__pycache__" not in path.parts
+            if "__pycache__" not in path.parts and path.name != ".lock"  # uv's own.
         }
 
 

@@ -1,0 +1,96 @@
+"""Who is told what about CUDA."""
+
+import json
+import os
+import textwrap
+
+import pytest
+
+_QUESTIONS = """\
+import json, os, shutil, subprocess, torch
+def ask(builder):
+    return {
+        "home": builder.CUDA_HOME,
+        "found": builder._find_cuda_home(),
+        "variable": os.getenv("CUDA_HOME"),
+        "version": torch.version.cuda,
+        "which": shutil.which("nvcc"),
+        "nvcc": subprocess.getoutput("nvcc --version"),
+        "system": os.system("nvcc -V >/dev/null 2>&1"),
+        "available": torch.cuda.is_available(),
+        "archs": torch.cuda.get_arch_list(),
+        "child": subprocess.getoutput("env | grep -c cuda-answers"),
+    }
+"""
+_ASK = """\
+import library
+from torch.utils import cpp_extension
+print(json.dumps([ask(cpp_extension), library.ask(cpp_extension)]))
+"""
+
+
+@pytest.fixture
+def asked(package, under_run):
+    def call(file, more=""):
+        package.write({"library.py": _QUESTIONS, file: _QUESTIONS + textwrap.dedent(more) + _ASK})
+        result = under_run(file, cwd=package.root)
+        return *json.loads(result.stdout), result.stderr
+
+    return call
+
+
+@pytest.mark.any_rocm
+@pytest.mark.parametrize("file", ["setup.py", "compiles_at_import.py"])
+def test_only_the_asker_hears_of_cuda(rocm, asked, file):
+    own, library, log = asked(file, "# Nobody has tried ROCm.\nflags = ['WITH_HIP', 'It needs no ROCm']\n")
+    assert own["home"] == own["found"] == own["variable"]
+    assert own["which"] == f"{own['home']}/bin/nvcc"
+    assert (own["version"], own["system"], own["child"]) == ("12.4", 0, "0")
+    assert "release 12.4," in own["nvcc"]
+    assert (own["archs"], "sm_80" in library["archs"]) == (["sm_80"], False)
+    assert own["available"] == (file == "setup.py")
+    assert [library[key] for key in ("home", "variable", "version", "available")] == [None, None, None, False]
+    assert "cuda-answers" not in str(library)
+    assert "hipext" not in library["nvcc"]
+    [line] = [line for line in log.splitlines() if line.startswith("hipext:")]
+    assert line.startswith(f"hipext: answered {file}: CUDA_HOME is ")
+    assert "torch.version.cuda is 12.4" in line
+
+
+@pytest.mark.any_rocm
+def test_a_package_that_knows_rocm_is_told_the_truth(rocm, asked):
+    own, library, log = asked("setup.py", "on_amd = getattr(torch.version, 'hip', None)\n")
+    assert own == library
+    assert "answered" not in log
+
+
+def test_on_cuda_the_home_is_the_toolkit_that_builds(cuda, package, under_run, tmp_path, monkeypatch):
+    home = os.environ["CUDA_HOME"]
+    monkeypatch.delenv("CUDA_HOME")
+    (tmp_path / "site/nvidia").mkdir(parents=True)
+    (tmp_path / "site/nvidia/cu13").symlink_to(home)
+    script = """\
+        import os, shutil
+        nvcc = shutil.which("nvcc")
+        import torch
+        from torch.utils.cpp_extension import CUDA_HOME, include_paths
+        print(nvcc, CUDA_HOME, include_paths(cuda=True)[-1], os.environ["TORCH_CUDA_ARCH_LIST"])
+        print(torch.cuda.get_device_capability())
+    """
+    package.write({"setup.py": script})
+    result = under_run("setup.py", settings=["--archs", "8.9"], cwd=package.root, PYTHONPATH=tmp_path / "site")
+    first, capability = result.stdout.splitlines()
+    nvcc, told, headers, archs = first.split()
+    assert (nvcc, headers, archs, capability) == (f"{told}/bin/nvcc", f"{told}/include", "8.9", "(8, 9)")
+    assert os.path.exists(nvcc)
+
+
+def test_torch_compile_still_traces_through_the_questions(under_run):
+    code = """\
+        import os, torch
+        def double(x):
+            is_plain = not torch.cuda.is_available() and torch.version.cuda and not os.environ.get("ABSENT")
+            return x * 2 if is_plain else x
+        print(torch.compile(double, backend="eager", fullgraph=True)(torch.ones(1)).item())
+    """
+    assert under_run("-c", textwrap.dedent(code)).stdout == "2.0\n"
