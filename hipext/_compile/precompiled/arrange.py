@@ -65,7 +65,7 @@ def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
     toolchain, workspace = graph.toolchain, graph.toolchain.workspace
     if not step.inputs or not (compiler := _compiler_of(step, toolchain)):
         return None
-    command, macros, targets = [], [], []
+    command, macros, targets, levels = [], [], [], []
     folders: list[str] = []
     forced: list[str] = []
     for option, value in _pairs(step.arguments):
@@ -77,6 +77,8 @@ def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
             (forced if option == "-include" else folders).append(workspace.path_of(value))
         elif value.startswith("--offload-arch="):
             targets.append(value.partition("=")[2])
+        elif value.startswith("-O"):
+            levels.append(value)
         elif _UNSAFE.match(value):
             return None
         elif not _PROJECT_MAP.match(value):
@@ -89,7 +91,7 @@ def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
         return None
     return Order(
         compiler=compiler,
-        command=command,
+        command=[*command, *levels[-1:]],  # Only the last counts, so a project that repeats `-O3` shares a header.
         targets=targets,
         macros=macros,
         headers=list(opening.headers),
