@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,8 +19,9 @@ from hipext import _console as console
 from hipext._archs.target import join
 from hipext._errors import HipextError
 from hipext._host.cache import cache_folder
-from hipext._host.files import write_if_changed
+from hipext._host.files import digest_of, write_if_changed
 from hipext._host.installer import Installer, InstallerError
+from hipext._host.pruning import using
 from hipext._install.arguments import Arguments
 from hipext._install.examine import Examined, examine
 from hipext._install.installed import all_installed, find_installed, origin_of
@@ -172,6 +174,14 @@ def _stop_in_order(signals: Sequence[signal.Signals]) -> None:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
+def _own_turn() -> AbstractContextManager[None]:
+    """One install at a time in an environment, since a rollback would undo another's work."""
+    if events.VARIABLE in os.environ:  # A setup.py has started this one, and the install that runs it has the turn.
+        return nullcontext()
+    folder = cache_folder() / "installs" / digest_of(os.path.realpath(sys.prefix))[:24]
+    return using(folder, on_waiting=lambda: console.say(f"waiting for another install into {sys.prefix}"))
+
+
 def install(arguments: Arguments) -> Outcome:
     if not find_spec("torch"):
         raise HipextError(
@@ -179,5 +189,5 @@ def install(arguments: Arguments) -> Outcome:
             "your GPU first, or install hipext into the environment that has it."
         )
     _stop_in_order([signal.SIGTERM, signal.SIGHUP])
-    with tempfile.TemporaryDirectory(prefix="hipext-install-") as scratch:
+    with _own_turn(), tempfile.TemporaryDirectory(prefix="hipext-install-") as scratch:
         return _Installation(arguments, Path(scratch)).run()

@@ -197,6 +197,30 @@ def test_it_can_be_stopped(owner, package, tmp_path):
     assert owner.snapshot() == before
 
 
+@only_pip
+def test_a_failure_does_not_undo_an_install_that_was_started_beside_it(owner, package, tmp_path):
+    started, go_on = tmp_path / "started", tmp_path / "go on"
+    command = [str(owner.python), "-m", "hipext", "install", "--no-index"]
+    script = f"""\
+        import os, subprocess, time
+        subprocess.run({[*command, str(owner.publish("nested", "1.0"))]!r}, check=True, timeout=100)
+        open({str(started)!r}, "w").close()
+        while not os.path.exists({str(go_on)!r}):
+            time.sleep(0.05)
+        raise RuntimeError("not today")
+    """
+    package.write({"setup.py": script})
+    with subprocess.Popen([*command, package.root]) as failing:
+        wait_until(started.exists)
+        with subprocess.Popen([*command, owner.publish("good", "1.0")], stderr=subprocess.PIPE, text=True) as good:
+            first_line = good.stderr.readline()
+            go_on.touch()
+            good.communicate()
+    assert "waiting for another install" in first_line
+    assert (failing.returncode, good.returncode) == (1, 0)
+    assert owner.ask("import good; print(good.version)") == "1.0"
+
+
 def test_on_cuda(cuda, make_owner, package):
     assert "theirs._C: 8.0; loads" in make_owner("uv").install(package.setup().root).stdout
 
