@@ -2,6 +2,7 @@
 
 import copy
 import statistics
+from collections.abc import Callable
 from functools import partial
 
 import hipext_kernels as kernels
@@ -26,12 +27,24 @@ def quantized_like(linear: nn.Linear) -> kernels.GPTQLinear:
     return layer
 
 
+def _in_turns(ours: Callable[[], float], theirs: Callable[[], float]) -> tuple[float, float]:
+    """The medians of two measurements. They take turns, since a host's speed drifts."""
+    turns = [(ours(), theirs()) for _ in range(_TURNS)]
+    return statistics.median(turn[0] for turn in turns), statistics.median(turn[1] for turn in turns)
+
+
+def _decoding(keys: int) -> tuple[Callable[[], object], Callable[[], object]]:
+    inputs = [random(1, 1, 32, 128), *random(2, 1, keys, 8, 128)]
+    heads_first = [tensor.transpose(1, 2) for tensor in inputs]
+    theirs = partial(functional.scaled_dot_product_attention, *heads_first, enable_gqa=True)
+    return partial(kernels.flash_attn_with_kvcache, *inputs), theirs
+
+
 @torch.no_grad()
 def calls() -> Rows:
     yield "µs for a call", "hipext_kernels", "torch", "ratio"
     x, token, linear = random(8, 1024), random(1, 1, 4096), nn.Linear(4096, 4096, False, "cuda", torch.float16)
     prompt = list(random(3, 1, 128, 8, 64))
-    decoding = [random(1, 1, 32, 128), *random(2, 1, 512, 8, 128)]
     sdpa = functional.scaled_dot_product_attention
     contests = {
         "softmax": (partial(kernels.softmax, x), partial(torch.softmax, x, -1)),
@@ -39,14 +52,12 @@ def calls() -> Rows:
             partial(kernels.flash_attn_func, *prompt, causal=True),
             partial(sdpa, *(tensor.transpose(1, 2) for tensor in prompt), is_causal=True),
         ),
-        "decoding": (
-            partial(kernels.flash_attn_with_kvcache, *decoding),
-            partial(sdpa, *(tensor.transpose(1, 2) for tensor in decoding), enable_gqa=True),
-        ),
+        "decoding, 512 keys": _decoding(512),
+        "decoding, 2,048 keys": _decoding(2048),
         "`GPTQLinear` and `nn.Linear`, 4096²": (partial(quantized_like(linear), token), partial(linear, token)),
     }
     for name, pair in contests.items():
-        ours, theirs = (attempt(eager_microseconds, function) for function in pair)
+        ours, theirs = _in_turns(*(partial(attempt, eager_microseconds, function) for function in pair))
         yield name, ours, theirs, ours / theirs
 
 
@@ -73,7 +84,5 @@ def llama() -> Rows:
         generate = partial(model.generate, prompt, max_new_tokens=_TOKENS, do_sample=False)
         return 1e6 * _TOKENS / eager_microseconds(generate, runs=1, calls=1)
 
-    # In turns, since a host's speed drifts.
-    turns = [(tokens_a_second(quantized), tokens_a_second(plain)) for _ in range(_TURNS)]
-    ours, theirs = map(statistics.median, zip(*turns, strict=True))
+    ours, theirs = _in_turns(partial(tokens_a_second, quantized), partial(tokens_a_second, plain))
     yield "A Llama of 8 layers and width 4,096", ours, theirs, ours / theirs

@@ -10,13 +10,13 @@ namespace kernels {
 enum class Dtype { float16, bfloat16, float32, other };
 
 struct Array {
-  static constexpr int kMostDimensions = 5;
+  static constexpr int kMaxDimensions = 5;
 
   void* data = nullptr;  // Null for `None`.
   Dtype dtype = Dtype::other;
   int32_t device = 0;
-  int64_t size[kMostDimensions] = {};
-  int64_t stride[kMostDimensions] = {};
+  int64_t size[kMaxDimensions] = {};
+  int64_t stride[kMaxDimensions] = {};
 
   template <class T>
   T* as() const {

@@ -51,11 +51,15 @@ Layout describe(MaybeTensor& tensor) {
   array.dtype = dtype_of(*tensor);
   const auto sizes = tensor->sizes();
   if constexpr (std::is_same_v<Layout, DenseRows>) {
-    array.size[0] = array.size[1] = array.stride[1] = 1;
-    for (size_t i = 0; i < sizes.size(); ++i) array.size[i + 1 == sizes.size()] *= sizes[i];
-    array.stride[0] = array.size[1];
+    int64_t rows = 1;
+    for (size_t i = 0; i + 1 < sizes.size(); ++i) rows *= sizes[i];
+    const int64_t width = sizes.empty() ? 1 : sizes.back();
+    array.size[0] = rows;
+    array.size[1] = width;
+    array.stride[0] = width;
+    array.stride[1] = 1;
   } else {
-    STD_TORCH_CHECK(sizes.size() <= Array::kMostDimensions, "too many dimensions");
+    STD_TORCH_CHECK(sizes.size() <= Array::kMaxDimensions, "too many dimensions");
     std::copy(sizes.begin(), sizes.end(), array.size);
     std::copy_n(tensor->strides().begin(), sizes.size(), array.stride);
   }

@@ -1,3 +1,4 @@
+// `Workspace`, on torch's stable ABI.
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <cstring>
@@ -21,10 +22,11 @@ Workspace::Workspace(int32_t device, Dtype dtype, std::initializer_list<int64_t>
 #else
   const int32_t device_type = aoti_torch_device_type_cuda();
 #endif
-  const int64_t bytes = elements * (dtype == Dtype::float16 || dtype == Dtype::bfloat16 ? 2 : 4), one = 1;
+  const int64_t bytes = elements * (dtype == Dtype::float16 || dtype == Dtype::bfloat16 ? 2 : 4);
+  const int64_t byte_stride = 1;
   AtenTensorHandle tensor = nullptr;
   // The stable ABI does not pass torch's exception on. Python turns this one into `torch.OutOfMemoryError`.
-  if (aoti_torch_empty_strided(1, &bytes, &one, aoti_torch_dtype_uint8(), device_type, device, &tensor)) {
+  if (aoti_torch_empty_strided(1, &bytes, &byte_stride, aoti_torch_dtype_uint8(), device_type, device, &tensor)) {
     throw std::bad_alloc();
   }
   tensor_.reset(tensor, aoti_torch_delete_tensor_object);

@@ -1,5 +1,7 @@
 """These tests run on the GPU if there is one. Otherwise they test the references, or a simulator."""
 
+from functools import partial
+
 import hipext_kernels as kernels
 import pytest
 import torch
@@ -66,9 +68,15 @@ def path(request):
 def _poisoned_outputs(monkeypatch, request):
     """An element that no kernel writes is NaN, and not what an earlier test left there."""
     if request.node.get_closest_marker("paths"):
+        allocator = _dispatch._allocator
+        monkeypatch.setattr(_dispatch, "_allocator", lambda device: partial(_allocate_poisoned, allocator(device)))
         monkeypatch.setattr(torch.Tensor, "new_empty", _new_poisoned)
-        allocate = _dispatch._empty_strided_cuda
-        monkeypatch.setattr(_dispatch, "_empty_strided_cuda", lambda *layout: _poisoned(allocate(*layout)))
+        for operator in _dispatch._operators.values():
+            monkeypatch.setattr(operator, "_plans", {})  # A plan keeps its allocator.
+
+
+def _allocate_poisoned(allocate, *layout):
+    return _poisoned(allocate(*layout))
 
 
 def _new_poisoned(like, *size, **options):

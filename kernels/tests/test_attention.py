@@ -177,7 +177,7 @@ def test_a_deterministic_backward_pass(agree, device):
 
 
 def test_one_query_with_its_keys_split(device, half):
-    assert_as_good_as_torch(qkv(1, 1, 300, 4, 1, 64, half, device))
+    assert_as_good_as_torch(qkv(1, 1, 1600 if device == "cuda" else 800, 4, 1, 64, half, device))
 
 
 def test_tensors_that_hold_q_k_and_v_together(agree, device):

@@ -163,6 +163,34 @@ def test_a_repeated_call_is_checked_again_when_anything_differs(device):
         kernels.softmax(x.int())
 
 
+def test_a_repeated_call_follows_force_path(device):
+    x = torch.randn(4, 40, device=device)
+    for name in 2 * kernels.paths("softmax", device):
+        with kernels.force_path(name):
+            kernels.softmax(x)
+        assert kernels.last_path("softmax") == name
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NAMES)
+def test_a_planned_call_gives_what_the_first_did_in_new_tensors(device, name):
+    function, _, tensors, _ = example(name, device)
+    first, second, third = (function(*tensors) for _ in range(3))
+    assert torch.equal(first, second)
+    assert torch.equal(first, third)
+    assert len({result.data_ptr() for result in (first, second, third)}) == 3
+
+
+@pytest.mark.gpu
+def test_outputs_are_allocated_where_there_are_several_gpus(device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    own = torch.empty(0, device=device).device
+    for current in (own.index, own.index + 1):
+        monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda current=current: current)
+        output = _dispatch._allocator(own)((2, 3), (3, 1), torch.float16)
+        assert (output.shape, output.dtype, output.device) == ((2, 3), torch.float16, own)
+
+
 @pytest.mark.gpu
 def test_the_best_path_is_taken(device):
     for name in ("rwkv7", "attention"):

@@ -72,8 +72,9 @@ def test_padding_and_options(device, half, splits):
 
 
 @pytest.mark.parametrize("length", [None, 100])
-def test_one_length_for_all(device, length):
-    q, keys, values = (torch.randn(1, rows, 1, 32, device=device).half() for rows in (1, 700, 700))
+@pytest.mark.parametrize("room", [700, 1700], ids=["short", "split"])
+def test_one_length_for_all(device, length, room):
+    q, keys, values = (torch.randn(1, rows, 1, 32, device=device).half() for rows in (1, room, room))
     out, lse = kernels.flash_attn_with_kvcache(q, keys, values, cache_seqlens=length, return_softmax_lse=True)
     assert_attends(out, lse, q, keys, values, [0], [length])
 

@@ -55,10 +55,10 @@ LOOPS = """
 using namespace kernels;
 
 // Each trip loads its two operands together, and multiplies them once.
-__global__ void products(const tile::Left<float16>* left, const tile::Right<float16>* right, tile::Accumulator* out,
-                         int trips) {
+__global__ void products(const tile::LeftFragment<float16>* left, const tile::RightFragment<float16>* right,
+                         tile::Accumulator* out, int trips) {
   tile::Accumulator sum;
-  NO_UNROLL for (int i = 0; i < trips; ++i) multiply(sum, left[64 * i + threadIdx.x], right[64 * i + threadIdx.x]);
+  NO_UNROLL for (int i = 0; i < trips; ++i) multiply_add(sum, left[64 * i + threadIdx.x], right[64 * i + threadIdx.x]);
   out[threadIdx.x] = sum;
 }
 

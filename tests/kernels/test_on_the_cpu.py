@@ -69,8 +69,8 @@ def test_the_hazards_on_gfx90a(suite, project):
 def test_a_32_lane_assumption_fails_at_64_lanes_only(suite, project):
     project.edit(
         "csrc/rowwise/amax.cu",
-        "peak = hipext::wave_reduce(peak, [](uint32_t a, uint32_t b) { return greater(a, b); });",
-        "for (int step = 16; step; step /= 2) peak = greater(peak, hipext::shuffle_xor(peak, step));",
+        "maximum = hipext::wave_reduce(maximum, [](uint32_t a, uint32_t b) { return max(a, b); });",
+        "for (int step = 16; step; step /= 2) maximum = max(maximum, hipext::shuffle_xor(maximum, step));",
     )
     assert suite("-k", "amax and portable", target="gfx1100")[0] > 10
     assert "== 3" in suite("-k", "amax and portable", target="gfx942", fails=True)[1]

@@ -1,6 +1,7 @@
 """Prints registers, spills and main-loop instruction counts of a build's AMD kernels. They are not speeds."""
 
 import argparse
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ def _waves_per_simd(kernel: Kernel) -> float:
     else:
         registers, granule, most_waves, lds = 1024, 16, 16, 128 * 1024
     metadata = kernel.metadata
-    allocated = -(-metadata[".vgpr_count"] // granule) * granule
+    allocated = math.ceil(metadata[".vgpr_count"] / granule) * granule
     blocks = lds // max(1, metadata[".group_segment_fixed_size"])
     waves_of_block = metadata[".max_flat_workgroup_size"] / metadata[".wavefront_size"]
     return float(min(most_waves, registers // allocated, blocks * waves_of_block / 4))

@@ -12,7 +12,7 @@ template <class T>
 DEVICE Pack<T, 8> rotated(const T* head, int column, int position, const Rotary& rotary) {
   Pack<T, 8> piece = load<8>(head + column);
   if (column >= 2 * rotary.pairs) return piece;
-  const int64_t first_angle = int64_t{lesser(position, rotary.positions - 1)} * rotary.pairs;
+  const int64_t first_angle = int64_t{min(position, rotary.positions - 1)} * rotary.pairs;
   const int distance = rotary.interleaved ? 1 : rotary.pairs;
   UNROLL for (int i = 0; i < 8; ++i) {
     const int own = column + i;
@@ -27,19 +27,19 @@ DEVICE Pack<T, 8> rotated(const T* head, int column, int position, const Rotary&
   return piece;
 }
 
-// A block takes one of a sequence's `tokens`.
+// A block takes one of a sequence's `tokens`. A token that does not fit the cache is dropped.
 template <class T>
 __global__ void __launch_bounds__(kThreads) append_kernel(unsigned first_block, const Problem p, const Heads new_k,
                                                           const Heads new_v, const Rotary rotary, int tokens) {
   const unsigned block = first_block + blockIdx.x;
-  const int sequence = block / tokens, token = block % tokens, length = p.cache_lengths[sequence];
+  const int sequence = block / tokens, token = block % tokens, length = p.cache_seqlens[sequence];
   const auto for_each_piece = [&](int heads, auto body) {
     const int across = p.head_size / 8;
     for (int piece = threadIdx.x; piece < heads * across; piece += kThreads) body(piece / across, piece % across * 8);
   };
 
   if (rotary.cos && token < p.q.rows) {
-    const int position = greater(0, rotary.queries_advance ? length + token : length);
+    const int position = max(0, rotary.queries_advance ? length + token : length);
     for_each_piece(p.q.heads, [&](int head, int column) {
       store(head_at<T>(rotary.q, sequence, token, head) + column,
             rotated(head_at<T>(p.q, sequence, token, head), column, position, rotary));
@@ -47,9 +47,9 @@ __global__ void __launch_bounds__(kThreads) append_kernel(unsigned first_block, 
   }
 
   const int position = length + token;
-  if (token >= p.appended || position < 0 || position >= p.most_keys) return;
-  const int batch = p.pages ? page_of(p, sequence, position) : Sequence(p, sequence).k_batch;
-  const int row = p.pages ? position % p.page_size : position;
+  if (token >= p.appended || position < 0 || position >= p.max_seqlen_k) return;
+  const int batch = p.block_table ? page_of(p, sequence, position) : Sequence(p, sequence).k_batch;
+  const int row = p.block_table ? position % p.page_size : position;
   if (batch < 0 || batch >= p.k.batches) return;
   for_each_piece(p.k.heads, [&](int head, int column) {
     store(head_at<T>(p.k, batch, row, head) + column,
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kThreads) append_kernel(unsigned first_block, 
 }  // namespace
 
 void append(const Problem& p, const Heads& new_k, const Heads& new_v, const Rotary& rotary) {
-  const int tokens = rotary.cos ? greater(p.appended, p.q.rows) : p.appended;
+  const int tokens = rotary.cos ? max(p.appended, p.q.rows) : p.appended;
   with_half_type(p.dtype, [&](auto type) {
     launch_blocks("attention", append_kernel<decltype(type)>, p.device, int64_t{p.sequences} * tokens, kThreads, 0, p,
                   new_k, new_v, rotary, tokens);

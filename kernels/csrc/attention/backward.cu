@@ -6,44 +6,45 @@
 //
 //   Sᵀ  = K · Qᵀ               scores                       dV += Pᵀ · dO     in registers
 //   Pᵀ  = exp(Sᵀ − lse)        weights                      dK += dSᵀ · Q     in registers
-//   dSᵀ = Pᵀ ∘ (V · dOᵀ − δ)   the scores' gradients        dQ += dS · K      atomically, in `q_sums`
+//   dSᵀ = Pᵀ ∘ (V · dOᵀ − δ)   the scores' gradients        dQ += dS · K      atomically, in `dq_accumulator`
+#include "attention/backward.cuh"
+
 #include "attention/dropout.cuh"
-#include "attention/scores.cuh"
-#include "attention/transfer.cuh"
+#include "attention/tile_loader.cuh"
 
 namespace kernels::attention {
 namespace {
 
-using tile::multiply_small;
+using tile::multiply_add_subnormals;
 using tile::Side;
 
 // Takes tiles with keys for rows, and gives them with queries for rows. NVIDIA transposes as it reads. Elsewhere each
 // value is written once, by itself, so that the many reads can be wide.
 template <class T, int Keys, int Queries>
 struct ScoreGradients {
-  std::conditional_t<tile::kIsMma, tile::Matrix<T, Keys, Queries>,
-                     tile::Matrix<T, Queries, Keys, tile::kOperandPadding>>
+  std::conditional_t<tile::kIsMma, tile::SharedMatrix<T, Keys, Queries>,
+                     tile::SharedMatrix<T, Queries, Keys, tile::kFragmentPadding>>
       matrix;
 
-  DEVICE void put(const Accumulator& sum, int key_tile, int query_tile) {
-    if constexpr (tile::kIsMma) return matrix.put(sum, key_tile, query_tile);
-    const auto values = narrow_results<T>(bit_cast<Pack<float, Accumulator::kSize>>(sum));
+  DEVICE void put(const Accumulator& accumulator, int key_tile, int query_tile) {
+    if constexpr (tile::kIsMma) return matrix.put(accumulator, key_tile, query_tile);
+    const auto values = narrow_results<T>(bit_cast<Pack<float, Accumulator::kSize>>(accumulator));
     UNROLL for (int i = 0; i < Accumulator::kSize; ++i) {
       matrix[16 * query_tile + Accumulator::column(i)][16 * key_tile + Accumulator::row(i)] = values[i];
     }
   }
 
-  DEVICE tile::Left<T> get(int query_tile, int key_tile) const {
+  DEVICE tile::LeftFragment<T> get(int query_tile, int key_tile) const {
     if constexpr (tile::kIsMma) return matrix.transposed(query_tile, key_tile);
     return matrix.at(query_tile, key_tile);
   }
 };
 
-// The keys of one head that a block has in hand.
+// The keys of one head that a block is working on.
 struct KeyTask {
   int sequence, head, first_key;
   Sequence s;
-  float* q_sums;
+  float* dq_accumulator;
 };
 
 // A block's shared memory, and its work.
@@ -55,26 +56,28 @@ struct KeyBlock {
   static constexpr int kKeys = kShape.keys(), kQueries = 16 * kQueryTiles;
   static constexpr int kColumnTiles = kHeadTiles / kShape.column_parts;  // Of a wave's gradients.
   static constexpr bool kValuesInRegisters = kShape.values_in_registers;
-  // Asynchronous copies land in a second stage. The product for the queries then comes a step late, to save a barrier.
-  static constexpr int kStages = kRoomy ? 2 : 1;
-  // Without a branch around it, that product overlaps the scores'. Only small heads leave the registers for that.
+  // Asynchronous copies are double-buffered. The product for dQ then comes a step late, to save a barrier.
+  static constexpr int kStages = kIsAmpereOrLater ? 2 : 1;
+  // If the first step multiplies zeros in its place, that product needs no branch, and overlaps the one for the scores.
+  // Only small heads leave the registers for that.
   static constexpr bool kStartsWithZeros = kStages == 2 && Head == 64;
-  // A long sequence's weights would be subnormal. A power of two changes nothing else.
+  // A long sequence's weights are subnormal in fp16. Where those would be flushed, they are scaled up, which is exact.
   static constexpr float kWeightScale = tile::kFlushesSubnormals<T> ? 0x1p14f : 1;
-  static_assert(kRowPadding % kQueries == 0 && kKeyTiles * kQueryTiles * Accumulator::kSize <= 32);
+  static_assert(kRowPadding % kQueries == 0);
+  static_assert(kKeyTiles * kQueryTiles * Accumulator::kSize <= 32, "one word holds a lane's dropout mask");
 
-  using QueryTransfer = Transfer<T, kQueries, Head, kWaves>;
+  using QueryLoader = TileLoader<T, kQueries, Head, kWaves>;
   using Scores = Accumulator[kKeyTiles][kQueryTiles];
   using Gradients = Accumulator[kKeyTiles][kColumnTiles];
-  using HeldValues = tile::Left<T>[kKeyTiles][kHeadTiles];
+  using HeldValues = tile::LeftFragment<T>[kKeyTiles][kHeadTiles];
 
   struct Stage {
-    typename QueryTransfer::Destination q, d_out;
+    typename QueryLoader::Destination q, d_out;
     float lse[kQueries], delta[kQueries];
   };
 
-  tile::Matrix<T, kKeys, Head> k;
-  tile::Matrix<T, kValuesInRegisters ? 1 : kKeys, Head> v;
+  tile::SharedMatrix<T, kKeys, Head> k;
+  tile::SharedMatrix<T, kValuesInRegisters ? 1 : kKeys, Head> v;
   Stage stages[kStages];
   ScoreGradients<T, kKeys, kQueries> d_scores[kStages];
 
@@ -82,15 +85,15 @@ struct KeyBlock {
   static DEVICE int first_key_tile() { return (kKeyWaves == kWaves ? wave() : wave() % kKeyWaves) * kKeyTiles; }
   static DEVICE int first_column_tile() { return kKeyWaves == kWaves ? 0 : wave() / kKeyWaves * kColumnTiles; }
 
-  // All that a stage holds, on its way there.
-  struct StageTransfer {
-    QueryTransfer q, d_out;
-    FloatTransfer<kQueries> lse, delta;
+  // Loads all that a stage holds.
+  struct StageLoader {
+    QueryLoader q, d_out;
+    FloatLoader<kQueries> lse, delta;
 
     // Past the last step, it reads one row again. A condition would keep the compiler from overlapping other work.
-    DEVICE void start(Stage& to, const Problem& p, const Backward& d, const KeyTask& task, int step, int end) {
+    DEVICE void start(Stage& to, const Problem& p, const BackwardProblem& d, const KeyTask& task, int step, int end) {
       const Sequence& s = task.s;
-      const int first = lesser(step, end - 1) * kQueries, count = step < end ? s.queries - first : 1;
+      const int first = min(step, end - 1) * kQueries, count = step < end ? s.queries - first : 1;
       const auto rows_of = [&](const Heads& heads) {
         return Rows<T>{head_at<T>(heads, s.q_batch, s.q_start + first, task.head), heads.row_stride, count};
       };
@@ -109,7 +112,7 @@ struct KeyBlock {
     }
   };
 
-  // The products of keys and queries, and the weights' gradients less delta.
+  // scores = K · Qᵀ, and gradients = V · dOᵀ − δ.
   DEVICE void compute_scores(Scores& scores, Scores& gradients, const Stage& stage, const HeldValues& held) const {
     UNROLL for (int j = 0; j < kQueryTiles; ++j) {
       for_each_column(stage.delta + 16 * j, [&](int e, float delta) {
@@ -117,16 +120,16 @@ struct KeyBlock {
       });
     }
     UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
-      tile::Left<T> keys[kKeyTiles], values[kKeyTiles];
+      tile::LeftFragment<T> keys[kKeyTiles], values[kKeyTiles];
       UNROLL for (int i = 0; i < kKeyTiles; ++i) {
         keys[i] = k.at(first_key_tile() + i, depth);
-        values[i] = kValuesInRegisters ? held[i][depth] : tile::Left<T>(v.at(first_key_tile() + i, depth));
+        values[i] = kValuesInRegisters ? held[i][depth] : tile::LeftFragment<T>(v.at(first_key_tile() + i, depth));
       }
       UNROLL for (int j = 0; j < kQueryTiles; ++j) {
-        const tile::Right<T> queries = stage.q.at(j, depth), d_out = stage.d_out.at(j, depth);
+        const tile::RightFragment<T> queries = stage.q.at(j, depth), d_out = stage.d_out.at(j, depth);
         UNROLL for (int i = 0; i < kKeyTiles; ++i) {
-          multiply(scores[i][j], keys[i], queries);
-          multiply_small<Side::right>(gradients[i][j], values[i], d_out);
+          multiply_add(scores[i][j], keys[i], queries);
+          multiply_add_subnormals<Side::right>(gradients[i][j], values[i], d_out);
         }
       }
     }
@@ -144,39 +147,39 @@ struct KeyBlock {
     }
   }
 
-  // Turns scores into weights, and `gradients` into those of the products.
+  // Turns `scores` into Pᵀ, and `gradients` into dSᵀ.
   static DEVICE void differentiate_softmax(Scores& scores, Scores& gradients, const Stage& stage, const Problem& p,
                                            const KeyTask& task, int first_query) {
     const Sequence& s = task.s;
     const int own_key = task.first_key + 16 * first_key_tile();
     const auto bit_of = [](int i, int j, int e) { return 1u << ((i * kQueryTiles + j) * Accumulator::kSize + e); };
     uint32_t dropped = 0;
-    if (MayDrop && SELDOM(p.seed)) {
+    if (MayDrop && UNLIKELY(p.seed)) {
       const Dropout dropout(p, task.sequence, task.head);
-      for_each_score(first_query, pinned(own_key), [&](int i, int j, int e, int query, int key) {
+      for_each_score(first_query, opaque(own_key), [&](int i, int j, int e, int query, int key) {
         const float delta = stage.delta[16 * j + Accumulator::column(e)];
         const bool kept = dropout.keeps(query, key);
         gradients[i][j][e] = (kept ? (gradients[i][j][e] + delta) * p.kept_scale : 0) - delta;
         dropped |= kept ? 0 : bit_of(i, j, e);
       });
     }
-    if (SELDOM(!is_plain(p))) {
+    if (UNLIKELY(!is_plain(p))) {
       UNROLL for (int i = 0; i < kKeyTiles; ++i) scale(scores[i], p.scale);
       if (p.softcap) {
         for_each_score(0, 0, [&](int i, int j, int e, int, int) {
-          const Capped capped(scores[i][j][e], p.softcap);
+          const Softcapped capped(scores[i][j][e], p.softcap);
           scores[i][j][e] = capped.score;
           gradients[i][j][e] *= capped.derivative;
         });
       }
       const float slope = slope_of(p, task.sequence, task.head);
-      for_each_score(first_query, pinned(own_key), [&](int i, int j, int e, int query, int key) {
+      for_each_score(first_query, opaque(own_key), [&](int i, int j, int e, int query, int key) {
         scores[i][j][e] += alibi_bias(slope, key - s.place(query));
       });
     }
-    if (SELDOM(!s.queries_of(p, task.first_key + kKeys - 1, task.first_key).holds(first_query, kQueries))) {
+    if (UNLIKELY(!s.queries_of(p, task.first_key + kKeys - 1, task.first_key).holds(first_query, kQueries))) {
       UNROLL for (int i = 0; i < kKeyTiles; ++i) {
-        const int top = pinned(own_key) + 16 * i;
+        const int top = opaque(own_key) + 16 * i;
         mask(scores[i], first_query, [&](int row) { return s.queries_of(p, top + row, top + row); });
       }
     }
@@ -184,68 +187,74 @@ struct KeyBlock {
     UNROLL for (int j = 0; j < kQueryTiles; ++j) {
       for_each_column(stage.lse + 16 * j, [&](int e, float lse) {
         UNROLL for (int i = 0; i < kKeyTiles; ++i) {
-          scores[i][j][e] = quick_exp2(scores[i][j][e] * factor - lse);
+          scores[i][j][e] = fast_exp2(scores[i][j][e] * factor - lse);
           gradients[i][j][e] *= scores[i][j][e];
           scores[i][j][e] *= kWeightScale;
         }
       });
     }
     // On NVIDIA a branch would cost more: it keeps the exponentials from overlapping the next products.
-    if (MayDrop && (tile::kIsMma || SELDOM(p.seed))) {
+    if (MayDrop && (tile::kIsMma || UNLIKELY(p.seed))) {
       for_each_score(0, 0, [&](int i, int j, int e, int, int) {
         if (dropped & bit_of(i, j, e)) scores[i][j][e] = 0;
       });
     }
   }
 
+  // dV += Pᵀ · dO, and dK += dSᵀ · Q. It also leaves dS in shared memory.
   DEVICE void add_key_gradients(Gradients& d_k, Gradients& d_v, const Scores& weights, const Scores& gradients,
                                 const Stage& stage, int step) {
     UNROLL for (int depth = 0; depth < kQueryTiles; ++depth) {
-      tile::Left<T> weight[kKeyTiles], d_score[kKeyTiles];
+      tile::LeftFragment<T> weight[kKeyTiles], d_score[kKeyTiles];
       UNROLL for (int i = 0; i < kKeyTiles; ++i) {
-        weight[i] = tile::rounded<T>(weights[i][depth]);
-        d_score[i] = tile::rounded<T>(gradients[i][depth]);
+        weight[i] = tile::to_fragment<T>(weights[i][depth]);
+        d_score[i] = tile::to_fragment<T>(gradients[i][depth]);
         if (first_column_tile() == 0) d_scores[stage_of(step)].put(gradients[i][depth], first_key_tile() + i, depth);
       }
       UNROLL for (int j = 0; j < kColumnTiles; j += 2) {
         const int pair = (first_column_tile() + j) / 2;
-        const tile::RightPair<T> d_out = stage.d_out.transposed_pair(pair, depth);
+        const tile::RightFragmentPair<T> d_out = stage.d_out.transposed_pair(pair, depth);
         UNROLL for (int half = 0; half < 2; ++half) {
-          UNROLL for (int i = 0; i < kKeyTiles; ++i)
-              multiply_small<Side::right>(d_v[i][j + half], weight[i], d_out[half]);
+          UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+            multiply_add_subnormals<Side::right>(d_v[i][j + half], weight[i], d_out[half]);
+          }
         }
-        const tile::RightPair<T> queries = stage.q.transposed_pair(pair, depth);
+        const tile::RightFragmentPair<T> queries = stage.q.transposed_pair(pair, depth);
         UNROLL for (int half = 0; half < 2; ++half) {
-          UNROLL for (int i = 0; i < kKeyTiles; ++i)
-              multiply_small<Side::left>(d_k[i][j + half], d_score[i], queries[half]);
+          UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+            multiply_add_subnormals<Side::left>(d_k[i][j + half], d_score[i], queries[half]);
+          }
         }
       }
     }
   }
 
-  // The waves share out parts of 16 queries and 32 columns.
-  DEVICE void add_query_gradients(float* q_sums, int64_t work_row, int step) const {
+  // dQ += dS · K. The waves take turns at parts of 16 queries and 32 columns.
+  DEVICE void add_query_gradients(float* dq_accumulator, int64_t work_row, int step) const {
     constexpr int kParts = kQueryTiles * kHeadTiles / 2;
     static_assert(kParts % kWaves == 0);
     UNROLL for (int first = 0; first < kParts; first += kWaves) {
       const unsigned part = first + wave(), query_tile = part % kQueryTiles, pair = part / kQueryTiles;
-      Accumulator sums[2];
+      Accumulator accumulators[2];
       UNROLL for (int depth = 0; depth < kKeys / 16; ++depth) {
-        const tile::Left<T> gradients = d_scores[stage_of(step)].get(query_tile, depth);
-        const tile::RightPair<T> keys = k.transposed_pair(pair, depth);
-        UNROLL for (int half = 0; half < 2; ++half) multiply_small<Side::left>(sums[half], gradients, keys[half]);
+        const tile::LeftFragment<T> gradients = d_scores[stage_of(step)].get(query_tile, depth);
+        const tile::RightFragmentPair<T> keys = k.transposed_pair(pair, depth);
+        UNROLL for (int half = 0; half < 2; ++half) {
+          multiply_add_subnormals<Side::left>(accumulators[half], gradients, keys[half]);
+        }
       }
       UNROLL for (int half = 0; half < 2; ++half) {
-        add_to_q_sums<Head>(q_sums, work_row + step * kQueries + 16 * query_tile, 2 * pair + half, sums[half]);
+        add_to_dq<Head>(dq_accumulator, work_row + step * kQueries + 16 * query_tile, 2 * pair + half,
+                        accumulators[half]);
       }
     }
   }
 
-  DEVICE void run(const Problem& p, const Backward& d, const KeyTask& task) {
+  DEVICE void run(const Problem& p, const BackwardProblem& d, const KeyTask& task) {
     const Sequence& s = task.s;
     const int64_t work_row = s.work_row(p, d, task.sequence, task.head);
-    Span steps = s.queries_of(p, task.first_key, lesser(task.first_key + kKeys, s.keys) - 1);
-    steps = Span{steps.first, lesser(steps.end, s.queries)}.in_blocks_of(kQueries);
+    Span steps = s.queries_of(p, task.first_key, min(task.first_key + kKeys, s.keys) - 1);
+    steps = Span{steps.first, min(steps.end, s.queries)}.in_blocks_of(kQueries);
     const int k_head = task.head / p.group;
     const auto key_in = [&](const Heads& heads, int head, int row) {
       const int key = task.first_key + row;
@@ -257,32 +266,38 @@ struct KeyBlock {
     sync_shared();
     if (steps.first < steps.end) {
       HeldValues held_values;
-      StageTransfer transfer;
-      start_gather<kWaves>(k, p.head_size, [&](int row) { return key_in(p.k, k_head, pinned(row)); });
+      StageLoader loader;
+      gather_async<kWaves>(k, p.head_size, [&](int row) { return key_in(p.k, k_head, opaque(row)); });
       if constexpr (!kValuesInRegisters) {
-        start_gather<kWaves>(v, p.head_size, [&](int row) { return key_in(p.v, k_head, pinned(row)); });
+        gather_async<kWaves>(v, p.head_size, [&](int row) { return key_in(p.v, k_head, opaque(row)); });
       }
-      transfer.start(stages[stage_of(steps.first)], p, d, task, steps.first, steps.end);
-      UNROLL for (int i = 0; i < kKeyTiles && kValuesInRegisters; ++i) {
-        read_operands(held_values[i], p.head_size, [&](int row) { return key_in(p.v, k_head, top_of(i) + row); });
+      loader.start(stages[stage_of(steps.first)], p, d, task, steps.first, steps.end);
+      if constexpr (kValuesInRegisters) {
+        UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+          load_fragments(held_values[i], p.head_size, [&](int row) { return key_in(p.v, k_head, top_of(i) + row); });
+        }
       }
 
-      UNROLL for (int i = 0; i < kKeyTiles && kStartsWithZeros; ++i) {
-        UNROLL for (int j = 0; j < kQueryTiles; ++j) d_scores[stage_of(steps.first - 1)].put({}, first_key_tile() + i,
-                                                                                             j);
+      if constexpr (kStartsWithZeros) {
+        UNROLL for (int i = 0; i < kKeyTiles; ++i) {
+          UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+            d_scores[stage_of(steps.first - 1)].put({}, first_key_tile() + i, j);
+          }
+        }
       }
 
       NO_UNROLL for (int step = steps.first; step < steps.end; ++step) {
         Stage& stage = stages[stage_of(step)];
-        transfer.finish(stage);
+        loader.finish(stage);
         sync_shared();
-        const auto fetch_next = [&] { transfer.start(stages[stage_of(step + 1)], p, d, task, step + 1, steps.end); };
+        const auto fetch_next = [&] { loader.start(stages[stage_of(step + 1)], p, d, task, step + 1, steps.end); };
         if constexpr (kStages == 1) fetch_next();
         if constexpr (kStartsWithZeros) {
           // The first step has no step before it, and adds the zeros to its own rows.
-          add_query_gradients(task.q_sums, work_row + (step == steps.first) * kQueries, step - 1);
+          const int steps_ahead = step == steps.first;
+          add_query_gradients(task.dq_accumulator, work_row + steps_ahead * kQueries, step - 1);
         } else if (kStages == 2 && step > steps.first) {
-          add_query_gradients(task.q_sums, work_row, step - 1);
+          add_query_gradients(task.dq_accumulator, work_row, step - 1);
         }
         Scores scores, gradients;
         compute_scores(scores, gradients, stage, held_values);
@@ -291,22 +306,22 @@ struct KeyBlock {
         add_key_gradients(d_k, d_v, scores, gradients, stage, step);
         if constexpr (kStages == 1) {
           sync_shared();
-          add_query_gradients(task.q_sums, work_row, step);
+          add_query_gradients(task.dq_accumulator, work_row, step);
         }
       }
       if constexpr (kStages == 2) {
-        transfer.finish(stages[stage_of(steps.end)]);
+        loader.finish(stages[stage_of(steps.end)]);
         sync_shared();
-        add_query_gradients(task.q_sums, work_row, steps.end - 1);
+        add_query_gradients(task.dq_accumulator, work_row, steps.end - 1);
       }
       sync_shared();
     }
 
     UNROLL for (int i = 0; i < kKeyTiles; ++i) {
-      const auto write = [&](Accumulator(&sums)[kColumnTiles], float factor, const Heads& to) {
-        const auto head_of = [&, top = pinned(top_of(i))](int row) { return key_in(to, task.head, top + row); };
-        scale(sums, factor);
-        write_rows(sums, 16 * first_column_tile(), p.head_size, head_of, k, first_key_tile() + i);
+      const auto write = [&](Accumulator(&accumulators)[kColumnTiles], float factor, const Heads& to) {
+        const auto head_of = [&, top = opaque(top_of(i))](int row) { return key_in(to, task.head, top + row); };
+        scale(accumulators, factor);
+        write_rows(accumulators, 16 * first_column_tile(), p.head_size, head_of, k, first_key_tile() + i);
       };
       write(d_k[i], p.scale, d.k);
       write(d_v[i], p.kept_scale / kWeightScale, d.v);
@@ -314,30 +329,32 @@ struct KeyBlock {
   }
 };
 
-// `across` blocks share each head's keys.
+// Each head has `across` blocks, which take turns at its keys.
 template <class T, int Head, bool MayDrop>
 __global__ void __launch_bounds__((KeyBlock<T, Head, MayDrop>::kThreads))
-    backward_kernel(unsigned first_block, const Problem p, const Backward d, unsigned across) {
+    backward_kernel(unsigned first_block, const Problem p, const BackwardProblem d, unsigned across) {
   using Block = KeyBlock<T, Head, MayDrop>;
   const unsigned block = first_block + blockIdx.x;
   const int own = block % across, head = block / across % p.q.heads, sequence = block / across / p.q.heads;
   KeyTask task{sequence, head, own * Block::kKeys, Sequence(p, sequence),
-               d.q_sums + (d.deterministic ? own * p.q.heads * d.padded_rows * Head : 0)};
-  for (; task.first_key < task.s.keys; task.first_key += across * Block::kKeys) block_memory<Block>().run(p, d, task);
+               d.dq_accumulator + (d.deterministic ? own * p.q.heads * d.padded_rows * Head : 0)};
+  for (; task.first_key < task.s.keys; task.first_key += across * Block::kKeys) block_shared<Block>().run(p, d, task);
 }
 
 }  // namespace
 
-void backward(const Problem& p, const Backward& d) {
+void backward(const Problem& p, const BackwardProblem& d) {
   with_head_type(p, [&](auto type, auto head) {
     using T = decltype(type);
     constexpr int kHead = decltype(head)::value;
     const Family family = family_of(p.device);
     const BackwardShape shape = backward_shape(family, kHead);
-    const unsigned across = d.deterministic ? d.copies : ceil_div(p.most_keys, shape.keys());
+    const unsigned across = d.deterministic ? d.copies : ceil_div(p.max_seqlen_k, shape.keys());
     // With small heads on NVIDIA, dropout's code costs 3% even where it does not run, so a second kernel has none.
-    constexpr bool kOnlyOneKernel = !(tile::kIsMma && kHead == 64);
-    const auto kernel = p.seed ? backward_kernel<T, kHead, true> : backward_kernel<T, kHead, kOnlyOneKernel>;
+    constexpr bool kHasKernelWithoutDropout = tile::kIsMma && kHead == 64;
+    const auto with_dropout = backward_kernel<T, kHead, /*MayDrop=*/true>;
+    const auto without_dropout = backward_kernel<T, kHead, /*MayDrop=*/!kHasKernelWithoutDropout>;
+    const auto kernel = p.seed ? with_dropout : without_dropout;
     launch_blocks("attention_backward", kernel, p.device, int64_t{across} * p.q.heads * p.sequences,
                   shape.waves * lanes_of(family), dynamic_bytes<KeyBlock<T, kHead, true>>(family), p, d, across);
   });

@@ -7,7 +7,7 @@ namespace {
 template <class T, int Head>
 __global__ void __launch_bounds__((Forward<T, Head, Phase::decoding>::kThreads))
     decode_kernel(unsigned first_block, const Problem p, const ForwardGrid grid) {
-  let_dependent_start();
+  trigger_dependent_launch();
   Forward<T, Head, Phase::decoding>::run_block(p, grid, first_block + blockIdx.x);
 }
 

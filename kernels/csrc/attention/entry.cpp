@@ -15,34 +15,51 @@ bool has_hopper_code() { return true; }
 #else
 bool has_hopper_code() { return false; }
 void attention::hopper_forward(const Problem&) { throw std::runtime_error("the Hopper path was not built"); }
-void attention::hopper_backward(const Problem& p, const Backward&) { hopper_forward(p); }
+void attention::hopper_backward(const Problem& p, const BackwardProblem&) { hopper_forward(p); }
 #endif
 
 namespace {
 
 // What all three launchers share. It describes a plain batch.
-Problem problem_of(In q, In k, In v, In out, In lse, In slopes, In pages, int64_t before, int64_t after, double scale,
-                   double softcap) {
-  const auto reach = [](int64_t keys) { return keys < 0 ? attention::kLongest : std::min(keys, attention::kLongest); };
+Problem problem_of(In q, In k, In v, In out, In lse, In slopes, In block_table, int64_t before, int64_t after,
+                   double scale, double softcap) {
+  const auto reach = [](int64_t keys) {
+    return keys < 0 ? attention::kMaxLength : std::min(keys, attention::kMaxLength);
+  };
   Problem p{};
-  p.q = q, p.k = k, p.v = v, p.out = out, p.lse = lse.as<float>();
-  p.dtype = q.dtype, p.device = q.device;
-  p.sequences = q.size[0], p.head_size = q.size[3], p.most_queries = q.size[1];
+  p.q = q;
+  p.k = k;
+  p.v = v;
+  p.out = out;
+  p.lse = lse.as<float>();
+  p.dtype = q.dtype;
+  p.device = q.device;
+  p.sequences = q.size[0];
+  p.head_size = q.size[3];
+  p.max_seqlen_q = q.size[1];
   p.group = attention::Divisor(q.size[2] / k.size[2]);
-  p.before = reach(before), p.after = reach(after), p.scale = scale, p.softcap = softcap;
-  p.slopes = slopes.as<float>(), p.slopes_stride = slopes.size[1];
-  p.pages = pages.as<int32_t>(), p.pages_each = pages.size[1], p.page_size = attention::Divisor(k.size[1]);
-  p.most_keys = p.pages ? k.size[1] * p.pages_each : k.size[1];
-  p.splits = 1, p.kept_scale = 1;
+  p.before = reach(before);
+  p.after = reach(after);
+  p.scale = scale;
+  p.softcap = softcap;
+  p.slopes = slopes.as<float>();
+  p.slopes_stride = slopes.size[1];
+  p.block_table = block_table.as<int32_t>();
+  p.pages_per_sequence = block_table.size[1];
+  p.page_size = attention::Divisor(k.size[1]);
+  p.max_seqlen_k = p.block_table ? k.size[1] * p.pages_per_sequence : k.size[1];
+  p.splits = 1;
+  p.kept_scale = 1;
   return p;
 }
 
-void set_packing(Problem& p, In query_starts, In key_starts, int64_t most_queries, int64_t most_keys) {
-  if (!query_starts.data) return;
-  p.query_starts = query_starts.as<int32_t>(), p.key_starts = key_starts.as<int32_t>();
-  p.sequences = query_starts.size[0] - 1;
-  p.most_queries = std::min<int64_t>(p.most_queries, most_queries);
-  p.most_keys = std::min<int64_t>(p.most_keys, most_keys);
+void set_packing(Problem& p, In cu_seqlens_q, In cu_seqlens_k, int64_t max_seqlen_q, int64_t max_seqlen_k) {
+  if (!cu_seqlens_q.data) return;
+  p.cu_seqlens_q = cu_seqlens_q.as<int32_t>();
+  p.cu_seqlens_k = cu_seqlens_k.as<int32_t>();
+  p.sequences = cu_seqlens_q.size[0] - 1;
+  p.max_seqlen_q = std::min<int64_t>(p.max_seqlen_q, max_seqlen_q);
+  p.max_seqlen_k = std::min<int64_t>(p.max_seqlen_k, max_seqlen_k);
 }
 
 void set_dropout(Problem& p, double probability, In seed) {
@@ -53,37 +70,40 @@ void set_dropout(Problem& p, double probability, In seed) {
 
 }  // namespace
 
-void attention_forward(Aligned q, Aligned k, Aligned v, Dense query_starts, Dense key_starts, Dense slopes,
-                       int64_t most_queries, int64_t most_keys, int64_t before, int64_t after, double scale,
-                       double softcap, bool /*deterministic*/, double dropout, In seed, Dense pages, Out out, Out lse,
-                       bool hopper) {
-  Problem p = problem_of(q, k, v, out, lse, slopes, pages, before, after, scale, softcap);
-  set_packing(p, query_starts, key_starts, most_queries, most_keys);
+void attention_forward(Aligned q, Aligned k, Aligned v, Dense cu_seqlens_q, Dense cu_seqlens_k, Dense slopes,
+                       int64_t max_seqlen_q, int64_t max_seqlen_k, int64_t before, int64_t after, double scale,
+                       double softcap, bool /*deterministic*/, double dropout, In seed, Dense block_table, Out out,
+                       Out lse, bool hopper) {
+  Problem p = problem_of(q, k, v, out, lse, slopes, block_table, before, after, scale, softcap);
+  set_packing(p, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k);
   set_dropout(p, dropout, seed);
-  hopper ? attention::hopper_forward(p) : attention::forward(p, 0);
+  if (hopper) return attention::hopper_forward(p);
+  attention::forward(p, /*splits=*/0);
 }
 
 // `grad_k` and `grad_v` have q's heads.
-void attention_backward(Aligned q, Aligned k, Aligned v, Dense query_starts, Dense key_starts, Dense slopes,
-                        int64_t most_queries, int64_t most_keys, int64_t before, int64_t after, double scale,
+void attention_backward(Aligned q, Aligned k, Aligned v, Dense cu_seqlens_q, Dense cu_seqlens_k, Dense slopes,
+                        int64_t max_seqlen_q, int64_t max_seqlen_k, int64_t before, int64_t after, double scale,
                         double softcap, bool deterministic, Aligned out, Dense lse, Aligned grad_out, double dropout,
                         In seed, Out grad_q, Out grad_k, Out grad_v, bool hopper) {
   Problem p = problem_of(q, k, v, out, lse, slopes, {}, before, after, scale, softcap);
-  set_packing(p, query_starts, key_starts, most_queries, most_keys);
+  set_packing(p, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k);
   set_dropout(p, dropout, seed);
-  attention::Backward d{grad_out, grad_q, grad_k, grad_v};
+  attention::BackwardProblem d{grad_out, grad_q, grad_k, grad_v};
   d.deterministic = deterministic;
   attention::run_backward(p, d, hopper ? attention::hopper_backward : attention::backward);
 }
 
 // `k` and `v` may be aligned copies, so the caches to append to come a second time, as they lie.
-void attention_with_cache(Aligned q, Aligned k, Aligned v, Aligned new_k, Aligned new_v, Dense cache_lengths,
-                          Dense cache_batches, Dense left_pads, Dense pages, Dense slopes, int64_t before,
+void attention_with_cache(Aligned q, Aligned k, Aligned v, Aligned new_k, Aligned new_v, Dense cache_seqlens,
+                          Dense cache_batch_idx, Dense cache_leftpad, Dense block_table, Dense slopes, int64_t before,
                           int64_t after, double scale, double softcap, int64_t splits, Dense cos, Dense sin,
                           bool interleaved, Out out, Out lse, Out k_cache, Out v_cache) {
-  Problem p = problem_of(q, k, v, out, lse, slopes, pages, before, after, scale, softcap);
-  p.cache_lengths = cache_lengths.as<int32_t>(), p.cache_batches = cache_batches.as<int32_t>();
-  p.left_pads = left_pads.as<int32_t>(), p.appended = new_k.size[1];
+  Problem p = problem_of(q, k, v, out, lse, slopes, block_table, before, after, scale, softcap);
+  p.cache_seqlens = cache_seqlens.as<int32_t>();
+  p.cache_batch_idx = cache_batch_idx.as<int32_t>();
+  p.cache_leftpad = cache_leftpad.as<int32_t>();
+  p.appended = new_k.size[1];
   if (p.appended && (k.data != k_cache.data || v.data != v_cache.data)) {
     throw std::invalid_argument(
         "to be appended to, each head of k_cache and v_cache must be contiguous and start on 16 bytes");
@@ -99,22 +119,23 @@ void attention_with_cache(Aligned q, Aligned k, Aligned v, Aligned new_k, Aligne
 
 }  // namespace kernels
 
-#define ATTENTION_ARGUMENTS                                                                                       \
-  "Tensor? q, Tensor? k, Tensor? v, Tensor? query_starts, Tensor? key_starts, Tensor? slopes, int most_queries, " \
-  "int most_keys, int before, int after, float scale, float softcap, bool deterministic, "
+#define ATTENTION_ARGUMENTS                                                                                         \
+  "Tensor? q, Tensor? k, Tensor? v, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, Tensor? slopes, int max_seqlen_q, " \
+  "int max_seqlen_k, int before, int after, float scale, float softcap, bool deterministic, "
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
   m.def("has_hopper_code() -> bool");
   m.def("attention_forward(" ATTENTION_ARGUMENTS
-        "float dropout, Tensor? seed, Tensor? pages, Tensor(a!)? out, Tensor(b!)? lse, bool hopper) -> ()");
+        "float dropout, Tensor? seed, Tensor? block_table, Tensor(a!)? out, Tensor(b!)? lse, bool hopper) -> ()");
   m.def("attention_backward(" ATTENTION_ARGUMENTS
         "Tensor? out, Tensor? lse, Tensor? grad_out, float dropout, Tensor? seed, Tensor(a!)? grad_q, "
         "Tensor(b!)? grad_k, Tensor(c!)? grad_v, bool hopper) -> ()");
   m.def(
-      "attention_with_cache(Tensor? q, Tensor? k, Tensor? v, Tensor? new_k, Tensor? new_v, Tensor? cache_lengths, "
-      "Tensor? cache_batches, Tensor? left_pads, Tensor? pages, Tensor? slopes, int before, int after, float scale, "
+      "attention_with_cache(Tensor? q, Tensor? k, Tensor? v, Tensor? new_k, Tensor? new_v, Tensor? cache_seqlens, "
+      "Tensor? cache_batch_idx, Tensor? cache_leftpad, Tensor? block_table, Tensor? slopes, int before, int after, "
+      "float scale, "
       "float softcap, int splits, Tensor? cos, Tensor? sin, bool interleaved, Tensor(a!)? out, Tensor(b!)? lse, "
-      "Tensor(c!)? k_cache, Tensor(d!)? v_cache) -> ()");
+      "Tensor(c!)? k_cache=None, Tensor(d!)? v_cache=None) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_hipext_kernels, CompositeExplicitAutograd, m) {

@@ -4,12 +4,12 @@
 namespace kernels::attention {
 namespace {
 
-// Waves for each SIMD on AMD, and blocks for each multiprocessor on NVIDIA. With two, CDNA keeps accumulators where its
-// vector instructions can reach them.
-constexpr int kLeastOccupancy = kFamily == Family::wave32 || kWideOperands ? 1 : 2;
+// The launch bound: waves for each SIMD on AMD, and blocks for each multiprocessor on NVIDIA. With two, CDNA's compiler
+// keeps the accumulators in ordinary registers, where vector instructions can reach them, and not in AGPRs.
+constexpr int kMinOccupancy = kFamily == Family::wave32 || kWideFragments ? 1 : 2;
 
 template <class T, int Head>
-__global__ void __launch_bounds__((Forward<T, Head, Phase::prefill>::kThreads), kLeastOccupancy)
+__global__ void __launch_bounds__((Forward<T, Head, Phase::prefill>::kThreads), kMinOccupancy)
     forward_kernel(unsigned first_block, const Problem p, const ForwardGrid grid) {
   Forward<T, Head, Phase::prefill>::run_block(p, grid, first_block + blockIdx.x);
 }

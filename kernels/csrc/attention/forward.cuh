@@ -1,16 +1,21 @@
 // The portable forward pass. A block takes some rows of queries through all their keys, and never stores the scores.
 //
 // The query heads that share a key head are interleaved as rows, so that even one token fills a part of a tile and the
-// keys are read once. For a few rows, the block is several teams of one wave that share out the keys.
+// keys are read once. With two heads in a group:
+//
+//   row 0: query 0, head 0     row 1: query 0, head 1     row 2: query 1, head 0     row 3: query 1, head 1 …
+//
+// In prefill, a block is one team whose waves take different rows. In decoding there is only one tile of rows, so a
+// block is several teams of one wave that take different keys.
 #pragma once
 
 #include "attention/dropout.cuh"
-#include "attention/scores.cuh"
-#include "attention/transfer.cuh"
+#include "attention/online_softmax.cuh"
+#include "attention/tile_loader.cuh"
 
 namespace kernels::attention {
 
-// A block's index has four digits. These are the bases of the lower three, and the highest is the sequence.
+// The grid is (sequences, splits, heads of k, blocks of rows), flattened into one dimension.
 struct ForwardGrid {
   Divisor row_blocks, k_heads, splits;
   Divisor teams;  // Of all splits together.
@@ -28,9 +33,9 @@ struct ForwardTask {
   DEVICE ForwardTask(const Problem& p, const ForwardGrid& grid, int rows, unsigned block)
       : grid(grid),
         group(p.group),
-        top((grid.row_blocks.value - 1 - next_digit(block, grid.row_blocks)) * rows),
-        k_head(next_digit(block, grid.k_heads)),
-        split(next_digit(block, grid.splits)),
+        top((grid.row_blocks.value - 1 - next_coordinate(block, grid.row_blocks)) * rows),
+        k_head(next_coordinate(block, grid.k_heads)),
+        split(next_coordinate(block, grid.splits)),
         sequence(block),
         s(p, sequence) {}
 
@@ -38,17 +43,18 @@ struct ForwardTask {
   DEVICE int head(int row) const { return k_head * group.value + (top + row) % group; }
   DEVICE bool has(int row) const { return query(row) < s.queries; }
 
-  // Null past the last query.
+  // Where that row lies in q or in the output. Null past the last query.
   template <class T>
-  DEVICE T* in(const Heads& heads, int row) const {
+  DEVICE T* pointer(const Heads& heads, int row) const {
     return has(row) ? head_at<T>(heads, s.q_batch, s.q_start + query(row), head(row)) : nullptr;
   }
 
  private:
-  static DEVICE int next_digit(unsigned& number, const Divisor& base) {
-    const int digit = number % base;
-    number = number / base;
-    return digit;
+  // Takes the innermost coordinate off a flat index.
+  static DEVICE int next_coordinate(unsigned& index, const Divisor& extent) {
+    const int coordinate = index % extent;
+    index = index / extent;
+    return coordinate;
   }
 };
 
@@ -62,46 +68,55 @@ struct Forward {
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
   static_assert(kTeams == 1 || kWaves * kRowTiles == 1);
 
-  using KeyTransfer = Transfer<T, kKeys, Head, kWaves>;
-  using ValueTransfer = Transfer<T, kKeys, Head, kWaves, /*Transposing=*/true>;
-  // A lone wave needs no barrier to start a copy early, so it keeps keys and values in flight together.
-  static constexpr bool kBothInFlight = kWaves == 1 && (kRoomy || Head * 32 / wave_size <= 128);
+  using KeyLoader = TileLoader<T, kKeys, Head, kWaves>;
+  using ValueLoader = TileLoader<T, kKeys, Head, kWaves, /*Transposing=*/true>;
+  // A lone wave needs no barrier to start a load early, so it keeps keys and values in flight together. Where loads go
+  // through registers, heads of 256 leave too few for that in a wave of 32.
+  static constexpr bool kBothInFlight = kWaves == 1 && (kIsAmpereOrLater || Head <= 128 || wave_size == 64);
 
-  tile::Matrix<T, kQueriesInRegisters ? 1 : kRows, Head> q;
-  typename KeyTransfer::Destination k;
-  typename ValueTransfer::Destination v;
+  tile::SharedMatrix<T, kQueriesInRegisters ? 1 : kRows, Head> q;
+  typename KeyLoader::Destination k;
+  typename ValueLoader::Destination v;
 
   static DEVICE void run_block(const Problem& p, const ForwardGrid& grid, unsigned block) {
     const ForwardTask task(p, grid, kRows, block);
-    if (task.has(0)) block_memory<Forward[kTeams]>()[team()].run(p, task);
+    if (task.has(0)) block_shared<Forward[kTeams]>()[team()].run(p, task);
   }
 
  private:
   static DEVICE int team() { return kTeams > 1 ? wave() : 0; }
   static DEVICE int first_tile() { return kTeams > 1 ? 0 : uniform(wave()) * kRowTiles; }
-  static DEVICE void sync_team() { kWaves == 1 ? hipext::wave_sync() : sync_shared(); }
+  static DEVICE void sync_team() {
+    if constexpr (kWaves == 1) {
+      hipext::wave_sync();
+    } else {
+      sync_shared();
+    }
+  }
 
-  // This team's part of the steps.
+  // This team's part of the steps. Those that do not divide evenly go to the first teams.
   static DEVICE Span share_of(Span steps, const ForwardTask& task) {
     const unsigned count = steps.end - steps.first, part = task.split * kTeams + team();
     const unsigned each = count / task.grid.teams, spare = count % task.grid.teams;
-    const int first = steps.first + each * part + lesser(part, spare);
-    return {first, first + int(each) + (part < spare)};
+    const int first = steps.first + each * part + min(part, spare);
+    return {first, first + int(each) + (part < spare ? 1 : 0)};
   }
 
-  // Past the last step, a transfer through registers reads one row again, which is cheaper than a condition.
-  template <class Transfer>
-  static DEVICE void fetch(Transfer& transfer, typename Transfer::Destination& to, const Heads& from, const Problem& p,
+  // Starts to load a step. Past the last one, a load through registers reads one row again, which is cheaper than a
+  // branch.
+  template <class Loader>
+  static DEVICE void fetch(Loader& loader, typename Loader::Destination& to, const Heads& from, const Problem& p,
                            const ForwardTask& task, int step, int end) {
-    if (kRoomy && step >= end) return end_batch();
+    if (kIsAmpereOrLater && step >= end) return commit_async_copies();
     const Sequence& s = task.s;
-    const int first = lesser(step, end - 1) * kKeys, row = s.k_start + first;
-    const T* corner = SELDOM(p.pages) ? paged_head<T>(p, from, task.sequence, row, task.k_head)
-                                      : head_at<T>(from, s.k_batch, row, task.k_head);
+    const int first = min(step, end - 1) * kKeys, row = s.k_start + first;
+    const T* first_row = UNLIKELY(p.block_table) ? paged_head<T>(p, from, task.sequence, row, task.k_head)
+                                                 : head_at<T>(from, s.k_batch, row, task.k_head);
     const Reuse reuse = phase == Phase::decoding ? task.grid.reuse : Reuse::likely;
-    const bool crosses_pages = p.pages && (from.rows | s.k_start) % kKeys;
-    transfer.start(to, p.head_size, {corner, from.row_stride, step < end ? s.keys - first : 1, reuse}, crosses_pages,
-                   [&](int i) { return paged_head<T>(p, from, task.sequence, row + i, task.k_head); });
+    // A step stays inside one page if both the page size and the first key are multiples of a step.
+    const bool crosses_pages = p.block_table && (from.rows | s.k_start) % kKeys;
+    loader.start(to, p.head_size, {first_row, from.row_stride, step < end ? s.keys - first : 1, reuse}, crosses_pages,
+                 [&](int i) { return paged_head<T>(p, from, task.sequence, row + i, task.k_head); });
   }
 
   // Softcap, ALiBi and a scale that is not positive.
@@ -110,7 +125,7 @@ struct Forward {
     scale(scores, p.scale);
     if (p.softcap) {
       UNROLL for (int j = 0; j < kKeyTiles; ++j) {
-        UNROLL for (int e = 0; e < Accumulator::kSize; ++e) scores[j][e] = Capped(scores[j][e], p.softcap).score;
+        UNROLL for (int e = 0; e < Accumulator::kSize; ++e) scores[j][e] = Softcapped(scores[j][e], p.softcap).score;
       }
     }
     if (!p.slopes) return;
@@ -122,7 +137,7 @@ struct Forward {
     }
   }
 
-  static DEVICE void drop_weights(Accumulator (&scores)[kKeyTiles], RunningSoftmax& softmax, const Problem& p,
+  static DEVICE void drop_weights(Accumulator (&scores)[kKeyTiles], OnlineSoftmax& softmax, const Problem& p,
                                   const ForwardTask& task, int top, int first_key) {
     UNROLL for (int e = 0; e < Accumulator::kSize; ++e) {
       const int row = top + Accumulator::row(e);
@@ -136,58 +151,63 @@ struct Forward {
 
   DEVICE void run(const Problem& p, const ForwardTask& task) {
     const Sequence& s = task.s;
-    const int last_query = lesser(task.query(kRows - 1), s.queries - 1);
+    const int last_query = min(task.query(kRows - 1), s.queries - 1);
     const Span unmasked = s.keys_of(p, last_query, task.query(0));
     const Span steps = share_of(s.keys_of(p, task.query(0), last_query).in_blocks_of(kKeys), task);
     const auto top_of = [&](int i) { return 16 * (first_tile() + i); };
 
-    KeyTransfer keys;
-    ValueTransfer values;
+    KeyLoader keys;
+    ValueLoader values;
     const auto fetch_keys = [&](int step) { fetch(keys, k, p.k, p, task, step, steps.end); };
     const auto fetch_values = [&](int step) { fetch(values, v, p.v, p, task, step, steps.end); };
-    // Waits for one transfer, and starts the other.
-    const auto hand_over = [&](auto& arriving, auto& to, auto start_other) {
-      if constexpr (kBothInFlight) sync_team(), start_other();
-      arriving.template finish<kBothInFlight>(to);
+    // Waits for the keys and starts to load the values, or the reverse.
+    const auto finish_and_start = [&](auto& arriving, auto& to, auto start_other) {
+      if constexpr (kBothInFlight) {
+        sync_team();
+        start_other();
+      }
+      arriving.template finish<kBothInFlight ? 1 : 0>(to);
       sync_team();
       if constexpr (!kBothInFlight) start_other();
     };
 
-    tile::Left<T> queries[kRowTiles][kHeadTiles];
+    tile::LeftFragment<T> queries[kRowTiles][kHeadTiles];
     if (steps.first < steps.end) {
       // The keys come from furthest away, so they start first.
       fetch_keys(steps.first);
       if constexpr (!kQueriesInRegisters) {
-        start_gather<kWaves>(q, p.head_size, [&](int row) { return task.in<T>(p.q, row); });
-        end_batch();
+        gather_async<kWaves>(q, p.head_size, [&](int row) { return task.pointer<T>(p.q, row); });
+        commit_async_copies();
       }
     }
-    UNROLL for (int i = 0; i < kRowTiles && kQueriesInRegisters; ++i) {
-      read_operands(queries[i], p.head_size, [&](int row) { return task.in<T>(p.q, top_of(i) + row); });
+    if constexpr (kQueriesInRegisters) {
+      UNROLL for (int i = 0; i < kRowTiles; ++i) {
+        load_fragments(queries[i], p.head_size, [&](int row) { return task.pointer<T>(p.q, top_of(i) + row); });
+      }
     }
 
     const float factor = exponent_factor(p);
     Accumulator out[kRowTiles][kHeadTiles];
-    RunningSoftmax softmax[kRowTiles];
+    OnlineSoftmax softmax[kRowTiles];
     NO_UNROLL for (int step = steps.first; step < steps.end; ++step) {
-      hand_over(keys, k, [&] { fetch_values(step); });
+      finish_and_start(keys, k, [&] { fetch_values(step); });
       Accumulator scores[kRowTiles][kKeyTiles];
       UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
-        UNROLL for (int i = 0; i < kRowTiles && !kQueriesInRegisters; ++i) {
-          queries[i][depth] = q.at(first_tile() + i, depth);
+        if constexpr (!kQueriesInRegisters) {
+          UNROLL for (int i = 0; i < kRowTiles; ++i) queries[i][depth] = q.at(first_tile() + i, depth);
         }
         UNROLL for (int j = 0; j < kKeyTiles; ++j) {
-          const tile::Right<T> right = k.at(j, depth);
-          UNROLL for (int i = 0; i < kRowTiles; ++i) multiply(scores[i][j], queries[i][depth], right);
+          const tile::RightFragment<T> right = k.at(j, depth);
+          UNROLL for (int i = 0; i < kRowTiles; ++i) multiply_add(scores[i][j], queries[i][depth], right);
         }
       }
-      hand_over(values, v, [&] { fetch_keys(step + 1); });
+      finish_and_start(values, v, [&] { fetch_keys(step + 1); });
 
       const int first_key = step * kKeys;
-      if (SELDOM(!is_plain(p))) {
-        UNROLL for (int i = 0; i < kRowTiles; ++i) finish_scores(scores[i], p, task, pinned(top_of(i)), first_key);
+      if (UNLIKELY(!is_plain(p))) {
+        UNROLL for (int i = 0; i < kRowTiles; ++i) finish_scores(scores[i], p, task, opaque(top_of(i)), first_key);
       }
-      if (SELDOM(!unmasked.holds(first_key, kKeys))) {
+      if (UNLIKELY(!unmasked.holds(first_key, kKeys))) {
         UNROLL for (int i = 0; i < kRowTiles; ++i) {
           mask(scores[i], first_key, [&](int row) {
             const int query = task.query(top_of(i) + row);
@@ -195,29 +215,30 @@ struct Forward {
           });
         }
       }
-      RowValues peaks[kRowTiles];
+      RowValues maxima[kRowTiles];
       bool must_rescale = false;
       UNROLL for (int i = 0; i < kRowTiles; ++i) {
-        peaks[i] = RunningSoftmax::lane_peaks(scores[i]);
-        must_rescale |= softmax[i].must_rescale(peaks[i], factor);
+        maxima[i] = OnlineSoftmax::lane_maxima(scores[i]);
+        must_rescale |= softmax[i].must_rescale(maxima[i], factor);
       }
       if (in_any_lane(must_rescale)) {
-        UNROLL for (int i = 0; i < kRowTiles; ++i) softmax[i].rescale(peaks[i], factor, out[i]);
+        UNROLL for (int i = 0; i < kRowTiles; ++i) softmax[i].rescale(maxima[i], factor, out[i]);
       }
-      if (phase == Phase::prefill && SELDOM(p.seed)) {
-        UNROLL for (int i = 0; i < kRowTiles; ++i)
-            drop_weights(scores[i], softmax[i], p, task, pinned(top_of(i)), first_key);
+      if (phase == Phase::prefill && UNLIKELY(p.seed)) {
+        UNROLL for (int i = 0; i < kRowTiles; ++i) {
+          drop_weights(scores[i], softmax[i], p, task, opaque(top_of(i)), first_key);
+        }
       }
 
       // No branch lies between the exponentials and the products, so that the compiler can interleave them.
       UNROLL for (int i = 0; i < kRowTiles; ++i) softmax[i].exponentiate(scores[i], factor);
       UNROLL for (int depth = 0; depth < kKeyTiles; ++depth) {
-        tile::Left<T> weights[kRowTiles];
-        UNROLL for (int i = 0; i < kRowTiles; ++i) weights[i] = tile::rounded<T>(scores[i][depth]);
+        tile::LeftFragment<T> weights[kRowTiles];
+        UNROLL for (int i = 0; i < kRowTiles; ++i) weights[i] = tile::to_fragment<T>(scores[i][depth]);
         UNROLL for (int j = 0; j < kHeadTiles; j += 2) {
-          const tile::RightPair<T> right = v.transposed_pair(j / 2, depth);
+          const tile::RightFragmentPair<T> right = v.transposed_pair(j / 2, depth);
           UNROLL for (int half = 0; half < 2; ++half) {
-            UNROLL for (int i = 0; i < kRowTiles; ++i) multiply(out[i][j + half], weights[i], right[half]);
+            UNROLL for (int i = 0; i < kRowTiles; ++i) multiply_add(out[i][j + half], weights[i], right[half]);
           }
         }
       }
@@ -231,11 +252,11 @@ struct Forward {
   }
 
   // Each team leaves its result in its shared memory. Then each merges, and writes, a part of the columns.
-  DEVICE void merge_teams(const Accumulator (&out)[kHeadTiles], const RunningSoftmax& softmax, const Problem& p,
+  DEVICE void merge_teams(const Accumulator (&out)[kHeadTiles], const OnlineSoftmax& softmax, const Problem& p,
                           const ForwardTask& task) {
     struct alignas(16) Result {
       Accumulator out[kHeadTiles];
-      RunningSoftmax softmax;
+      OnlineSoftmax softmax;
     };
     static_assert(sizeof(Result) * wave_size <= sizeof *this);
     hipext::wave_sync();
@@ -244,21 +265,21 @@ struct Forward {
     own.softmax = softmax;
     __syncthreads();
 
-    constexpr int kOwnTiles = greater(2, kHeadTiles / kTeams);
+    constexpr int kOwnTiles = max(2, kHeadTiles / kTeams);
     const int first_column_tile = team() * kOwnTiles;
     if (first_column_tile >= kHeadTiles) return;
     Accumulator merged[kOwnTiles];
-    RunningSoftmax of_all;
+    OnlineSoftmax merged_softmax;
     NO_UNROLL for (int other = 0; other < kTeams; ++other) {
       const Result& theirs = reinterpret_cast<const Result*>(this - team() + other)[lane()];
-      of_all.merge(merged, theirs.softmax, theirs.out + first_column_tile);
+      merged_softmax.merge(merged, theirs.softmax, theirs.out + first_column_tile);
     }
-    write(merged, of_all, p, task, 0, 16 * first_column_tile);
+    write(merged, merged_softmax, p, task, 0, 16 * first_column_tile);
   }
 
-  // One tile of rows from `first_column` on, as the result or as a split's share of it.
+  // Writes one tile of rows from `first_column` on, to the output or to this split's workspace.
   template <int Tiles>
-  DEVICE void write(Accumulator (&out)[Tiles], const RunningSoftmax& softmax, const Problem& p, const ForwardTask& task,
+  DEVICE void write(Accumulator (&out)[Tiles], const OnlineSoftmax& softmax, const Problem& p, const ForwardTask& task,
                     int tile, int first_column) {
     const int top = 16 * tile;
     const int64_t split_start = int64_t{task.split} * p.q.batches * p.q.heads * p.q.rows;
@@ -266,13 +287,14 @@ struct Forward {
       return split_start + task.s.lse_at(p, task.head(top + row), task.query(top + row));
     };
     const RowValues lse = softmax.finish(out);
-    if (phase == Phase::prefill && SELDOM(p.seed)) scale(out, p.kept_scale);
+    if (phase == Phase::prefill && UNLIKELY(p.seed)) scale(out, p.kept_scale);
     UNROLL for (int slot = 0; slot < Accumulator::kRows; ++slot) {
       const int row = Accumulator::row_of_slot(slot);
-      if (first_column + Accumulator::column(0) == 0 && task.has(top + row))
+      if (first_column + Accumulator::column(0) == 0 && task.has(top + row)) {
         (p.split_out ? p.split_lse : p.lse)[lse_at(row)] = lse[slot];
+      }
     }
-    const auto head_of = [&](int row) { return task.in<T>(p.out, top + row); };
+    const auto head_of = [&](int row) { return task.pointer<T>(p.out, top + row); };
     if (p.split_out) {
       write_rows(out, first_column, p.head_size,
                  [&](int row) { return task.has(top + row) ? p.split_out + lse_at(row) * p.head_size : nullptr; });
@@ -289,11 +311,12 @@ void launch_forward(void (*kernel)(unsigned, Problem, ForwardGrid), const Proble
   using Team = Forward<T, Head, phase>;
   const Family family = family_of(p.device);
   const ForwardShape shape = forward_shape(phase, family, Head);
-  const int down = row_blocks(p, shape.rows());
-  const double cache_bytes = 2.0 * sizeof(T) * p.sequences * p.most_keys * p.k.heads * p.head_size;
-  const Reuse reuse = cache_bytes <= kMostEvictFirstBytes ? Reuse::never : Reuse::likely;
-  const ForwardGrid grid{Divisor(down), Divisor(p.k.heads), Divisor(p.splits), Divisor(p.splits * shape.teams), reuse};
-  launch_blocks("attention", kernel, p.device, int64_t{down} * p.k.heads * p.splits * p.sequences,
+  const int blocks_of_rows = row_blocks(p, shape.rows());
+  const double cache_bytes = 2.0 * sizeof(T) * p.sequences * p.max_seqlen_k * p.k.heads * p.head_size;
+  const Reuse reuse = cache_bytes <= kMaxEvictFirstBytes ? Reuse::never : Reuse::likely;
+  const ForwardGrid grid{Divisor(blocks_of_rows), Divisor(p.k.heads), Divisor(p.splits),
+                         Divisor(p.splits * shape.teams), reuse};
+  launch_blocks("attention", kernel, p.device, int64_t{blocks_of_rows} * p.k.heads * p.splits * p.sequences,
                 shape.waves * shape.teams * lanes_of(family), dynamic_bytes<Team[Team::kTeams]>(family), p, grid);
 }
 

@@ -1,4 +1,4 @@
-// One call of attention, as every path sees it.
+// One call of attention, as every path sees it. The kernels call a `Problem` p, and a `BackwardProblem` d.
 #pragma once
 
 #include "array.h"
@@ -23,18 +23,22 @@ struct Heads {
         heads(array.size[2]) {}
 };
 
+// Stands for the maximum of no scores. It is finite, so that a masked score less it is −∞ and not NaN.
+constexpr float kLowestScore = -3e38f;
+
 // No sequence is longer, so sums of three lengths fit an int. It also stands for a window without an end.
-constexpr int64_t kLongest = 1 << 29;
+constexpr int64_t kMaxLength = 1 << 29;
 
 struct Problem {
   Heads q, k, v, out;
   float* lse;  // (batch, heads, rows): the log of each row's sum of exponentials.
   Dtype dtype;
   int32_t device;
-  int sequences, head_size, most_queries, most_keys;
+  int sequences, head_size, max_seqlen_q, max_seqlen_k;
   Divisor group;  // The heads of q that share one of k.
 
-  // A query sees so many keys before and after its own place. The last query's place is the last key's.
+  // The sliding window: a query sees so many keys before and after its own place. The last query's place is the last
+  // key's, and a causal mask is a window with nothing after.
   int before, after;
   float scale, softcap;
   const float* slopes;  // ALiBi's: (sequences, heads)
@@ -45,28 +49,30 @@ struct Problem {
   uint32_t dropout_threshold;
   float kept_scale;
 
-  // Each may be null.
-  const int32_t *query_starts, *key_starts;
-  const int32_t *cache_lengths, *cache_batches, *left_pads;
-  const int32_t* pages;  // (sequences, pages_each). A page is one batch of k.
-  int pages_each;
+  // These mean what flash-attn's arguments of the same names do. Each may be null.
+  const int32_t *cu_seqlens_q, *cu_seqlens_k;
+  const int32_t *cache_seqlens, *cache_batch_idx, *cache_leftpad;
+  const int32_t* block_table;  // (sequences, pages_per_sequence). A page is one batch of k.
+  int pages_per_sequence;
   Divisor page_size;
-  int appended;  // Keys that `cache_lengths` does not count yet.
+  int appended;  // Keys that `cache_seqlens` does not count yet.
 
-  // With several, each takes a share of the keys and writes `out` and `lse` here, in floats.
+  // Split-KV: with several splits, each takes a share of the keys and writes its `out` and `lse` here, in floats.
   int splits;
   float *split_out, *split_lse;
 };
 
-// Each sequence's rows in the work arrays start on a multiple of this.
+// Each sequence's rows in the backward pass's workspace start on a multiple of this, so that every kernel's tiles fit.
 constexpr int kRowPadding = 128;
 
-struct Backward {
+struct BackwardProblem {
   Heads out, q, k, v;  // The gradients. Those of k and v have q's heads.
   int64_t padded_rows;
   float *lse, *delta;  // (heads, padded rows). `lse` is to base 2 here, and `delta` is Σ out · its gradient.
-  // (copies, heads, padded rows, padded head size), in whole tiles. With `deterministic`, no two blocks share a copy.
-  float* q_sums;
+  // Blocks add to the queries' gradients here: (copies, heads, padded rows, padded head size), in the order of
+  // `dq_index`.
+  // With `deterministic`, no two blocks share a copy.
+  float* dq_accumulator;
   int copies;
   bool deterministic;
 };
@@ -88,9 +94,10 @@ void prefill(const Problem& p);
 void decode(const Problem& p);
 void hopper_forward(const Problem& p);
 
-// Allocates and fills the work arrays of `d`, runs one of the two passes below, and writes the queries' gradients.
-void run_backward(const Problem& p, Backward d, void (*pass)(const Problem&, const Backward&));
-void backward(const Problem& p, const Backward& d);
-void hopper_backward(const Problem& p, const Backward& d);
+// Allocates and fills the workspace of `d`, calls one of the two functions below, and writes the queries' gradients.
+void run_backward(const Problem& p, BackwardProblem d,
+                  void (*launch_main_kernel)(const Problem&, const BackwardProblem&));
+void backward(const Problem& p, const BackwardProblem& d);
+void hopper_backward(const Problem& p, const BackwardProblem& d);
 
 }  // namespace kernels::attention

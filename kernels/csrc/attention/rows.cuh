@@ -6,16 +6,16 @@
 
 namespace kernels::attention {
 
-// What one thread moves at a time: 16 bytes.
+// What one thread moves at a time: 16 bytes, which are eight values.
 using Piece = Pack<uint32_t, 4>;
 
-// Among the waves that work together: one, or the whole block.
+// This thread's index among the waves that work together, which are one or the whole block.
 template <int Waves>
-DEVICE unsigned thread_of() {
+DEVICE unsigned thread_index() {
   return Waves == 1 ? lane() : threadIdx.x;
 }
 
-// Calls `body(row, column)` for this thread's share.
+// Calls `body(row, column)` for this thread's pieces of a matrix. Neighbouring threads take neighbouring pieces.
 template <int Threads, int Rows, int Head, class Body>
 DEVICE void for_each_piece(int thread, Body body) {
   constexpr int kAcross = Head / 8, kDown = Threads / kAcross;
@@ -25,56 +25,59 @@ DEVICE void for_each_piece(int thread, Body body) {
   }
 }
 
-// `head_of(row)` is null for a row of zeros. Columns past the head size are zeros too.
+// Starts to fill a matrix with rows that may lie anywhere. `head_of(row)` points to one, or is null for a row of zeros.
+// Columns past the head size are zeros too.
 template <int Waves, class T, int Rows, int Head, class HeadOf>
-DEVICE void start_gather(tile::Matrix<T, Rows, Head>& to, int head_size, HeadOf head_of) {
+DEVICE void gather_async(tile::SharedMatrix<T, Rows, Head>& to, int head_size, HeadOf head_of) {
   constexpr int kThreads = Waves * wave_size;
 #if defined(HAS_ASYNC_COPY)
   // Not unrolled: finding a row takes many instructions, and a short kernel waits longest for its own code.
   constexpr int kAcross = Head / 8;
-  const int column = thread_of<Waves>() % kAcross * 8;
-  NO_UNROLL for (int row = thread_of<Waves>() / kAcross; row < Rows; row += kThreads / kAcross) {
+  const int column = thread_index<Waves>() % kAcross * 8;
+  NO_UNROLL for (int row = thread_index<Waves>() / kAcross; row < Rows; row += kThreads / kAcross) {
     const T* head = head_of(row);
-    start_copy(to[row] + column, head + column, head && column < head_size);
+    copy_async(to[row] + column, head + column, head && column < head_size);
   }
 #else
   // All loads start before the first store waits for one.
-  Pack<T, 8> pieces[Rows * Head / 8 / kThreads], *piece = pieces;
-  for_each_piece<kThreads, Rows, Head>(thread_of<Waves>(), [&](int row, int column) {
+  Pack<T, 8> pieces[Rows * Head / 8 / kThreads];
+  Pack<T, 8>* piece = pieces;
+  for_each_piece<kThreads, Rows, Head>(thread_index<Waves>(), [&](int row, int column) {
     const T* head = head_of(row);
     *piece++ = head && column < head_size ? load<8>(head + column) : Pack<T, 8>{};
   });
   piece = pieces;
-  for_each_piece<kThreads, Rows, Head>(thread_of<Waves>(),
+  for_each_piece<kThreads, Rows, Head>(thread_index<Waves>(),
                                        [&](int row, int column) { store(to[row] + column, *piece++); });
 #endif
 }
 
-// Straight into a wave's registers, with the same zeros.
+// Loads 16 rows from global memory straight into a wave's registers, with the same zeros.
 template <class T, int Tiles, class HeadOf>
-DEVICE void read_operands(tile::Left<T> (&to)[Tiles], int head_size, HeadOf head_of) {
-  using Run = Pack<T, tile::Left<T>::kRun>;
+DEVICE void load_fragments(tile::LeftFragment<T> (&to)[Tiles], int head_size, HeadOf head_of) {
+  using Run = Pack<T, tile::LeftFragment<T>::kRun>;
   // A lane has parts of one row, or in the mma form of two.
-  const int upper_row = tile::Left<T>::row(0);
-  const T *upper = head_of(upper_row), *lower = head_of(tile::Left<T>::row(1));
+  const int upper_row = tile::LeftFragment<T>::row(0);
+  const T *upper = head_of(upper_row), *lower = head_of(tile::LeftFragment<T>::row(1));
   UNROLL for (int j = 0; j < Tiles; ++j) {
-    to[j] = tile::Left<T>::gather([&](int row, int depth) {
+    to[j] = tile::LeftFragment<T>::gather([&](int row, int depth) {
       const T* head = row == upper_row ? upper : lower;
-      return head && 16 * j + depth < head_size ? load<tile::Left<T>::kRun>(head + 16 * j + depth) : Run{};
+      return head && 16 * j + depth < head_size ? load<tile::LeftFragment<T>::kRun>(head + 16 * j + depth) : Run{};
     });
   }
 }
 
-// One wave writes 16 rows of the results of `RightPair`s, from column `first` on. `head_of(row)` may be null.
+// One wave writes 16 rows, from column `first` on. The accumulators are products with `RightFragmentPair`s, and lie in
+// those pairs' order. A row is skipped if `head_of(row)` is null.
 template <int Tiles, class HeadOf>
-DEVICE void write_rows(const tile::Accumulator (&sums)[Tiles], int first, int head_size, HeadOf head_of) {
+DEVICE void write_rows(const tile::Accumulator (&accumulators)[Tiles], int first, int head_size, HeadOf head_of) {
   using T = std::remove_pointer_t<decltype(head_of(0))>;
   T* heads[tile::Accumulator::kRows];
   UNROLL for (int slot = 0; slot < tile::Accumulator::kRows; ++slot) {
     heads[slot] = head_of(tile::Accumulator::row_of_slot(slot));
   }
   UNROLL for (int j = 0; j < Tiles; j += 2) {
-    for_each_run(sums[j], sums[j + 1], [&](int slot, int column, auto run) {
+    for_each_run(accumulators[j], accumulators[j + 1], [&](int slot, int column, auto run) {
       column += first + 16 * j;
       if (heads[slot] && column < head_size) store(heads[slot] + column, narrow<T>(run));
     });
@@ -84,11 +87,11 @@ DEVICE void write_rows(const tile::Accumulator (&sums)[Tiles], int first, int he
 // The same. The mma form's runs are short, so they go by way of tile row `at` of `staging`, in the same columns. No
 // other wave may be using that part of it.
 template <class T, int Tiles, int Rows, int Head, class HeadOf>
-DEVICE void write_rows(const tile::Accumulator (&sums)[Tiles], int first, int head_size, HeadOf head_of,
-                       tile::Matrix<T, Rows, Head>& staging, int at) {
+DEVICE void write_rows(const tile::Accumulator (&accumulators)[Tiles], int first, int head_size, HeadOf head_of,
+                       tile::SharedMatrix<T, Rows, Head>& staging, int at) {
   if constexpr (tile::kIsMma) {
     hipext::wave_sync();
-    UNROLL for (int j = 0; j < Tiles; ++j) staging.put(sums[j], at, first / 16 + j);
+    UNROLL for (int j = 0; j < Tiles; ++j) staging.put(accumulators[j], at, first / 16 + j);
     hipext::wave_sync();
     constexpr int kAcross = 2 * Tiles;
     const int column = first + lane() % kAcross * 8;
@@ -96,7 +99,7 @@ DEVICE void write_rows(const tile::Accumulator (&sums)[Tiles], int first, int he
       if (T* head = head_of(row)) store(head + column, load<8>(staging[16 * at + row] + column));
     }
   } else {
-    write_rows(sums, first, head_size, head_of);
+    write_rows(accumulators, first, head_size, head_of);
   }
 }
 

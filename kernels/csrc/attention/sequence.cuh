@@ -22,6 +22,7 @@ DEVICE T* head_at(const Heads& heads, int batch, int row, int head) {
 struct Span {
   int first, end;
 
+  // `&` and not `&&`, so that a mask needs no branch.
   DEVICE bool holds(int index) const { return (index >= first) & (index < end); }
   DEVICE bool holds(int start, int count) const { return start >= first && start + count <= end; }
   DEVICE Span in_blocks_of(int size) const {
@@ -29,27 +30,31 @@ struct Span {
   }
 };
 
-// The host cannot check lengths that lie on the device, so they are cut to the tensors here.
+// The kernels call it s. The host cannot check lengths that lie on the device, so they are clamped to the tensors here.
 struct Sequence {
   int q_batch, q_start, queries;
   int k_batch, k_start, keys;
 
   DEVICE Sequence(const Problem& p, int index)
-      : q_batch(index), q_start(0), queries(p.most_queries), k_batch(index), k_start(0), keys(p.most_keys) {
-    if (p.query_starts) {
-      q_batch = k_batch = 0;
-      q_start = within(p.query_starts[index], p.q.rows);
-      queries = within(p.query_starts[index + 1] - q_start, p.q.rows - q_start);
-      if (p.pages) {
-        keys = within(p.key_starts[index + 1] - p.key_starts[index], p.pages_each * p.k.rows);
+      : q_batch(index), q_start(0), queries(p.max_seqlen_q), k_batch(index), k_start(0), keys(p.max_seqlen_k) {
+    if (p.cu_seqlens_q) {
+      q_batch = 0;
+      k_batch = 0;
+      q_start = clamp(p.cu_seqlens_q[index], p.q.rows);
+      queries = clamp(p.cu_seqlens_q[index + 1] - q_start, p.q.rows - q_start);
+      if (p.block_table) {
+        keys = clamp(p.cu_seqlens_k[index + 1] - p.cu_seqlens_k[index], p.pages_per_sequence * p.k.rows);
       } else {
-        k_start = within(p.key_starts[index], p.k.rows);
-        keys = within(p.key_starts[index + 1] - k_start, p.k.rows - k_start);
+        k_start = clamp(p.cu_seqlens_k[index], p.k.rows);
+        keys = clamp(p.cu_seqlens_k[index + 1] - k_start, p.k.rows - k_start);
       }
     }
-    if (p.cache_batches) k_batch = within(p.cache_batches[index], p.k.batches - 1);
-    if (p.cache_lengths) keys = within(p.cache_lengths[index] + p.appended, keys);
-    if (p.left_pads) k_start = within(p.left_pads[index], keys), keys -= k_start;
+    if (p.cache_batch_idx) k_batch = clamp(p.cache_batch_idx[index], p.k.batches - 1);
+    if (p.cache_seqlens) keys = clamp(p.cache_seqlens[index] + p.appended, keys);
+    if (p.cache_leftpad) {
+      k_start = clamp(p.cache_leftpad[index], keys);
+      keys -= k_start;
+    }
   }
 
   // A query's place among the keys.
@@ -57,36 +62,38 @@ struct Sequence {
 
   // The keys that any query from `first` to `last` sees. Swap the two for those that all of them see.
   DEVICE Span keys_of(const Problem& p, int first, int last) const {
-    return {greater(place(first) - p.before, 0), lesser(place(last) + p.after + 1, keys)};
+    return {max(place(first) - p.before, 0), min(place(last) + p.after + 1, keys)};
   }
 
   // The same for the queries that see keys. Queries past the end count too: their weights are zero.
   DEVICE Span queries_of(const Problem& p, int first, int last) const {
-    return {greater(first - place(0) - p.after, 0), first < keys ? last - place(0) + p.before + 1 : 0};
+    return {max(first - place(0) - p.after, 0), first < keys ? last - place(0) + p.before + 1 : 0};
   }
 
   DEVICE int64_t lse_at(const Problem& p, int head, int query) const {
     return (int64_t{q_batch} * p.q.heads + head) * p.q.rows + q_start + query;
   }
 
-  // Of the first query in the backward pass's work arrays.
-  DEVICE int64_t work_row(const Problem& p, const Backward& d, int index, int head) const {
+  // The row of the first query in the backward pass's workspace. Each sequence gets one more `kRowPadding`, which
+  // leaves
+  // it room to round its length up.
+  DEVICE int64_t work_row(const Problem& p, const BackwardProblem& d, int index, int head) const {
     return head * d.padded_rows + ((int64_t{q_batch} * p.q.rows + q_start) / kRowPadding + index) * kRowPadding;
   }
 
  private:
-  static DEVICE int within(int value, int most) { return greater(0, lesser(value, most)); }
+  static DEVICE int clamp(int value, int limit) { return max(0, min(value, limit)); }
 };
 
 // The batch of k that holds a row of a paged sequence. It may not exist.
 DEVICE int page_of(const Problem& p, int sequence, unsigned row) {
-  return p.pages[int64_t{sequence} * p.pages_each + row / p.page_size];
+  return p.block_table[int64_t{sequence} * p.pages_per_sequence + row / p.page_size];
 }
 
 // For reading: a page that does not exist is taken for the last one.
 template <class T>
 DEVICE const T* paged_head(const Problem& p, const Heads& cache, int sequence, unsigned row, int head) {
-  return head_at<T>(cache, lesser<unsigned>(page_of(p, sequence, row), cache.batches - 1), row % p.page_size, head);
+  return head_at<T>(cache, min<unsigned>(page_of(p, sequence, row), cache.batches - 1), row % p.page_size, head);
 }
 
 }  // namespace kernels::attention

@@ -1,4 +1,7 @@
-// All tile sizes of the portable attention kernels. A tile is 16 × 16.
+// All tile sizes of the portable attention kernels. Hopper's are in hopper/shapes.cuh.
+//
+// A *tile* is 16 × 16. A *step* is one trip of a kernel's main loop: some keys forwards, and some queries backwards. A
+// *team* is the waves that load a step's keys together.
 #pragma once
 
 #include "attention/problem.h"
@@ -13,43 +16,53 @@ enum class Family {
   wave64,  // GCN and CDNA: 64 KB, and registers that hold twice as much.
 };
 
-constexpr Family kFamily = kRoomy ? Family::ampere : wave_size == 64 ? Family::wave64 : Family::wave32;
+constexpr Family kFamily = kIsAmpereOrLater ? Family::ampere : wave_size == 64 ? Family::wave64 : Family::wave32;
 
-// Of the code that the device runs, which may be an older GPU's PTX.
+// The family of the code that the device runs, which may be an older GPU's PTX.
 Family family_of(int32_t device);
 
 constexpr int lanes_of(Family family) { return family == Family::wave64 ? 64 : 32; }
 
 // On gfx11 and in the plain tile, a lane holds a whole row of an operand. That leaves fewer registers for all else.
 // A grid's size must not depend on this, since the host does not know it.
-constexpr bool kWideOperands = tile::kOperandSize == 16;
+constexpr bool kWideFragments = tile::kFragmentSize == 16;
 
 struct ForwardShape {
-  int waves;      // Of a team. They share each step's keys and values.
-  int teams;      // Of a block. They share out the steps.
-  int row_tiles;  // Of a wave. Two halve the reads of shared memory.
-  int key_tiles;  // Of a step.
+  int waves;      // In a team.
+  int teams;      // In a block. Each takes its own steps.
+  int row_tiles;  // Of queries, for each wave. With two, each key that is read from shared memory is used twice.
+  int key_tiles;  // In a step.
   bool queries_in_registers;
 
   constexpr int rows() const { return 16 * row_tiles * waves; }
   constexpr int keys() const { return 16 * key_tiles; }
 };
 
-// Ampere's are the fastest that were measured on Hopper. On AMD, a step of 4,096 values keeps a block's shared memory
-// small enough for three blocks on a compute unit.
+// The key tiles of a step of 4,096 values, which keeps a block's shared memory small enough for three blocks on one of
+// AMD's compute units.
+constexpr int key_tiles_of_small_step(int head) { return 4096 / (16 * head); }
+
+// Each shape is {waves, teams, row_tiles, key_tiles, queries_in_registers}. Ampere's are the fastest that were measured
+// on Hopper.
 constexpr ForwardShape prefill_shape(Family family, int head) {
-  if (family == Family::ampere) return {4, 1, head == 256 ? 1 : 2, head == 64 ? 8 : 4, false};
-  if (head == 256) return {4, 1, 1, 1, family == Family::wave64 && !kWideOperands};
-  if (family == Family::wave64) return {4, 1, 2, 256 / head, !kWideOperands};
-  return {8, 1, 1, 256 / head, true};
+  if (family == Family::ampere) {
+    if (head == 64) return {4, 1, 2, 8, false};
+    if (head == 128) return {4, 1, 2, 4, false};
+    return {4, 1, 1, 4, false};
+  }
+  const int key_tiles = key_tiles_of_small_step(head);
+  if (family == Family::wave64) return {4, 1, head == 256 ? 1 : 2, key_tiles, !kWideFragments};
+  if (head == 256) return {4, 1, 1, key_tiles, false};
+  return {8, 1, 1, key_tiles, true};
 }
 
-// As many teams as shared memory holds for `resident_blocks`. The queries stay in registers where they take up to 32.
+// A team is one wave, and a block has as many as leave shared memory for `resident_blocks`.
 constexpr ForwardShape decoding_shape(Family family, int head) {
-  if (family == Family::ampere) return {1, head <= 128 ? 4 : 2, 1, 256 / head, false};
+  if (family == Family::ampere) return {1, head <= 128 ? 4 : 2, 1, key_tiles_of_small_step(head), false};
   const int teams = family == Family::wave64 || head == 256 ? 2 : 4;
-  const bool fit = head * tile::kOperandSize <= 1024;
-  return {1, teams, 1, head == 64 ? 2 : 1, fit};
+  constexpr int kSpareRegisters = 32;
+  const int registers_for_queries = head / 16 * tile::kFragmentSize / 2;
+  return {1, teams, 1, head == 64 ? 2 : 1, registers_for_queries <= kSpareRegisters};
 }
 
 enum class Phase { prefill, decoding };
@@ -59,53 +72,68 @@ constexpr ForwardShape forward_shape(Phase phase, Family family, int head) {
 }
 
 // The forward pass's blocks of so many rows, for one sequence and one head of k.
-inline int row_blocks(const Problem& p, int rows) { return ceil_div(int64_t{p.most_queries} * p.group.value, rows); }
+inline int row_blocks(const Problem& p, int rows) { return ceil_div(int64_t{p.max_seqlen_q} * p.group.value, rows); }
 
 // Up to so many rows for each head of k, two decoding blocks cost less than a prefill block that is mostly empty.
-constexpr int kMostDecodingRows = 32;
+constexpr int kMaxDecodingRows = 32;
 
 // The forward blocks that one multiprocessor holds.
 constexpr int resident_blocks(Family family) { return family == Family::wave64 ? 3 : 2; }
 
-// Decoding waits for memory, so two steps for each team are worth a block. A prefill block has far more to write.
-constexpr int fewest_keys_of_split(Phase phase, ForwardShape shape) {
-  return phase == Phase::decoding ? 2 * shape.teams * shape.keys() : 512;
+// Decoding waits for memory, so two steps for each team are worth a split. A prefill block has far more to write.
+constexpr int kMinDecodingStepsPerSplit = 2, kMinPrefillKeysPerSplit = 512;
+
+constexpr int min_keys_per_split(Phase phase, ForwardShape shape) {
+  return phase == Phase::decoding ? kMinDecodingStepsPerSplit * shape.teams * shape.keys() : kMinPrefillKeysPerSplit;
 }
 
-constexpr int kMostSplits = 256;
+// Decoding does not split a cache that has keys for fewer splits than this. The second kernel would take about as long
+// as they save on the GPU, and launching it is a large part of a plain call's time on the host.
+constexpr int kMinDecodingSplits = 3;
+
+// Bounds the workspace and the merge.
+constexpr int kMaxChosenSplits = 256;
 
 // Decoding reads a cache once, and marks it to leave the L2 first. On Hopper, that saves some 3 µs of writing back what
 // the L2 held, and costs 4% of the bandwidth. So it pays up to about this size.
-constexpr double kMostEvictFirstBytes = 256 << 20;
+constexpr double kMaxEvictFirstBytes = 256 << 20;
 
 struct BackwardShape {
   int waves;
-  int key_tiles;     // Of a wave.
-  int query_tiles;   // Of a step.
+  int key_tiles;     // For each wave.
+  int query_tiles;   // In a step.
   int column_parts;  // So many waves take the same keys, and each keeps the gradients of a part of the head.
   bool values_in_registers;
 
   constexpr int keys() const { return 16 * key_tiles * waves / column_parts; }
 };
 
-// More keys for a block mean fewer atomic additions to the queries' gradients.
+// Each shape is {waves, key_tiles, query_tiles, column_parts, values_in_registers}. More keys for a block mean fewer
+// atomic additions to the queries' gradients, so a wave takes as many as its registers hold.
 constexpr BackwardShape backward_shape(Family family, int head) {
   if (family == Family::ampere) {
     if (head == 64) return {4, 2, 2, 1, false};
-    return head == 128 ? BackwardShape{8, 1, 2, 1, true} : BackwardShape{8, 1, 1, 2, true};
+    if (head == 128) return {8, 1, 2, 1, true};
+    return {8, 1, 1, 2, true};
   }
-  // The plain tile takes fewer keys than the host expects. A block goes on to further ones until all are done.
-  if (family == Family::wave64 && (kFamily != family || !kWideOperands)) {
+  // Only MFMA leaves the registers for these. With the plain tile, a wave64 block takes fewer keys than the host, which
+  // cannot tell the two apart, has sized the grid for. It then goes on to further keys until all are done.
+  const bool is_plain_wave64 = kFamily == Family::wave64 && kWideFragments;
+  if (family == Family::wave64 && !is_plain_wave64) {
     if (head == 64) return {4, 2, 2, 1, true};
-    return head == 128 ? BackwardShape{4, 2, 1, 1, true} : BackwardShape{4, 1, 1, 1, true};
+    if (head == 128) return {4, 2, 1, 1, true};
+    return {4, 1, 1, 1, true};
   }
-  return {4, 1, head == 64 ? 2 : 1, head == 256 ? 2 : 1, false};
+  if (head == 64) return {4, 1, 2, 1, false};
+  if (head == 128) return {4, 1, 1, 1, false};
+  return {4, 1, 1, 2, false};
 }
 
-// What a launch asks for. The host knows no layout of NVIDIA's 7.5, where one block fills a multiprocessor anyway.
+// The shared memory that a launch asks for. nvcc's pass for the host sees only Ampere's layouts, so 7.5 gets all that
+// it has. One block fills its multiprocessor anyway.
 template <class Layout>
 size_t dynamic_bytes(Family family) {
-  return kRoomy && family != Family::ampere ? 64 * 1024 : kDynamicBytes<Layout>;
+  return kIsAmpereOrLater && family != Family::ampere ? kSmallSharedBytes : kDynamicBytes<Layout>;
 }
 
 // The smallest compiled head size that holds this one.

@@ -7,23 +7,22 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// Four columns of a row over some splits, times e^(−peak).
-struct Share {
+// Four columns of a row over some splits, not yet divided by `row_sum`. Both are relative to e^row_max.
+struct PartialOutput {
   Pack<float, 4> values;
-  float peak, total;
+  float row_max, row_sum;
 
-  DEVICE void add(const Share& other) {
-    const float higher = fmaxf(peak, other.peak);
-    const float own = quick_exp2((peak - higher) * kLog2E), theirs = quick_exp2((other.peak - higher) * kLog2E);
+  DEVICE void add(const PartialOutput& other) {
+    const float higher = fmaxf(row_max, other.row_max);
+    const float own = fast_exp2((row_max - higher) * kLog2E), theirs = fast_exp2((other.row_max - higher) * kLog2E);
     UNROLL for (int i = 0; i < 4; ++i) values[i] = values[i] * own + other.values[i] * theirs;
-    total = total * own + other.total * theirs;
-    peak = higher;
+    row_sum = row_sum * own + other.row_sum * theirs;
+    row_max = higher;
   }
 };
 
 // A block merges 32 columns of one row. Eight threads lie across them, and the others share out the splits.
 constexpr int kMergeAcross = 8, kMergeColumns = 4 * kMergeAcross;
-constexpr float kLowest = -3e38f;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) merge_kernel(unsigned first_block, const Problem p) {
@@ -32,52 +31,56 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(unsigned first_block, c
   const int column = block % parts * kMergeColumns + threadIdx.x % kMergeAcross * 4;
   const int query = row % p.q.rows, head = row / p.q.rows % p.q.heads, batch = row / p.q.rows / p.q.heads;
   T* const to = head_at<T>(p.out, batch, query, head) + column;
-  Share share{{}, kLowest, 0};
-  await_earlier_kernel();
+  PartialOutput partial{{}, kLowestScore, 0};
+  grid_dependency_wait();
 #pragma unroll 4
   for (int split = threadIdx.x / kMergeAcross; split < p.splits; split += blockDim.x / kMergeAcross) {
     const float lse = p.split_lse[split * rows + row];
-    const auto values = load<4>(p.split_out + (split * rows + row) * p.head_size + lesser(column, p.head_size - 4));
-    share.add({values, lse == INFINITY ? kLowest : lse, lse == INFINITY ? 0.f : 1.f});
+    const auto values = load<4>(p.split_out + (split * rows + row) * p.head_size + min(column, p.head_size - 4));
+    // A split's output is normalised, so its log-sum-exp is its weight. One that saw no key has +∞, and no weight.
+    partial.add({values, lse == INFINITY ? kLowestScore : lse, lse == INFINITY ? 0.f : 1.f});
   }
-  __shared__ Share shares[kThreads];
+  __shared__ PartialOutput partials[kThreads];
   for (int half = blockDim.x / 2; half >= kMergeAcross; half /= 2) {
-    if (threadIdx.x >= half && threadIdx.x < 2 * half) shares[threadIdx.x] = share;
+    if (threadIdx.x >= half && threadIdx.x < 2 * half) partials[threadIdx.x] = partial;
     __syncthreads();
-    if (threadIdx.x < half) share.add(shares[threadIdx.x + half]);
+    if (threadIdx.x < half) partial.add(partials[threadIdx.x + half]);
   }
   if (threadIdx.x >= kMergeAcross || column >= p.head_size) return;
-  UNROLL for (int i = 0; i < 4; ++i) share.values[i] *= share.total == 0 ? 0 : quick_reciprocal(share.total);
-  store(to, narrow<T>(share.values));
-  if (column == 0) p.lse[row] = share.total == 0 ? INFINITY : share.peak + quick_log2(share.total) * (1 / kLog2E);
+  UNROLL for (int i = 0; i < 4; ++i) partial.values[i] *= partial.row_sum == 0 ? 0 : fast_reciprocal(partial.row_sum);
+  store(to, narrow<T>(partial.values));
+  if (column == 0)
+    p.lse[row] = partial.row_sum == 0 ? INFINITY : partial.row_max + fast_log2(partial.row_sum) * (1 / kLog2E);
 }
 
 void merge_splits(const Problem& p) {
   int threads = 4 * kMergeAcross;
-  while (threads < lesser(kThreads, kMergeAcross * p.splits)) threads *= 2;
+  while (threads < min(kThreads, kMergeAcross * p.splits)) threads *= 2;
   const int64_t count = int64_t{p.q.batches} * p.q.heads * p.q.rows * ceil_div(p.head_size, kMergeColumns);
   with_half_type(p.dtype, [&](auto type) {
     launch_dependent("attention", merge_kernel<decltype(type)>, p.device, count, threads, p);
   });
 }
 
-// As many as fill the GPU once.
+// As many as fill the GPU once, if there are keys enough.
 int splits_to_fill(const Problem& p, Phase phase) {
   const Family family = family_of(p.device);
   const ForwardShape shape = forward_shape(phase, family, padded_head(p.head_size));
   // Packed rows that no sequence covers count too, since each split's workspace has room for them.
-  const int64_t unsplit = greater(int64_t{row_blocks(p, shape.rows())} * p.k.heads * p.sequences,
-                                  int64_t{p.q.rows} * p.q.heads / shape.rows());
+  const int64_t unsplit =
+      max(int64_t{row_blocks(p, shape.rows())} * p.k.heads * p.sequences, int64_t{p.q.rows} * p.q.heads / shape.rows());
   const int room = resident_blocks(family) * hipext::device_limits(p.device).multiprocessors;
-  const int visible_keys = lesser(p.most_keys, p.before + p.most_queries);
-  const int worth_while = visible_keys / fewest_keys_of_split(phase, shape);
-  return greater<int>(1, lesser<int64_t>(room / greater<int64_t>(unsplit, 1), lesser(worth_while, kMostSplits)));
+  const int visible_keys = min(p.max_seqlen_k, p.before + p.max_seqlen_q);
+  const int by_keys = min(visible_keys / min_keys_per_split(phase, shape), kMaxChosenSplits);
+  if (phase == Phase::decoding && by_keys < kMinDecodingSplits) return 1;
+  const int by_blocks = room / max<int64_t>(unsplit, 1);
+  return max(1, min(by_keys, by_blocks));
 }
 
 }  // namespace
 
 void forward(Problem p, int splits) {
-  const bool few_rows = row_blocks(p, kMostDecodingRows) <= 1;
+  const bool few_rows = row_blocks(p, kMaxDecodingRows) <= 1;
   const Phase phase = few_rows && !p.seed ? Phase::decoding : Phase::prefill;
   const auto launch = phase == Phase::decoding ? decode : prefill;
   p.splits = splits ? splits : splits_to_fill(p, phase);

@@ -8,7 +8,8 @@ namespace kernels::gptq {
 // only one. The last may be short.
 inline int group_log2(int64_t depth, int64_t groups) {
   if (groups == 1) return 31;
-  return depth <= 32 * groups ? 5 : depth <= 64 * groups ? 6 : 7;
+  if (depth <= 32 * groups) return 5;
+  return depth <= 64 * groups ? 6 : 7;
 }
 
 }  // namespace kernels::gptq

@@ -7,9 +7,12 @@ namespace {
 using gptq::Quantized;
 
 constexpr int kThreads = 256;
-constexpr int kColumns = 4;                  // Of a thread: one load of 16 bytes.
+constexpr int kColumns = 4;                  // For each thread: one load of 16 bytes.
 constexpr int kAcross = 8;                   // Threads side by side.
 constexpr int kSlices = kThreads / kAcross;  // Each takes a stretch of the depth.
+
+constexpr int kAhead = 4;     // A thread's loads of weights that are in flight together.
+constexpr int kManyRows = 4;  // Of x for each block, unless x has only one.
 
 // A thread's columns. It reads a group's scales and zeros again only when the group changes.
 template <class T>
@@ -24,9 +27,9 @@ class Columns {
   // Calls `body(i, weights)` for the eight rows in those words.
   template <class Body>
   DEVICE void unpack(int word_row, const Pack<uint32_t, kColumns>& words, Body body) {
-    if (!matrix_.g_idx) enter(8 * word_row >> matrix_.group_log2);
+    if (!matrix_.g_idx) load_group(8 * word_row >> matrix_.group_log2);
     UNROLL for (int i = 0; i < 8; ++i) {
-      if (matrix_.g_idx) enter(matrix_.g_idx[8 * word_row + i]);
+      if (matrix_.g_idx) load_group(matrix_.g_idx[8 * word_row + i]);
       Pack<float, kColumns> weights;
       UNROLL for (int j = 0; j < kColumns; ++j) weights[j] = (as_float(words[j] >> 4 * i) - zeros_[j]) * scales_[j];
       body(i, weights);
@@ -37,7 +40,7 @@ class Columns {
   // 2²³ plus the lowest four bits, with no conversion instruction.
   static DEVICE float as_float(uint32_t bits) { return bit_cast<float>((bits & 15) | 0x4b000000); }
 
-  DEVICE void enter(int group) {
+  DEVICE void load_group(int group) {
     if (group == group_) return;
     group_ = group;
     // A group that does not exist gives NaN, and reads nothing.
@@ -58,33 +61,33 @@ class Columns {
 template <class T, int Height>
 __global__ void __launch_bounds__(kThreads)
     gemm_kernel(const T* x, int height, Quantized<T> matrix, const T* bias, T* y) {
-  constexpr int kBlockColumns = kAcross * kColumns, kAhead = 4;
+  constexpr int kBlockColumns = kAcross * kColumns;
   const int slice = threadIdx.x / kAcross, own = threadIdx.x % kAcross * kColumns;
   const int left = blockIdx.x * kBlockColumns, top = blockIdx.y * Height;
   const int word_rows = matrix.depth / 8, stretch = ceil_div(word_rows, kSlices);
-  const int end = left + own < matrix.width ? lesser((slice + 1) * stretch, word_rows) : 0;
+  const int end = left + own < matrix.width ? min((slice + 1) * stretch, word_rows) : 0;
   Columns<T> columns(matrix, left + own);
-  Pack<float, kColumns> sums[Height] = {};
+  Pack<float, kColumns> accumulators[Height] = {};
 
   for (int first = slice * stretch; first < end; first += kAhead) {
     Pack<uint32_t, kColumns> words[kAhead];
-    UNROLL for (int i = 0; i < kAhead; ++i) words[i] = columns.words(lesser(first + i, end - 1));
+    UNROLL for (int i = 0; i < kAhead; ++i) words[i] = columns.words(min(first + i, end - 1));
     UNROLL for (int step = 0; step < kAhead; ++step) {
       if (first + step >= end) break;
       Pack<float, 8> inputs[Height];
       UNROLL for (int row = 0; row < Height; ++row) {
-        inputs[row] = widen(load<8>(x + int64_t{lesser(top + row, height - 1)} * matrix.depth + 8 * (first + step)));
+        inputs[row] = widen(load<8>(x + int64_t{min(top + row, height - 1)} * matrix.depth + 8 * (first + step)));
       }
       columns.unpack(first + step, words[step], [&](int i, const Pack<float, kColumns>& weights) {
         UNROLL for (int row = 0; row < Height; ++row) {
-          UNROLL for (int j = 0; j < kColumns; ++j) sums[row][j] += inputs[row][i] * weights[j];
+          UNROLL for (int j = 0; j < kColumns; ++j) accumulators[row][j] += inputs[row][i] * weights[j];
         }
       });
     }
   }
 
   alignas(16) __shared__ float of_slice[kSlices][Height][kBlockColumns];
-  UNROLL for (int row = 0; row < Height; ++row) store(&of_slice[slice][row][own], sums[row]);
+  UNROLL for (int row = 0; row < Height; ++row) store(&of_slice[slice][row][own], accumulators[row]);
   __syncthreads();
   static_assert(Height * kBlockColumns <= kThreads);
   const int row = threadIdx.x / kBlockColumns, column = threadIdx.x % kBlockColumns;
@@ -113,10 +116,11 @@ void gptq_gemm(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense g_idx, D
   with_half_type(x.dtype, [&](auto type) {
     using T = decltype(type);
     const Quantized<T> matrix(qweight, qzeros, scales, g_idx, zero_offset);
-    const int height = x.size[0], rows = height == 1 ? 1 : 4;
-    hipext::launch("gptq_gemm", rows == 1 ? gemm_kernel<T, 1> : gemm_kernel<T, 4>, x.device,
-                   {{blocks(ceil_div(matrix.width, kAcross * kColumns)), blocks(ceil_div(height, rows))}, kThreads},
-                   x.as<T>(), height, matrix, bias.as<T>(), y.as<T>());
+    const int height = x.size[0], rows = height == 1 ? 1 : kManyRows;
+    hipext::launch(
+        "gptq_gemm", rows == 1 ? gemm_kernel<T, 1> : gemm_kernel<T, kManyRows>, x.device,
+        {{grid_size(ceil_div(matrix.width, kAcross * kColumns)), grid_size(ceil_div(height, rows))}, kThreads},
+        x.as<T>(), height, matrix, bias.as<T>(), y.as<T>());
   });
 }
 

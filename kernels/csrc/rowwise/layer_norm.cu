@@ -1,3 +1,4 @@
+// Layer normalisation. The input's gradient is computed by rows, and the parameters' gradients by columns.
 #include "launchers.h"
 #include "rowwise/row.cuh"
 
@@ -12,37 +13,37 @@ struct Moments {
 
 template <class Row, class T, class Index, class Values>
 DEVICE Values weighted(const Row& row, const T* weight, Index column, const Values& values) {
-  return weight ? each([](float a, float b) { return a * b; }, values, row.across(weight, column)) : values;
+  return weight ? map([](float a, float b) { return a * b; }, values, row.across(weight, column)) : values;
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads)
     layer_norm_kernel(unsigned first_block, RowShape rows, const T* x, const T* weight, const T* bias, float epsilon,
                       T* y, Moments* saved) {
   const Row<T> row(first_block + blockIdx.x, rows, x);
-  const float share = 1.f / rows.width;
-  const float mean = share * row.sum(elementwise([](float x) { return x; }));
-  const float variance = share * row.sum(elementwise([=](float x) { return (x - mean) * (x - mean); }));
+  const float inverse_width = 1.f / rows.width;
+  const float mean = inverse_width * row.sum(elementwise([](float x) { return x; }));
+  const float variance = inverse_width * row.sum(elementwise([=](float x) { return (x - mean) * (x - mean); }));
   const Moments moments{mean, rsqrtf(variance + epsilon)};
   if (row.leads()) saved[row.index()] = moments;
   row.write(y, [&](auto column, auto x) {
-    x = weighted(row, weight, column, each([&](float x) { return moments.normal(x); }, x));
-    return bias ? each([](float a, float b) { return a + b; }, x, row.across(bias, column)) : x;
+    x = weighted(row, weight, column, map([&](float x) { return moments.normal(x); }, x));
+    return bias ? map([](float a, float b) { return a + b; }, x, row.across(bias, column)) : x;
   });
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads)
     input_gradient_kernel(unsigned first_block, RowShape rows, const T* grad, const T* x, const T* weight,
                           const Moments* saved, T* grad_x) {
   const Row<T, 2> row(first_block + blockIdx.x, rows, grad, x);
-  const Moments moments = saved[lesser(row.index(), rows.count - 1)];
+  const Moments moments = saved[min(row.index(), rows.count - 1)];
   const auto term = [&](auto function) {
-    return [=, &row](auto column, auto grad, auto x) { return each(function, weighted(row, weight, column, grad), x); };
+    return [=, &row](auto column, auto grad, auto x) { return map(function, weighted(row, weight, column, grad), x); };
   };
-  const float share = 1.f / rows.width;
-  const float shift = share * row.sum(term([](float grad, float) { return grad; }));
-  const float slope = share * row.sum(term([=](float grad, float x) { return grad * moments.normal(x); }));
+  const float inverse_width = 1.f / rows.width;
+  const float shift = inverse_width * row.sum(term([](float grad, float) { return grad; }));
+  const float slope = inverse_width * row.sum(term([=](float grad, float x) { return grad * moments.normal(x); }));
   row.write(grad_x, term([=](float grad, float x) {
               return (grad - shift - slope * moments.normal(x)) * moments.inverse_deviation;
             }));
@@ -91,15 +92,17 @@ __global__ void __launch_bounds__(kSumColumns* kSumSlices)
 
 template <class T>
 void sum_parameter_gradients(Rows grad, Rows x, Rows moments, Out sums) {
-  constexpr int kThreads = 128, kFewestRows = 16, kColumnsPerMultiprocessor = 8192;
+  // The rows are cut into as many parts as fill the GPU. A part's sums are worth writing only for several rows.
+  constexpr int kThreads = 128, kMinRows = 16, kColumnsPerMultiprocessor = 8192;
+  constexpr int kBlockColumns = 1024;  // A narrower row takes a whole block too.
   const int64_t count = x.size[0], width = x.size[1], columns = width % kPackSize<T> ? 1 : kPackSize<T>;
   const int room = kColumnsPerMultiprocessor * hipext::device_limits(x.device).multiprocessors;
-  const int parts = lesser(ceil_div(count, kFewestRows), greater<int64_t>(1, room / greater<int64_t>(width, 1024)));
+  const int parts = min(ceil_div(count, kMinRows), max<int64_t>(1, room / max<int64_t>(width, kBlockColumns)));
   const Workspace partial(x.device, Dtype::float32, {2, parts, width});
   hipext::launch("layer_norm_backward",
                  columns == 1 ? parameter_gradient_kernel<T, 1> : parameter_gradient_kernel<T, kPackSize<T>>, x.device,
-                 {{blocks(ceil_div(width, kThreads * columns)), blocks(parts)}, kThreads}, count, width, grad.as<T>(),
-                 x.as<T>(), moments.as<Moments>(), partial.as<float>());
+                 {{grid_size(ceil_div(width, kThreads * columns)), grid_size(parts)}, kThreads}, count, width,
+                 grad.as<T>(), x.as<T>(), moments.as<Moments>(), partial.as<float>());
   launch_blocks("layer_norm_backward", sum_parts_kernel, x.device, 2 * ceil_div(width, kSumColumns),
                 kSumColumns * kSumSlices, 0, parts, width, partial.as<float>(), sums.as<float>());
 }

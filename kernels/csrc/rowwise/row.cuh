@@ -5,8 +5,10 @@
 
 namespace kernels {
 
-constexpr int kMostRowThreads = 1024;
-constexpr int kHeldPacks = 4;  // For each thread, over all inputs.
+constexpr int kMaxRowThreads = 1024;   // The largest block.
+constexpr int kMinBlockThreads = 128;  // Narrow rows share a block.
+constexpr int kLargestWave = 64;       // A block of a multiple of this has whole waves on every GPU.
+constexpr int kHeldPacks = 4;          // Of 16 bytes, in each thread's registers, over all inputs.
 
 template <class T>
 constexpr int kPackSize = 16 / sizeof(T);
@@ -22,12 +24,13 @@ void launch_rows(const char* name, void (*kernel)(unsigned, RowShape, Parameters
   RowShape rows{like.size[0], like.size[1], 0};
   int64_t wanted = ceil_div(rows.width, kPackSize<T> * (kHeldPacks / Inputs));
   // A row that just misses the registers is read again anyway. In smaller blocks, one loads while another sums.
-  if (wanted > kMostRowThreads && wanted <= 2 * kMostRowThreads &&
+  if (wanted > kMaxRowThreads && wanted <= 2 * kMaxRowThreads &&
       rows.count > 2 * hipext::device_limits(like.device).multiprocessors) {
-    wanted = kMostRowThreads / 2;
+    wanted = kMaxRowThreads / 2;
   }
-  while ((1 << rows.threads_log2) < lesser<int64_t>(wanted, kMostRowThreads)) ++rows.threads_log2;
-  const int threads = greater<int64_t>(128, lesser<int64_t>(64 * ceil_div(wanted, 64), kMostRowThreads));
+  while ((1 << rows.threads_log2) < min<int64_t>(wanted, kMaxRowThreads)) ++rows.threads_log2;
+  const int64_t in_whole_waves = kLargestWave * ceil_div(wanted, kLargestWave);
+  const int threads = max<int64_t>(kMinBlockThreads, min<int64_t>(in_whole_waves, kMaxRowThreads));
   const int rows_in_block = ceil_div(threads, 1 << rows.threads_log2);
   launch_blocks(name, kernel, like.device, ceil_div(rows.count, rows_in_block), threads, 0, rows, arguments...);
 }
@@ -42,7 +45,7 @@ class Row {
   template <class... Pointers>
   DEVICE Row(unsigned block, const RowShape& rows, Pointers... inputs)
       : span_(1 << rows.threads_log2),
-        threads_(lesser<int>(span_, blockDim.x)),
+        threads_(min<int>(span_, blockDim.x)),
         index_(int64_t{block} * ((blockDim.x + span_ - 1) >> rows.threads_log2) + (threadIdx.x >> rows.threads_log2)),
         width_(index_ < rows.count ? rows.width : 0),
         start_(index_ * rows.width),
@@ -54,6 +57,7 @@ class Row {
         held_[pack][input] = read(inputs_[input] + start_, first_ + pack * threads_ * kSize, true);
       }
     }
+    // The rest of a wide row goes to the L2 meanwhile, a line of eight packs for each thread at a time.
     const int step = threads_ * kSize;
     NO_UNROLL for (int64_t column = kHeld * step + threadIdx.x * 8 * kSize; column < width_; column += 8 * step) {
       UNROLL for (int input = 0; input < Inputs; ++input) prefetch(inputs_[input] + start_ + column);
@@ -63,7 +67,7 @@ class Row {
   DEVICE int64_t index() const { return index_; }
   DEVICE bool leads() const { return width_ && (threadIdx.x & (span_ - 1)) == 0; }
 
-  // The pack of a vector as wide as the row.
+  // The pack at that column of a vector that is as wide as the row, such as a bias.
   template <class Index>
   DEVICE Values across(const T* vector, Index column) const {
     return widen(read(vector, column, (first_ & (kSize - 1)) == 0));
@@ -86,7 +90,8 @@ class Row {
     }
     if (threads_ <= wave_size) return result;
     // Each reduction of a kernel has its own `Term`, and so its own array.
-    __shared__ float of_wave[kMostRowThreads / wave_size];
+    __shared__ float of_wave[kMaxRowThreads / wave_size];
+    // `waves` is a power of two, so `wave() & -waves` is the row's first wave.
     const int waves = span_ / wave_size, source = (wave() & -waves) + (lane() & (waves - 1));
     if (lane() == 0) of_wave[wave()] = result;
     __syncthreads();
@@ -113,7 +118,7 @@ class Row {
 
  private:
   // The columns of held packs are ints, which saves instructions.
-  DEVICE int width_for(int) const { return lesser<int64_t>(width_, INT32_MAX); }
+  DEVICE int width_for(int) const { return min<int64_t>(width_, INT32_MAX); }
   DEVICE int64_t width_for(int64_t) const { return width_; }
 
   template <class Index>
@@ -157,7 +162,7 @@ class Row {
     }
   }
 
-  const int span_, threads_;
+  const int span_, threads_;  // Of a row's group: rounded up to a power of two, and those that exist.
   const int64_t index_, width_, start_;
   const int first_;
   const T* const inputs_[Inputs];
@@ -166,7 +171,7 @@ class Row {
 
 // Applies `function` to the packs, element by element.
 template <int N, class Function, class... Rest>
-DEVICE Pack<float, N> each(Function function, const Pack<float, N>& first, const Rest&... rest) {
+DEVICE Pack<float, N> map(Function function, const Pack<float, N>& first, const Rest&... rest) {
   Pack<float, N> result;
   UNROLL for (int i = 0; i < N; ++i) result[i] = function(first[i], rest[i]...);
   return result;
@@ -175,7 +180,7 @@ DEVICE Pack<float, N> each(Function function, const Pack<float, N>& first, const
 // A term for `Row` that does not depend on the column.
 template <class Function>
 DEVICE auto elementwise(Function function) {
-  return [=](auto, const auto&... inputs) { return each(function, inputs...); };
+  return [=](auto, const auto&... inputs) { return map(function, inputs...); };
 }
 
 }  // namespace kernels

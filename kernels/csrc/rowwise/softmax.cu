@@ -1,3 +1,4 @@
+// Softmax over the last dimension, and its gradient.
 #include "launchers.h"
 #include "rowwise/row.cuh"
 
@@ -5,18 +6,18 @@ namespace kernels {
 namespace {
 
 template <class T>
-__global__ void __launch_bounds__(kMostRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads)
     softmax_kernel(unsigned first_block, RowShape rows, const T* x, T* y) {
   const Row<T> row(first_block + blockIdx.x, rows, x);
-  const float peak =
+  const float maximum =
       row.reduce(-INFINITY, elementwise([](float x) { return x; }), [](float a, float b) { return fmaxf(a, b); });
-  const auto weight = [=](float x) { return quick_exp2((x - peak) * kLog2E); };
-  const float share = 1 / row.sum(elementwise(weight));
-  row.write(y, elementwise([=](float x) { return weight(x) * share; }));
+  const auto weight = [=](float x) { return fast_exp2((x - maximum) * kLog2E); };
+  const float inverse_sum = 1 / row.sum(elementwise(weight));
+  row.write(y, elementwise([=](float x) { return weight(x) * inverse_sum; }));
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostRowThreads)
+__global__ void __launch_bounds__(kMaxRowThreads)
     softmax_backward_kernel(unsigned first_block, RowShape rows, const T* grad, const T* y, T* grad_x) {
   const Row<T, 2> row(first_block + blockIdx.x, rows, grad, y);
   const float mean = row.sum(elementwise([](float grad, float y) { return grad * y; }));

@@ -60,13 +60,13 @@ struct OwnValues {
   Pack<T, kOwnChannels> steps[kOwnSteps];
 };
 
-// Where they lie in global memory. A step outside the sequence reads the nearest one, and writes nothing.
+// Where a thread's steps lie in global memory. A step outside the sequence reads the nearest one, and writes nothing.
 template <class T>
-class OwnPlace {
+class OwnSteps {
  public:
-  DEVICE OwnPlace(const Problem<T>& p, int chunk) : steps_left_(p.steps - chunk * kChunk) {
+  DEVICE OwnSteps(const Problem<T>& p, int chunk) : steps_left_(p.steps - chunk * kChunk) {
     UNROLL for (int i = 0; i < kOwnSteps; ++i) {
-      indices_[i] = p.at(greater(0, lesser(chunk * kChunk + own_step(i), p.steps - 1)), own_channel());
+      indices_[i] = p.at(max(0, min(chunk * kChunk + own_step(i), p.steps - 1)), own_channel());
     }
   }
 
@@ -89,7 +89,7 @@ class OwnPlace {
     if (exists(i)) store(to + indices_[i], values);
   }
 
-  DEVICE void copy(T* to, const tile::Matrix<T, kChunk, kHead>& from) const {
+  DEVICE void copy(T* to, const tile::SharedMatrix<T, kChunk, kHead>& from) const {
     UNROLL for (int i = 0; i < kOwnSteps; ++i) write(to, i, load<kOwnChannels>(from[own_step(i)] + own_channel()));
   }
 
@@ -103,7 +103,7 @@ template <class T>
 struct Inputs {
   OwnValues<T> r, k, v, a, b;
 
-  DEVICE Inputs(const Problem<T>& p, const OwnPlace<T>& place, bool with_r = true)
+  DEVICE Inputs(const Problem<T>& p, const OwnSteps<T>& place, bool with_r = true)
       : r(with_r ? place.read(p.r) : OwnValues<T>{}),
         k(place.read(p.k)),
         v(place.read(p.v)),
@@ -119,7 +119,7 @@ class Decay {
  public:
   // `earlier` is the sum over the earlier teams' steps.
   template <class T>
-  DEVICE Decay(const OwnValues<T>& w, const OwnPlace<T>& place, Channels earlier = {}) : earlier_(earlier) {
+  DEVICE Decay(const OwnValues<T>& w, const OwnSteps<T>& place, Channels earlier = {}) : earlier_(earlier) {
     UNROLL for (int i = 0; i < kOwnSteps; ++i) {
       const float factor = place.exists(i) ? kLog2E : 0;
       logs_[i] = apply(widen(w.steps[i]), [&](float raw) { return factor * log_decay(raw); });
@@ -142,20 +142,20 @@ class Decay {
 
   DEVICE Channels for_a(int i) const { return for_r(i - 1); }
   DEVICE Channels for_k_and_b(int i) const {
-    return apply(for_r(i), [](float w) { return quick_reciprocal(w); });
+    return apply(for_r(i), [](float w) { return fast_reciprocal(w); });
   }
 
   DEVICE Channels for_r(int i) const {
     Channels log = earlier_;
     UNROLL for (int step = 0; step <= i; ++step) log = log + logs_[step];
-    return apply(log, [](float x) { return quick_exp2(x); });
+    return apply(log, [](float x) { return fast_exp2(x); });
   }
 
   // Of the step's natural logarithm, by w.
   DEVICE Channels derivative(int i) const {
     return apply(logs_[i], [](float log2) {
       const float log = log2 * (1 / kLog2E);
-      return log * (1 + log * (1 / kSteepest));
+      return log * (1 + log * (1 / kMaxLogDecay));
     });
   }
 
@@ -163,14 +163,15 @@ class Decay {
   Channels logs_[kOwnSteps], earlier_;
 };
 
-DEVICE Accumulator lower_triangle(Accumulator sum, bool diagonal) {
+DEVICE Accumulator lower_triangle(Accumulator product, bool with_diagonal) {
   UNROLL for (int i = 0; i < Accumulator::kSize; ++i) {
-    sum[i] = Accumulator::column(i) < Accumulator::row(i) + diagonal ? sum[i] : 0;
+    product[i] = Accumulator::column(i) < Accumulator::row(i) + (with_diagonal ? 1 : 0) ? product[i] : 0;
   }
-  return sum;
+  return product;
 }
 
-// Always in two parts. The gradients of a and b pass through several squares, and each rounding would add up.
+// A product of two inputs over the channels, such as A·Bᵀ, with a row and a column for each step. It always has two
+// parts. The gradients of a and b pass through several squares, and each rounding would add up.
 using Square = SplitMatrix<kChunk, kChunk, 2>;
 
 // A wave's 16 rows of the state, or of its gradient.
@@ -185,8 +186,8 @@ struct Chunk {
   Steps r, k, v, a, b;
   // `ab` holds (I − A·Bᵀ)⁻¹ − I. The backward pass later replaces each square by the gradient of its product.
   Square ab, ak, rb, rk;
-  tile::Matrix<float, kChunk, kChunk> to_invert;
-  tile::Matrix<T, kChunk, kHead> result;  // Y, or V's gradient, on its way from the waves to the teams.
+  tile::SharedMatrix<float, kChunk, kChunk> to_invert;
+  tile::SharedMatrix<T, kChunk, kHead> result;  // Y, or V's gradient, on its way from the waves to the teams.
   alignas(16) TeamTotals decay_totals;
   float whole_decay[kHead];
 
@@ -201,7 +202,7 @@ struct Chunk {
   }
 
   // With no decay, and zeros for k and b, a step past the end leaves the state as it is.
-  DEVICE void put(const Inputs<T>& in, const OwnPlace<T>& place, const Decay& decay, bool with_r = true) {
+  DEVICE void put(const Inputs<T>& in, const OwnSteps<T>& place, const Decay& decay, bool with_r = true) {
     const OwnValues<T> own_k = place.zeros_past_the_end(in.k), own_b = place.zeros_past_the_end(in.b);
     UNROLL for (int i = 0; i < kOwnSteps; ++i) {
       if (with_r) r.write(own_step(i), own_channel(), widen(in.r.steps[i]) * decay.for_r(i));
@@ -221,23 +222,23 @@ struct Chunk {
     const int role = (wave() + chunk + blockIdx.x) % kWaves;
     if (role >= 2 && !with_r) return;
     const Steps &left = role < 2 ? a : r, &right = role % 2 ? k : b;
-    Accumulator sum;
-    UNROLL for (int j = 0; j < kWaves; ++j) multiply(sum, left.at(0, j), right.at(0, j));
-    if (role == 0) return invert(sum);
-    square_of(role).put(lower_triangle(sum, role >= 2));
+    Accumulator product;
+    UNROLL for (int j = 0; j < kWaves; ++j) multiply_add(product, left.at(0, j), right.at(0, j));
+    if (role == 0) return invert(product);
+    square_of(role).put(lower_triangle(product, role >= 2));
   }
 
   // Uᵀ from S·Aᵀ, for this wave's rows of the state.
-  DEVICE Accumulator solve(Accumulator read_by_a, const Left<kParts>& v_transposed) const {
-    multiply(read_by_a, v_transposed, ak.at());
+  DEVICE Accumulator solve(Accumulator read_by_a, const LeftFragment<kParts>& v_transposed) const {
+    multiply_add(read_by_a, v_transposed, ak.at());
     return times_inverse(read_by_a, ab.at());
   }
 
   // In two parts, since these terms nearly cancel where a token repeats.
   template <class Inverse>
-  static DEVICE Accumulator times_inverse(Accumulator sum, const Inverse& inverse) {
-    multiply(sum, rounded<2>(sum), inverse);
-    return sum;
+  static DEVICE Accumulator times_inverse(Accumulator product, const Inverse& inverse) {
+    multiply_add(product, to_fragment<2>(product), inverse);
+    return product;
   }
 
   DEVICE void apply_decay(StateRows& state) const {

@@ -5,9 +5,9 @@ namespace kernels::rwkv7 {
 namespace {
 
 // The blocks that should share one of NVIDIA's multiprocessors. Two parts leave shared memory for only half as many.
-constexpr int kForwardBlocks = kRoomy ? 4 : 1;
+constexpr int kForwardBlocks = kIsAmpereOrLater ? 4 : 1;
 template <class T>
-constexpr int kBackwardBlocks = kRoomy ? 4 / kParts<T> : 1;
+constexpr int kBackwardBlocks = kIsAmpereOrLater ? 4 / kParts<T> : 1;
 
 // Each chunk's first state, as (sequence, chunk, tile, part, thread, the thread's fragment).
 template <int Parts>
@@ -15,14 +15,15 @@ struct Checkpoints {
   bfloat16* data;
   int chunks;
 
-  DEVICE void write(int chunk, int j, const Fragment<Parts>& values) const {
+  DEVICE void write(int chunk, int j, const RoundedAccumulator<Parts>& values) const {
     UNROLL for (int part = 0; part < Parts; ++part) store(at(chunk, j, part), values.parts[part]);
   }
 
-  DEVICE void read(int chunk, Fragment<Parts> (&state)[kWaves]) const {
+  DEVICE void read(int chunk, RoundedAccumulator<Parts> (&state)[kWaves]) const {
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      UNROLL for (int part = 0; part < Parts; ++part) state[j].parts[part] =
-          load<Accumulator::kSize>(at(chunk, j, part));
+      UNROLL for (int part = 0; part < Parts; ++part) {
+        state[j].parts[part] = load<Accumulator::kSize>(at(chunk, j, part));
+      }
     }
   }
 
@@ -38,12 +39,12 @@ template <class T, bool WritesCheckpoints>
 __global__ void __launch_bounds__(kWaves* wave_size, kForwardBlocks)
     forward(Problem<T> p, T* y, float* final_state, Checkpoints<kParts<T>> checkpoints) {
   constexpr bool kWritesY = !WritesCheckpoints;
-  using Operand = Left<kParts<T>>;
-  Chunk<T>& c = shared<Chunk<T>>();
+  using Fragment = LeftFragment<kParts<T>>;
+  Chunk<T>& c = dynamic_shared<Chunk<T>>();
   StateRows state;
   read_state<T>(state, p.state);
   if (!p.steps) return write_state<T>(final_state, state);
-  OwnPlace<T> place(p, 0);
+  OwnSteps<T> place(p, 0);
   Inputs<T> inputs(p, place, kWritesY);
   Decay decay(place.read(p.w), place);
   decay.share_total(c.decay_totals);
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(kWaves* wave_size, kForwardBlocks)
   for (int chunk = 0; chunk * kChunk < p.steps; ++chunk) {
     decay.add_earlier_teams(c.decay_totals);
     c.put(inputs, place, decay, kWritesY);
-    const OwnPlace<T> next(p, chunk + 1);
+    const OwnSteps<T> next(p, chunk + 1);
     const OwnValues<T> next_w = next.read(p.w);
     inputs = Inputs<T>(p, next, kWritesY);
     sync_shared();
@@ -62,22 +63,22 @@ __global__ void __launch_bounds__(kWaves* wave_size, kForwardBlocks)
 
     Accumulator read_by_a, own_y;
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      if (WritesCheckpoints) checkpoints.write(chunk, j, fragment<kParts<T>>(state[j]));
-      const Operand before = rounded<kParts<T>>(state[j]);
-      multiply(read_by_a, before, c.a.at(0, j));
-      if (kWritesY) multiply(own_y, c.r.at(0, j), before);
+      if (WritesCheckpoints) checkpoints.write(chunk, j, round_accumulator<kParts<T>>(state[j]));
+      const Fragment before = to_fragment<kParts<T>>(state[j]);
+      multiply_add(read_by_a, before, c.a.at(0, j));
+      if (kWritesY) multiply_add(own_y, c.r.at(0, j), before);
       schedule_barrier();
     }
-    const Operand v = c.v.transposed(wave(), 0);
-    const Operand u = rounded<kParts<T>>(c.solve(read_by_a, v));
+    const Fragment v = c.v.transposed(wave(), 0);
+    const Fragment u = to_fragment<kParts<T>>(c.solve(read_by_a, v));
     if (kWritesY) {
-      multiply(own_y, c.rk.at(), v);
-      multiply(own_y, c.rb.at(), u);
+      multiply_add(own_y, c.rk.at(), v);
+      multiply_add(own_y, c.rb.at(), u);
       c.result.put(own_y, 0, wave());
     }
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      multiply(state[j], v, c.k.transposed(j, 0));
-      multiply(state[j], u, c.b.transposed(j, 0));
+      multiply_add(state[j], v, c.k.transposed(j, 0));
+      multiply_add(state[j], u, c.b.transposed(j, 0));
     }
     c.apply_decay(state);
     decay = Decay(next_w, next);
@@ -101,8 +102,8 @@ template <class T>
 struct BackwardChunk : Chunk<T> {
   using Base = Chunk<T>;
   using Base::a, Base::b, Base::k, Base::r, Base::v, Base::ab, Base::ak, Base::rb, Base::rk, Base::kParts;
-  using Operand = Left<kParts>;
-  using Floats = tile::Matrix<float, kChunk, kHead, 32>;
+  using Fragment = LeftFragment<kParts>;
+  using Floats = tile::SharedMatrix<float, kChunk, kHead, 32>;
 
   typename Base::Steps dy;
   union {
@@ -119,28 +120,28 @@ struct BackwardChunk : Chunk<T> {
 
   // For this wave's channels of v. Turns the next state's gradient into this one's, and leaves dV in `result`.
   DEVICE void through_values(StateRows& d_state) {
-    const Operand dy_own = dy.transposed(wave(), 0);
+    const Fragment dy_own = dy.transposed(wave(), 0);
     Accumulator read_by_a;
-    UNROLL for (int j = 0; j < kWaves; ++j) multiply(read_by_a, operands.s.at(wave(), j), a.at(0, j));
+    UNROLL for (int j = 0; j < kWaves; ++j) multiply_add(read_by_a, operands.s.at(wave(), j), a.at(0, j));
     operands.u_transposed.put(this->solve(read_by_a, v.transposed(wave(), 0)), wave(), 0);
     this->apply_decay(d_state);
     Accumulator du, dv;
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      const Operand g_own = rounded<kParts>(d_state[j]);
+      const Fragment g_own = to_fragment<kParts>(d_state[j]);
       operands.g.put(d_state[j], wave(), j);
-      multiply(du, g_own, b.at(0, j));
-      multiply(dv, k.at(0, j), g_own);
+      multiply_add(du, g_own, b.at(0, j));
+      multiply_add(dv, k.at(0, j), g_own);
     }
-    multiply(du, dy_own, rb.transposed());
-    const Accumulator z_sum = this->times_inverse(du, ab.transposed());
-    const Operand z = rounded<kParts>(z_sum);
-    operands.z_transposed.put(z_sum, wave(), 0);
-    multiply(dv, rk.transposed(), dy_own);
-    multiply(dv, ak.transposed(), z);
+    multiply_add(du, dy_own, rb.transposed());
+    const Accumulator z_accumulator = this->times_inverse(du, ab.transposed());
+    const Fragment z = to_fragment<kParts>(z_accumulator);
+    operands.z_transposed.put(z_accumulator, wave(), 0);
+    multiply_add(dv, rk.transposed(), dy_own);
+    multiply_add(dv, ak.transposed(), z);
     this->result.put(dv, 0, wave());
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      multiply(d_state[j], dy_own, r.transposed(j, 0));
-      multiply(d_state[j], z, a.transposed(j, 0));
+      multiply_add(d_state[j], dy_own, r.transposed(j, 0));
+      multiply_add(d_state[j], z, a.transposed(j, 0));
     }
   }
 
@@ -149,18 +150,18 @@ struct BackwardChunk : Chunk<T> {
     KeyGradients d;
     Accumulator overlap, d_square;
     UNROLL for (int j = 0; j < kWaves; ++j) {
-      const Right<kParts> s_own = operands.s.transposed(wave(), j), g_own = operands.g.transposed(wave(), j);
-      multiply(overlap, g_own, s_own);
+      const RightFragment<kParts> s_own = operands.s.transposed(wave(), j), g_own = operands.g.transposed(wave(), j);
+      multiply_add(overlap, g_own, s_own);
       schedule_barrier();
-      const Operand dy_tile = dy.at(0, j), z_tile = operands.z_transposed.transposed(0, j);
-      multiply(d.r, dy_tile, s_own);
-      multiply(d.a, z_tile, s_own);
-      const Operand left = either(wave() < 2, z_tile, dy_tile);
+      const Fragment dy_tile = dy.at(0, j), z_tile = operands.z_transposed.transposed(0, j);
+      multiply_add(d.r, dy_tile, s_own);
+      multiply_add(d.a, z_tile, s_own);
+      const Fragment left = either(wave() < 2, z_tile, dy_tile);
       schedule_barrier();
-      const Operand v_tile = v.at(0, j), u_tile = operands.u_transposed.transposed(0, j);
-      multiply(d.b, u_tile, g_own);
-      multiply(d.k, v_tile, g_own);
-      multiply(d_square, left, either(wave() % 2, v_tile, u_tile));
+      const Fragment v_tile = v.at(0, j), u_tile = operands.u_transposed.transposed(0, j);
+      multiply_add(d.b, u_tile, g_own);
+      multiply_add(d.k, v_tile, g_own);
+      multiply_add(d_square, left, either(wave() % 2, v_tile, u_tile));
       schedule_barrier();
     }
     this->square_of(wave()).put(lower_triangle(d_square, wave() >= 2));
@@ -175,19 +176,19 @@ struct BackwardChunk : Chunk<T> {
   // Adds what comes by way of the squares, and hands all to the teams.
   DEVICE void through_squares(KeyGradients d) {
     gradients.read_later.put(d.read_later, 0, wave());
-    const Right<kParts> r_own = r.transposed(wave(), 0), a_own = a.transposed(wave(), 0);
-    multiply(d.b, ab.transposed(), a_own);
-    multiply(d.b, rb.transposed(), r_own);
-    multiply(d.k, ak.transposed(), a_own);
-    multiply(d.k, rk.transposed(), r_own);
+    const RightFragment<kParts> r_own = r.transposed(wave(), 0), a_own = a.transposed(wave(), 0);
+    multiply_add(d.b, ab.transposed(), a_own);
+    multiply_add(d.b, rb.transposed(), r_own);
+    multiply_add(d.k, ak.transposed(), a_own);
+    multiply_add(d.k, rk.transposed(), r_own);
     gradients.b.put(d.b, 0, wave());
     gradients.k.put(d.k, 0, wave());
     schedule_barrier();
-    const Right<kParts> b_own = b.transposed(wave(), 0), k_own = k.transposed(wave(), 0);
-    multiply(d.r, rb.at(), b_own);
-    multiply(d.r, rk.at(), k_own);
-    multiply(d.a, ab.at(), b_own);
-    multiply(d.a, ak.at(), k_own);
+    const RightFragment<kParts> b_own = b.transposed(wave(), 0), k_own = k.transposed(wave(), 0);
+    multiply_add(d.r, rb.at(), b_own);
+    multiply_add(d.r, rk.at(), k_own);
+    multiply_add(d.a, ab.at(), b_own);
+    multiply_add(d.a, ak.at(), k_own);
     gradients.r.put(d.r, 0, wave());
     gradients.a.put(d.a, 0, wave());
   }
@@ -196,7 +197,7 @@ struct BackwardChunk : Chunk<T> {
   //
   // A step's decay gets a term from each pair of a write before it and a read from it on. That is all the reads from it
   // on, less the writes from it on. Both use the same rounded factors, so what should cancel does.
-  DEVICE void write_key_gradients(const Gradients<T>& d, const OwnPlace<T>& place, const Decay& decay,
+  DEVICE void write_key_gradients(const Gradients<T>& d, const OwnSteps<T>& place, const Decay& decay,
                                   Channels (&of_log)[kOwnSteps]) {
     Channels balance{}, read_later{};
     UNROLL for (int i = kOwnSteps - 1; i >= 0; --i) {
@@ -218,7 +219,7 @@ struct BackwardChunk : Chunk<T> {
     store(for_other_teams[team()] + own_channel(), read_later);
   }
 
-  DEVICE void write_decay_gradient(T* to, const OwnPlace<T>& place, const Decay& decay,
+  DEVICE void write_decay_gradient(T* to, const OwnSteps<T>& place, const Decay& decay,
                                    const Channels (&of_log)[kOwnSteps]) const {
     Channels total{};
     UNROLL for (int other = 0; other < kTeams; ++other) {
@@ -230,7 +231,7 @@ struct BackwardChunk : Chunk<T> {
 
  private:
   // Word by word, so that both stay in registers.
-  static DEVICE Operand either(bool takes_first, const Operand& first, Operand second) {
+  static DEVICE Fragment either(bool takes_first, const Fragment& first, Fragment second) {
     UNROLL for (int part = 0; part < kParts; ++part) {
       UNROLL for (int i = 0; i < first.parts[0].kWords; ++i) {
         const uint32_t word = first.parts[part].words[i];
@@ -245,15 +246,15 @@ static_assert(sizeof(BackwardChunk<bfloat16>) <= kSharedBytes);
 template <class T>
 __global__ void __launch_bounds__(kWaves* wave_size, kBackwardBlocks<T>)
     backward(Problem<T> p, Gradients<T> d, Checkpoints<kParts<T>> checkpoints) {
-  BackwardChunk<T>& c = shared<BackwardChunk<T>>();
+  BackwardChunk<T>& c = dynamic_shared<BackwardChunk<T>>();
   StateRows d_state;
   read_state<T>(d_state, d.final_state);
   if (!p.steps) return write_state<T>(d.state, d_state);
   const int last = checkpoints.chunks - 1;
-  OwnPlace<T> place(p, last);
+  OwnSteps<T> place(p, last);
   Inputs<T> inputs(p, place);
   OwnValues<T> dy = place.read(d.y);
-  Fragment<kParts<T>> state[kWaves];
+  RoundedAccumulator<kParts<T>> state[kWaves];
   checkpoints.read(last, state);
   Decay decay(place.read(p.w), place);
   decay.share_total(c.decay_totals);
@@ -272,14 +273,14 @@ __global__ void __launch_bounds__(kWaves* wave_size, kBackwardBlocks<T>)
     place.copy(d.v, c.result);
     const KeyGradients key_gradients = c.through_states();
     // The products leave no registers for the decay, so it is made again, and none yet for the next chunk's inputs.
-    const OwnPlace<T> next(p, chunk - 1);
+    const OwnSteps<T> next(p, chunk - 1);
     const OwnValues<T> w = place.read(p.w), next_w = next.read(p.w);
     sync_shared();
     c.through_squares(key_gradients);
     sync_shared();
     inputs = Inputs<T>(p, next);
     dy = next.read(d.y);
-    checkpoints.read(greater(chunk - 1, 0), state);
+    checkpoints.read(max(chunk - 1, 0), state);
     const Decay same_decay(w, place, earlier);
     Channels of_log[kOwnSteps];
     c.write_key_gradients(d, place, same_decay, of_log);

@@ -8,24 +8,24 @@
 namespace kernels::rwkv7 {
 
 constexpr int kHead = 64;
-constexpr float kSteepest = 0.60653066f;  // e^(−1/2)
+constexpr float kMaxLogDecay = 0.60653066f;  // e^(−1/2), the most that a step takes off the logarithm of the state.
 
-DEVICE float log_decay(float w) { return -kSteepest * sigmoid(w); }
+DEVICE float log_decay(float w) { return -kMaxLogDecay * sigmoid(w); }
 DEVICE float log_decay_slope(float w) { return log_decay(w) * sigmoid(-w); }
 
 template <class T>
-struct Six {
+struct InputTensors {
   T *r, *w, *k, *v, *a, *b;
 };
 
-// A block takes one head of one sequence.
+// A block takes one head of one sequence. The kernels call this p, and the `Gradients` d.
 template <class T>
-struct Problem : Six<const T> {
+struct Problem : InputTensors<const T> {
   const float* state;  // Null for zeros.
   int steps, heads;
 
   Problem(In r, In w, In k, In v, In a, In b, In state)
-      : Six<const T>{r.as<T>(), w.as<T>(), k.as<T>(), v.as<T>(), a.as<T>(), b.as<T>()},
+      : InputTensors<const T>{r.as<T>(), w.as<T>(), k.as<T>(), v.as<T>(), a.as<T>(), b.as<T>()},
         state(state.as<float>()),
         steps(r.size[1]),
         heads(r.size[2]) {}
@@ -38,18 +38,18 @@ struct Problem : Six<const T> {
 };
 
 template <class T>
-struct Gradients : Six<T> {
+struct Gradients : InputTensors<T> {
   const T* y;
   const float* final_state;  // Null for zeros.
   float* state;
 
   Gradients(In y, In final_state, Out r, Out w, Out k, Out v, Out a, Out b, Out state)
-      : Six<T>{r.as<T>(), w.as<T>(), k.as<T>(), v.as<T>(), a.as<T>(), b.as<T>()},
+      : InputTensors<T>{r.as<T>(), w.as<T>(), k.as<T>(), v.as<T>(), a.as<T>(), b.as<T>()},
         y(y.as<T>()),
         final_state(final_state.as<float>()),
         state(state.as<float>()) {}
 };
 
-inline unsigned sequences(In r) { return blocks(r.size[0] * r.size[2]); }
+inline unsigned sequences(In r) { return grid_size(r.size[0] * r.size[2]); }
 
 }  // namespace kernels::rwkv7

@@ -26,11 +26,11 @@ DEVICE void sweep(const Problem<T>& p, Fetch fetch, Body body) {
   for (int done = 0; done < p.steps; done += kBatch) {
     sync_shared();
     UNROLL for (int i = 0; i < kBatch; ++i) {
-      const auto values = fetch(index(lesser(done + i, p.steps - 1)));
+      const auto values = fetch(index(min(done + i, p.steps - 1)));
       UNROLL for (int j = 0; j < Count; ++j) vectors[i][j][threadIdx.x] = values.values[j];
     }
     sync_shared();
-    NO_UNROLL for (int i = 0; i < lesser(kBatch, p.steps - done); ++i) {
+    NO_UNROLL for (int i = 0; i < min(kBatch, p.steps - done); ++i) {
       call_with(body, index(done + i), vectors[i], std::make_integer_sequence<int, Count>());
     }
   }
@@ -58,7 +58,7 @@ DEVICE void update(Vector& vector, NewValue new_value) {
   UNROLL for (int first = 0; first < kHead; first += kPiece) {
     schedule_barrier();
     UNROLL for (int i = first; i < first + kPiece; ++i) vector[i] = new_value(i);
-    UNROLL for (int i = first; i < first + kPiece; ++i) vector[i] = pinned(vector[i]);
+    UNROLL for (int i = first; i < first + kPiece; ++i) vector[i] = opaque(vector[i]);
   }
 }
 
@@ -66,7 +66,7 @@ DEVICE float dot(const Vector& a, const Vector& b) {
   schedule_barrier();
   float sums[4] = {};
   UNROLL for (int i = 0; i < kHead; ++i) sums[i % 4] += a[i] * b[i];
-  return pinned((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  return opaque((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 template <bool Column, class T>
@@ -79,7 +79,7 @@ DEVICE Vector read_state(const Problem<T>& p, const float* state) {
   return part;
 }
 
-// Writes `us` alone, or the other two.
+// Writes each step's u if `us` is given, and otherwise y and the final state.
 template <class T>
 __global__ void __launch_bounds__(kHead) forward_rows(Problem<T> p, T* y, float* final_state, float* us) {
   Vector row = read_state<false>(p, p.state);
@@ -105,7 +105,8 @@ __global__ void __launch_bounds__(kHead) backward_rows(Problem<T> p, Gradients<T
       [&](int64_t index, auto& r, auto& w, auto& k, auto& dy, auto& a, auto& b) {
         const float own_dy = dy[threadIdx.x];
         update(row, [&](int i) { return row[i] + own_dy * r[i]; });
-        const float du = dus[index] = dot(row, b);
+        const float du = dot(row, b);
+        dus[index] = du;
         d.v[index] = from_float<T>(dot(row, k));
         update(row, [&](int i) { return row[i] * w[i] + du * a[i]; });
       });

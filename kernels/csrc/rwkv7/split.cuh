@@ -12,7 +12,7 @@ template <class Part, int Parts>
 struct Split {
   Part parts[Parts];
 
-  // Reads a place in shared memory, or moves an operand to the other side.
+  // Loads fragments from shared memory, or moves them to the other side of a product.
   template <class Other>
   DEVICE operator Split<Other, Parts>() const {
     Split<Other, Parts> result;
@@ -22,19 +22,19 @@ struct Split {
 };
 
 template <int Parts>
-using Left = Split<tile::Left<bfloat16>, Parts>;
+using LeftFragment = Split<tile::LeftFragment<bfloat16>, Parts>;
 template <int Parts>
-using Right = Split<tile::Right<bfloat16>, Parts>;
+using RightFragment = Split<tile::RightFragment<bfloat16>, Parts>;
 
-// sum += left · rightᵀ. The product of the two second parts is too small to count.
+// accumulator += left · rightᵀ. The product of the two second parts is too small to count.
 template <class LeftPart, int LeftParts, class RightPart, int RightParts>
-DEVICE void multiply(Accumulator& sum, const Split<LeftPart, LeftParts>& left_tile,
-                     const Split<RightPart, RightParts>& right_tile) {
-  const Left<LeftParts> left = left_tile;
-  const Right<RightParts> right = right_tile;
-  tile::multiply(sum, left.parts[0], right.parts[0]);
-  if constexpr (LeftParts == 2) tile::multiply(sum, left.parts[1], right.parts[0]);
-  if constexpr (RightParts == 2) tile::multiply(sum, left.parts[0], right.parts[1]);
+DEVICE void multiply_add(Accumulator& accumulator, const Split<LeftPart, LeftParts>& left_tile,
+                         const Split<RightPart, RightParts>& right_tile) {
+  const LeftFragment<LeftParts> left = left_tile;
+  const RightFragment<RightParts> right = right_tile;
+  tile::multiply_add(accumulator, left.parts[0], right.parts[0]);
+  if constexpr (LeftParts == 2) tile::multiply_add(accumulator, left.parts[1], right.parts[0]);
+  if constexpr (RightParts == 2) tile::multiply_add(accumulator, left.parts[0], right.parts[1]);
 }
 
 template <int N>
@@ -46,30 +46,31 @@ DEVICE Pack<float, N> remainder(Pack<float, N> values, const Pack<bfloat16, N>& 
 
 // A lane's values of an accumulator, rounded and still in the accumulator's order.
 template <int Parts>
-using Fragment = Split<Pack<bfloat16, Accumulator::kSize>, Parts>;
+using RoundedAccumulator = Split<Pack<bfloat16, Accumulator::kSize>, Parts>;
 
 template <int Parts>
-DEVICE Fragment<Parts> fragment(const Accumulator& sum) {
-  const auto values = bit_cast<Pack<float, Accumulator::kSize>>(sum);
-  Fragment<Parts> result{narrow_results<bfloat16>(values)};
+DEVICE RoundedAccumulator<Parts> round_accumulator(const Accumulator& accumulator) {
+  const auto values = bit_cast<Pack<float, Accumulator::kSize>>(accumulator);
+  RoundedAccumulator<Parts> result{narrow_results<bfloat16>(values)};
   if constexpr (Parts == 2) result.parts[1] = narrow_results<bfloat16>(remainder(values, result.parts[0]));
   return result;
 }
 
 template <int Parts>
-DEVICE Left<Parts> rounded(const Accumulator& sum) {
-  Left<Parts> result{tile::rounded<bfloat16>(sum)};
+DEVICE LeftFragment<Parts> to_fragment(const Accumulator& accumulator) {
+  LeftFragment<Parts> result{tile::to_fragment<bfloat16>(accumulator)};
   if constexpr (Parts == 2) {
-    const auto rest = remainder(bit_cast<Pack<float, Accumulator::kSize>>(sum), fragment<1>(sum).parts[0]);
-    result.parts[1] = tile::rounded<bfloat16>(bit_cast<Accumulator>(rest));
+    const auto rest =
+        remainder(bit_cast<Pack<float, Accumulator::kSize>>(accumulator), round_accumulator<1>(accumulator).parts[0]);
+    result.parts[1] = tile::to_fragment<bfloat16>(bit_cast<Accumulator>(rest));
   }
   return result;
 }
 
-// As `tile::Matrix`.
+// As `tile::SharedMatrix`.
 template <int Rows, int Columns, int Parts>
 struct SplitMatrix {
-  tile::Matrix<bfloat16, Rows, Columns> parts[Parts];
+  tile::SharedMatrix<bfloat16, Rows, Columns> parts[Parts];
 
   DEVICE auto at(int i = 0, int j = 0) const {
     return of_each_part([&](const auto& part) { return part.at(i, j); });
@@ -79,7 +80,7 @@ struct SplitMatrix {
     return of_each_part([&](const auto& part) { return part.transposed(i, j); });
   }
 
-  DEVICE void put(const Fragment<Parts>& values, int i = 0, int j = 0) {
+  DEVICE void put(const RoundedAccumulator<Parts>& values, int i = 0, int j = 0) {
     UNROLL for (int part = 0; part < Parts; ++part) {
       UNROLL for (int first = 0; first < Accumulator::kSize; first += Accumulator::kRun) {
         Pack<bfloat16, Accumulator::kRun> run;
@@ -89,7 +90,9 @@ struct SplitMatrix {
     }
   }
 
-  DEVICE void put(const Accumulator& sum, int i = 0, int j = 0) { put(fragment<Parts>(sum), i, j); }
+  DEVICE void put(const Accumulator& accumulator, int i = 0, int j = 0) {
+    put(round_accumulator<Parts>(accumulator), i, j);
+  }
 
   // Values that lie side by side in a row.
   template <int N>
@@ -109,11 +112,11 @@ struct SplitMatrix {
     return values;
   }
 
-  // sum += factors ∘ tile (0, j), value by value.
-  DEVICE void multiply_values(Accumulator& sum, const Accumulator& factors, int j) const {
+  // accumulator += factors ∘ tile (0, j), value by value.
+  DEVICE void multiply_values(Accumulator& accumulator, const Accumulator& factors, int j) const {
     UNROLL for (int first = 0; first < Accumulator::kSize; first += Accumulator::kRun) {
       const auto run = read<Accumulator::kRun>(Accumulator::row(first), 16 * j + Accumulator::column(first));
-      UNROLL for (int n = 0; n < Accumulator::kRun; ++n) sum[first + n] += factors[first + n] * run[n];
+      UNROLL for (int n = 0; n < Accumulator::kRun; ++n) accumulator[first + n] += factors[first + n] * run[n];
     }
   }
 

@@ -1,7 +1,7 @@
 // The product on wgmma, which reads x from shared memory by itself. Four strips make a warpgroup.
 //
-// The warps are short of instructions, not of memory. So a first kernel lays x out exactly as shared memory wants it,
-// and a round of it is then one bulk copy.
+// The warps are bound by their instructions, and not by memory. So a first kernel lays x out exactly as shared memory
+// wants it, and a round of it is then one TMA copy.
 #include "hopper.cuh"
 #include "tensor_core/gemm.cuh"
 
@@ -20,54 +20,59 @@ __global__ void arrange_kernel(const Problem<T> p, uint32_t* work) {
   UNROLL for (int i = 0; i < 4; ++i) line[((piece & 4 | i) ^ token % 8) * 4 + piece % 4] = x[i];
 }
 
-template <class T, int Octets>
-class WarpgroupProduct {
+template <class T, int NTiles>
+class WarpgroupMma {
  public:
-  static constexpr int kOctets = Octets, kMostWarps = 16;
+  static constexpr int kNTiles = NTiles, kMaxWarps = 16;
   static constexpr bool kArranges = true;
-  using Inputs = hopper::Swizzled<T, 8 * Octets, kRound>;
+  using Inputs = hopper::SwizzledMatrix<T, 8 * NTiles, kRound>;
 
-  DEVICE WarpgroupProduct(const Problem<T>& p, Inputs* inputs, int strip, int slice)
+  DEVICE WarpgroupMma(const Problem<T>& p, Inputs* inputs, int strip, int slice)
       : inputs_(inputs),
-        from_(p.x + (int64_t{blockIdx.y} * p.depth + kRound * slice) * 8 * Octets),
-        leads_(strip == 0 && threadIdx.x == 0) {
-    __shared__ hopper::Barrier arrived[kMostWarps / 4][2];
+        from_(p.x + (int64_t{blockIdx.y} * p.depth + kRound * slice) * 8 * NTiles),
+        is_producer_(strip == 0 && threadIdx.x == 0) {
+    __shared__ hopper::Mbarrier arrived[kMaxWarps / hopper::kWarpgroupWarps][2];
     arrived_ = arrived[slice];
-    if (!leads_) return;
+    if (!is_producer_) return;
     arrived_[0].init(1);
     arrived_[1].init(1);
     hopper::fence_async_proxy();
   }
 
   DEVICE void fetch(int buffer) {
-    if (leads_) {
-      arrived_[buffer].arrive_expecting(sizeof(Inputs));
-      hopper::start_bulk_copy(inputs_ + buffer, from_, sizeof(Inputs), arrived_[buffer]);
+    if (is_producer_) {
+      arrived_[buffer].arrive_expect_bytes(sizeof(Inputs));
+      hopper::tma_bulk_load(inputs_ + buffer, from_, sizeof(Inputs), arrived_[buffer]);
     }
-    from_ += blockDim.z * (kRound * 8 * Octets);
+    from_ += blockDim.z * (kRound * 8 * NTiles);
   }
 
   DEVICE void before_barrier(int) {}
   DEVICE void after_barrier(int buffer) { arrived_[buffer].wait(round_++ / 2); }
 
-  template <class Sums>
-  DEVICE void multiply(Sums& sums, const Words (&weights)[2][2], int buffer, int step, bool finish) const {
+  template <class Accumulators>
+  DEVICE void multiply_add(Accumulators& accumulators, const Words (&weights)[2][2], int buffer, int step,
+                           bool ends_group) const {
     hopper::wgmma_fence();
     UNROLL for (int half = 0; half < 2; ++half) {
       UNROLL for (int pair = 0; pair < 2; ++pair) {
-        hopper::wgmma<true, T>(sums[pair], tile::Left<T>{weights[pair][half]},
+        hopper::wgmma<true, T>(accumulators[pair], tile::LeftFragment<T>{weights[pair][half]},
                                inputs_[buffer].rows_from(0, 2 * step + half));
       }
     }
     hopper::wgmma_commit();
-    finish ? hopper::wgmma_wait<0>(sums[0], sums[1]) : hopper::wgmma_wait<1>();
+    if (ends_group) {
+      hopper::wgmma_wait<0>(accumulators[0], accumulators[1]);
+    } else {
+      hopper::wgmma_wait<1>();
+    }
   }
 
  private:
   Inputs* const inputs_;
   const T* from_;
-  const bool leads_;
-  hopper::Barrier* arrived_;
+  const bool is_producer_;
+  hopper::Mbarrier* arrived_;
   unsigned round_ = 0;
 };
 
@@ -75,15 +80,15 @@ class WarpgroupProduct {
 
 template <class T>
 void launch_with_warpgroups(const Problem<T>& p, int32_t device, int tokens, int strips) {
-  with_octets<4>(tokens, [&](auto octets) {
-    constexpr int kOctets = decltype(octets)::value, kTokens = 8 * kOctets;
+  with_n_tiles<4>(tokens, [&](auto n_tiles) {
+    constexpr int kNTiles = decltype(n_tiles)::value, kTokens = 8 * kNTiles;
     const Workspace work(device, Dtype::float16, {ceil_div(p.height, kTokens), kTokens, p.depth});
     hipext::launch("gptq_gemm", arrange_kernel<T, kTokens>, device,
-                   {{blocks(p.depth / kRound), blocks(ceil_div(p.height, kTokens))}, 16 * kTokens}, p,
+                   {{grid_size(p.depth / kRound), grid_size(ceil_div(p.height, kTokens))}, 16 * kTokens}, p,
                    work.as<uint32_t>());
     Problem<T> arranged = p;
     arranged.x = work.as<T>();
-    launch_gemm<WarpgroupProduct<T, kOctets>>(arranged, device, strips);
+    launch_gemm<WarpgroupMma<T, kNTiles>>(arranged, device, strips);
   });
 }
 

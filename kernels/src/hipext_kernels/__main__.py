@@ -42,7 +42,7 @@ def main() -> int:
     device = parser.parse_args().device
     print(_gpu.describe(device), end="\n\n")
     _print_row("operator", "dtype", "path", "worst error", "limit", "verdict")
-    _print_row(*["---"] * 6)
+    print("|---|---|---|---|---|---|")
     torch.manual_seed(0)
     failures = 0
     for dtype, limit in TOLERANCES.items():
@@ -51,13 +51,14 @@ def main() -> int:
             for path in paths(check.operator, device):
                 if outcome := _outcome(check, path, limit):
                     error, verdict = outcome
-                    failures += verdict != "ok"
+                    if verdict != "ok":
+                        failures += 1
                     _print_row(name, str(dtype).removeprefix("torch."), path, error, f"{limit:.0e}", verdict)
     print(f"\n{failures} wrong." if failures else "\nAll outputs and gradients agree with float64.")
     gpu = _gpu.gpu_of(device)
     if not (gpu and gpu.has_code):
         print("No kernel ran: this checked only plain PyTorch.")
-    return int(failures > 0)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

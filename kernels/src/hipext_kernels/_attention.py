@@ -15,6 +15,8 @@ from .reference import _for_each_query_head, _scores, _wide
 
 # With so few queries for each head of k, Hopper's blocks are nearly empty, and the portable path splits the keys.
 _DECODING_ROWS = 16
+# Hopper's kernels are compiled for heads of 64 and 128, and pad smaller ones.
+_HOPPER_HEAD_SIZES = range(33, 129)
 
 
 def _attention(
@@ -98,7 +100,7 @@ def _over_groups(gradient: Tensor, like: Tensor) -> Tensor:
 
 def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     call, _, lse, grad = _split_backward(arguments)
-    grad_q, grad_k, grad_v = map(torch.zeros_like, call[:3])
+    grad_q, grad_k, grad_v = (torch.zeros_like(tensor) for tensor in (call.q, call.k, call.v))
     for queries, keys, k, v, slopes, dropout_mask in call.pieces():
         q, grad_out = _wide(call.q[:, queries]), _wide(grad[:, queries])
         scores, derivative = _scores(q, k, call.scale, (call.before, call.after), call.softcap, slopes)
@@ -112,15 +114,11 @@ def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     return grad_q, grad_k, grad_v
 
 
-FORWARD = Operator(_attention, _forward_reference)
-_BACKWARD = Operator(_attention_backward, _backward_reference)
-
-
 def _fits_hopper(*arguments: Any) -> bool:
     call = Call(*arguments)
     plain_scores = call.slopes is None and not call.softcap and call.scale > 0 and call.seed is None
     plain_keys = call.block_table is None and call.k.numel() > 0
-    return plain_scores and plain_keys and 32 < call.q.shape[3] <= 128 and call.q.numel() > 0
+    return plain_scores and plain_keys and call.q.shape[3] in _HOPPER_HEAD_SIZES and call.q.numel() > 0
 
 
 def _has_many_queries(_: Gpu, *arguments: Any) -> bool:
@@ -138,31 +136,38 @@ def _fits_hopper_backward(*arguments: Any) -> bool:
     return _fits_hopper(*call) and not _is_deterministic(call)
 
 
-def _forward(hopper: bool, outputs: tuple[Tensor, Tensor], *arguments: Any) -> None:
-    launchers.attention_forward(*arguments, *outputs, hopper)
+def _launch_forward(*arguments: Any, hopper: bool = False) -> None:
+    launchers.attention_forward(*arguments, hopper)
 
 
-def _backward(hopper: bool, outputs: tuple[Tensor, Tensor, Tensor], *arguments: Any) -> None:
-    call, out, lse, grad = _split_backward(arguments)
-    grad_q, *grad_kv = outputs
+def _launch_backward(*arguments: Any, hopper: bool = False) -> None:
+    call, out, lse, grad = _split_backward(arguments[:-3])
+    grad_q, *grad_kv = arguments[-3:]
     # The kernels write the gradients of k and v once for each head of q.
-    shared = call.q.shape[2] != call.k.shape[2]
-    of_each_head = [out.new_empty(*call.k.shape[:2], *out.shape[2:]) for _ in grad_kv] if shared else grad_kv
+    is_grouped = call.q.shape[2] != call.k.shape[2]
+    of_each_head = [out.new_empty(*call.k.shape[:2], *out.shape[2:]) for _ in grad_kv] if is_grouped else grad_kv
+    tensors = call.q, call.k, call.v, call.cu_seqlens_q, call.cu_seqlens_k, call.slopes
+    lengths = call.max_seqlen_q, call.max_seqlen_k, call.before, call.after
+    settings = call.scale, call.softcap, _is_deterministic(call)
     launchers.attention_backward(
-        *call[: Call._fields.index("deterministic")],
-        _is_deterministic(call),
-        *(out, lse, grad, call.dropout_p, call.seed),
-        *(grad_q, *of_each_head, hopper),
+        *tensors, *lengths, *settings, out, lse, grad, call.dropout_p, call.seed, grad_q, *of_each_head, hopper
     )
-    if shared:
+    if is_grouped:
         for parts, total in zip(of_each_head, grad_kv, strict=True):
             torch.sum(_over_groups(parts, total), 3, out=total)
 
 
-FORWARD.path("hopper", lambda gpu: gpu.has_hopper_code, _fits_hopper, _has_many_queries)(partial(_forward, True))
-FORWARD.path("portable")(partial(_forward, False))
-_BACKWARD.path("hopper", lambda gpu: gpu.has_hopper_code, _fits_hopper_backward)(partial(_backward, True))
-_BACKWARD.path("portable")(partial(_backward, False))
+FORWARD = Operator(_attention, _forward_reference)
+FORWARD.add_path(
+    "hopper", partial(_launch_forward, hopper=True), lambda gpu: gpu.has_hopper_code, _fits_hopper, _has_many_queries
+)
+FORWARD.add_path("portable", _launch_forward)
+
+_BACKWARD = Operator(_attention_backward, _backward_reference)
+_BACKWARD.add_path(
+    "hopper", partial(_launch_backward, hopper=True), lambda gpu: gpu.has_hopper_code, _fits_hopper_backward
+)
+_BACKWARD.add_path("portable", _launch_backward)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -175,10 +180,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.dropout_p, ctx.is_paged = call.dropout_p, call.block_table is not None
 
 
-@FORWARD.gradient(_save)
-def _(ctx: Any, grad: Tensor | None, _lse: None) -> Any:
+def _gradient(ctx: Any, grad: Tensor | None, _lse: None) -> Any:
     if ctx.is_paged:
         raise NotImplementedError("attention with a block_table has no backward pass")
     *tensors, seed, out, lse = ctx.saved_tensors
-    gradients = () if grad is None else _BACKWARD(*tensors, *ctx.settings, out, lse, grad, ctx.dropout_p, seed)
-    return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
+    gradients = [None for _ in ctx.needs_input_grad]
+    if grad is not None:  # Those of q, k and v.
+        gradients[:3] = _BACKWARD.call(*tensors, *ctx.settings, out, lse, grad, ctx.dropout_p, seed)
+    return tuple(gradients)
+
+
+FORWARD.register_gradient(_save, _gradient)

@@ -9,8 +9,8 @@ from torch import Tensor
 from ._dropout import kept_weights
 from ._tensors import HALVES, check, check_dtype, check_rank
 
-LONGEST = 2**29
-LARGEST_HEAD = 256
+MAX_LENGTH = 2**29
+MAX_HEAD_SIZE = 256
 
 
 def checked_outputs(
@@ -23,14 +23,14 @@ def checked_outputs(
     batch, queries, heads, size = q.shape
     check("k", k, q, (*k.shape[:3], size))
     check("v", v, q, k.shape)
-    if not 0 < size <= LARGEST_HEAD:
-        raise ValueError(f"the head size must lie from 1 to {LARGEST_HEAD}, not {size}")
+    if not 0 < size <= MAX_HEAD_SIZE:
+        raise ValueError(f"the head size must lie from 1 to {MAX_HEAD_SIZE}, not {size}")
     if size % 8:
         raise ValueError(f"the operator's head size must be a multiple of 8, not {size}. The functions pad it.")
     if heads == 0 or k.shape[2] == 0 or heads % k.shape[2]:
         raise ValueError(f"q's {heads} heads must be a multiple of k's {k.shape[2]}")
-    if queries * (heads // k.shape[2]) > LONGEST or k.shape[1] > LONGEST:
-        raise ValueError(f"there may be at most {LONGEST} keys, and as many queries for each head of k")
+    if queries * (heads // k.shape[2]) > MAX_LENGTH or k.shape[1] > MAX_LENGTH:
+        raise ValueError(f"there may be at most {MAX_LENGTH} keys, and as many queries for each head of k")
     if softcap < 0:
         raise ValueError(f"softcap must be positive, or 0 for none, not {softcap}")
     if slopes is not None:
@@ -46,8 +46,8 @@ def capacity(k_cache: Tensor, block_table: Tensor | None) -> int:
 def check_block_table(block_table: Tensor, k_cache: Tensor, sequences: int) -> None:
     check_rank("block_table", block_table, "batch, pages")
     check("block_table", block_table, k_cache, (sequences, block_table.shape[1]), torch.int32)
-    if k_cache.shape[0] == 0 or not 0 < capacity(k_cache, block_table) <= LONGEST:
-        raise ValueError(f"a paged cache must have pages, and room for 1 to {LONGEST} keys in each sequence")
+    if k_cache.shape[0] == 0 or not 0 < capacity(k_cache, block_table) <= MAX_LENGTH:
+        raise ValueError(f"a paged cache must have pages, and room for 1 to {MAX_LENGTH} keys in each sequence")
 
 
 def slopes_of(slopes: Tensor | None, sequence: int) -> Tensor | None:

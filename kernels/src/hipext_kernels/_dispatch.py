@@ -18,7 +18,7 @@ from torch._C import _are_functorch_transforms_active, _get_deterministic_algori
 from torch.compiler import is_dynamo_compiling
 
 from . import _gpu
-from ._gpu import Gpu
+from ._gpu import Gpu, launchers
 
 Function = Callable[..., Any]
 
@@ -27,12 +27,12 @@ _empty_strided_cuda: Function = torch._C._dynamo.guards._empty_strided_cuda  # t
 _library = torch.library.Library("hipext_kernels", "DEF")
 _operators: dict[str, "Operator"] = {}
 _warned: set[str] = set()
-# Not for each thread, since a backward pass runs in one of torch's.
-_forced: list[str] = []
+# The last is the path that `force_path` names. All threads share it, since a backward pass runs in one of torch's.
+_forced: list[str | None] = [None]
 
-_MOST_PLANS = 1024  # For each operator. A cache of keys that grows has a new shape for every token.
+_MAX_PLANS = 1024  # For each operator. A cache of keys that grows has a new shape for every token.
 _PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
-_PLAIN_VALUES = frozenset({type(None), bool, int, float, str})
+_PLAIN_VALUES = frozenset({bool, int, float, str})
 
 
 def _always(*_: object) -> bool:
@@ -43,43 +43,56 @@ def _refuse_second_derivative(*_: object) -> None:
     raise NotImplementedError("hipext_kernels has no second derivatives")
 
 
+def _has_code(gpu: Gpu) -> bool:
+    return gpu.has_code
+
+
 @dataclass(frozen=True)
 class _Path:
     name: str
-    run: Function
+    run: Function | str
     runs_on: Callable[[Gpu], bool]
     accepts: Callable[..., bool]
     preferred: Callable[..., bool]
+
+
+def _allocator(device: torch.device) -> Function:
+    """A function of a shape, strides and a dtype.
+
+    torch.compile's own allocator takes a third of the time of `torch.empty`, but serves only the current GPU.
+    """
+    is_gpu = device.type == "cuda"
+    if is_gpu and torch.cuda.device_count() == 1:
+        return _empty_strided_cuda
+
+    def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
+        if is_gpu and device.index == torch._C._cuda_getDevice():
+            return _empty_strided_cuda(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    return allocate
 
 
 class _Plan:
     """What calls with one signature share: their path, and the layouts of their outputs."""
 
     def __init__(self, path: _Path, outputs: Tensor | tuple[Tensor, ...]) -> None:
-        self.name, self.run = path.name, path.run
         tensors = outputs if isinstance(outputs, tuple) else (outputs,)
-        self._is_single = isinstance(outputs, Tensor)
-        self._layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in tensors]
-        self._gpu_index = tensors[0].device.index if tensors[0].is_cuda else None
-
-    def allocate(self, beside: Tensor) -> Any:
-        # torch.compile's own allocator takes a third of the time, but serves only the current GPU.
-        if self._gpu_index is not None and self._gpu_index == torch._C._cuda_getDevice():
-            tensors = tuple(starmap(_empty_strided_cuda, self._layouts))
-        else:
-            tensors = tuple(beside.new_empty(shape, dtype=dtype) for shape, _, dtype in self._layouts)
-        return tensors[0] if self._is_single else tensors
+        self.path_name = path.name
+        self.run: Function = getattr(launchers, path.run) if isinstance(path.run, str) else path.run
+        self.allocate = _allocator(tensors[0].device)
+        self.layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in tensors]
+        self.has_one_output = isinstance(outputs, Tensor)
 
 
 def _signature(arguments: tuple[Any, ...], with_gradients: bool) -> tuple[Any, ...] | None:
-    """All that a plan depends on. None for what only torch's dispatcher can handle."""
+    """All that a plan depends on. None for a call that only torch's dispatcher can handle."""
     # Tests and the simulator replace `gpu_of`.
-    parts: list[object] = [_gpu.gpu_of, _get_deterministic_algorithms(), *_forced]
+    parts: list[object] = [_gpu.gpu_of, _get_deterministic_algorithms(), _forced[-1]]
     for argument in arguments:
-        kind = type(argument)
-        if kind in _PLAIN_VALUES:
+        if argument is None or type(argument) in _PLAIN_VALUES:
             parts.append(argument)
-        elif kind not in _PLAIN_TENSORS or (with_gradients and argument.requires_grad):
+        elif type(argument) not in _PLAIN_TENSORS or (with_gradients and argument.requires_grad):
             return None
         else:
             parts += (argument.shape, argument.dtype, argument.device)
@@ -96,10 +109,8 @@ def _warn_of_no_kernels(gpu: Gpu) -> None:
 class Operator:
     """`outputs` is the one declaration: its signature is the schema, and it checks the arguments and allocates.
 
-    It is the fake implementation too. A path gets what it returned, and then the arguments. Neither it nor a
-    path's conditions may look at strides, addresses or values, which a signature leaves out.
-
-    Call the operator with all of its arguments. `call` is the same operator as torch knows it.
+    It is the fake implementation too. Neither it nor a path's conditions may look at strides, addresses or values,
+    which a signature leaves out.
     """
 
     def __init__(self, outputs: Function, reference: Function, mutates: tuple[str, ...] = ()) -> None:
@@ -111,82 +122,102 @@ class Operator:
         self.last_path: str | None = None
         _library.define(name + torch.library.infer_schema(outputs, mutates_args=mutates))
         _library.impl(name, self._kernel, "CompositeExplicitAutograd")
-        self.call: Any = getattr(torch.ops.hipext_kernels, name).default
-        torch.library.register_fake(self.call, outputs, lib=_library)
+        self._torch_operator: Any = getattr(torch.ops.hipext_kernels, name).default
+        torch.library.register_fake(self._torch_operator, outputs, lib=_library)
         _operators[name] = self
         if name.endswith("_backward"):  # Left alone, torch would take the second derivative for zero.
-            torch.library.register_autograd(self.call, _refuse_second_derivative, lib=_library)
+            torch.library.register_autograd(self._torch_operator, _refuse_second_derivative, lib=_library)
 
-    def path(
+    def add_path(
         self,
         name: str,
-        runs_on: Callable[[Gpu], bool] = lambda gpu: gpu.has_code,
+        run: Function | str,
+        runs_on: Callable[[Gpu], bool] = _has_code,
         accepts: Callable[..., bool] = _always,
         preferred: Callable[..., bool] = _always,
-    ) -> Callable[[Function], Function]:
-        """Adds a path below the earlier ones. `accepts(*arguments)` says that it gives the right result, and
-        `preferred(gpu, *arguments)` that no later path would be quicker."""
+    ) -> None:
+        """Adds a path after the earlier ones.
 
-        def add(run: Function) -> Function:
-            self._paths.append(_Path(name, run, runs_on, accepts, preferred))
-            return run
+        `run` is a function, or the name of a launcher. It gets the arguments and then the outputs, which it fills. An
+        operator with one output may return another tensor in its place. `accepts(*arguments)` says that the path would
+        be right, and `preferred(gpu, *arguments)` that no later one would be quicker.
+        """
+        self._paths.append(_Path(name, run, runs_on, accepts, preferred))
 
-        return add
-
-    def gradient(self, save: Function) -> Callable[[Function], None]:
-        return lambda backward: torch.library.register_autograd(self.call, backward, setup_context=save, lib=_library)
+    def register_gradient(self, save: Function, backward: Function) -> None:
+        """They are `setup_context` and `backward` of `torch.library.register_autograd`."""
+        torch.library.register_autograd(self._torch_operator, backward, setup_context=save, lib=_library)
 
     def paths_on(self, gpu: Gpu | None) -> list[_Path]:
         return [path for path in self._paths if gpu and path.runs_on(gpu)]
 
-    def _choose(self, gpu: Gpu, arguments: tuple[Any, ...]) -> _Path | None:
-        if _forced and _forced[-1] == "reference":
-            return None
-        able = [path for path in self.paths_on(gpu) if path.accepts(*arguments)]
-        for path in able:
-            if _forced and path.name == _forced[-1]:
-                return path
-        if not able:
-            _warn_of_no_kernels(gpu)
-        return next((path for path in able[:-1] if path.preferred(gpu, *arguments)), able[-1] if able else None)
+    def call(self, *arguments: Any) -> Any:
+        """Takes all of the operator's arguments, including those that have a default.
 
-    def __call__(self, *arguments: Any) -> Any:
-        """Skips torch's dispatcher if the call has a plan, needs no gradient, and is not being traced."""
+        This is the hot path, where each further Python call shows in the benchmark `calls`. It skips torch's
+        dispatcher if the call has a plan, needs no gradient, and is not being traced.
+        """
         if is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active():
-            return self.call(*arguments)
+            return self._torch_operator(*arguments)
         plan = self._plans.get(_signature(arguments, is_grad_enabled()))
         if plan is None:
-            return self.call(*arguments)
-        return self._run(plan, plan.allocate(arguments[0]), arguments)
+            return self._torch_operator(*arguments)
+        return self._run(plan, arguments)
 
-    def _run(self, plan: _Plan, outputs: Any, arguments: tuple[Any, ...]) -> Any:
-        self.last_path = plan.name
+    def _run(self, plan: _Plan, arguments: tuple[Any, ...]) -> Any:
+        self.last_path = plan.path_name
         try:
-            replaced = plan.run(outputs, *arguments)
+            if plan.has_one_output:
+                output = plan.allocate(*plan.layouts[0])
+                replacement = plan.run(*arguments, output)
+                return output if replacement is None else replacement
+            outputs = tuple(starmap(plan.allocate, plan.layouts))
+            plan.run(*arguments, *outputs)
+            return outputs
         except MemoryError:
-            raise torch.OutOfMemoryError(f"CUDA out of memory. {self.call} has no room for its workspace.") from None
-        return outputs if replaced is None else replaced
+            message = f"CUDA out of memory. {self._torch_operator} has no room for its workspace."
+            raise torch.OutOfMemoryError(message) from None
+
+    def _choose(self, gpu: Gpu, arguments: tuple[Any, ...]) -> _Path | None:
+        """None stands for the reference."""
+        forced = _forced[-1]
+        if forced == "reference":
+            return None
+        able = [path for path in self.paths_on(gpu) if path.accepts(*arguments)]
+        if not able:
+            _warn_of_no_kernels(gpu)
+            return None
+        for path in able:
+            if path.name == forced:
+                return path
+        for path in able[:-1]:
+            if path.preferred(gpu, *arguments):
+                return path
+        return able[-1]
 
     def _kernel(self, *arguments: Any) -> Any:
         """What torch's dispatcher calls. It leaves out the last arguments where they equal their defaults."""
         arguments += self._defaults[len(arguments) :]
         signature = _signature(arguments, with_gradients=False)
-        if plan := self._plans.get(signature):
-            return self._run(plan, plan.allocate(arguments[0]), arguments)
+        plan = self._plans.get(signature) or self._new_plan(signature, arguments)
+        return self._run(plan, arguments) if plan else self._run_reference(arguments)
+
+    def _new_plan(self, signature: tuple[Any, ...] | None, arguments: tuple[Any, ...]) -> _Plan | None:
         outputs = self._outputs(*arguments)
         gpu = _gpu.gpu_of(arguments[0].device)
-        path = gpu and self._choose(gpu, arguments)
-        if not path:
-            return self._run_reference(outputs, arguments)
+        path = self._choose(gpu, arguments) if gpu else None
+        if path is None:
+            return None
         plan = _Plan(path, outputs)
-        if len(self._plans) >= _MOST_PLANS:
+        if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         if signature is not None:
             self._plans[signature] = plan
-        return self._run(plan, outputs, arguments)
+        return plan
 
-    def _run_reference(self, outputs: Any, arguments: tuple[Any, ...]) -> Any:
+    def _run_reference(self, arguments: tuple[Any, ...]) -> Any:
         self.last_path = "reference"
+        outputs = self._outputs(*arguments)
         with torch.autocast(arguments[0].device.type, enabled=False):
             results = self._reference(*arguments)
         if isinstance(outputs, tuple):

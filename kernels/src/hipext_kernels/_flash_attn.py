@@ -1,6 +1,5 @@
 """Attention with flash-attn's argument names, layouts and causal alignment."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,23 +7,34 @@ from torch import Tensor
 from torch.nn import functional
 
 from ._attention import FORWARD
-from ._attention_arguments import LARGEST_HEAD, Call, capacity
+from ._attention_arguments import MAX_HEAD_SIZE, Call, capacity
 from ._dropout import new_seed
 from ._kvcache import WITH_CACHE, check_rotary_width
 from ._tensors import check, check_rank, needs_gradient
 from .reference import _scores
 
 
+def _head_size(q: Tensor) -> int:
+    """Of a batch of queries."""
+    shape = q.shape
+    if len(shape) != 4:
+        raise ValueError(f"q must have the shape (batch, length, heads, head size), not {tuple(shape)}")
+    return shape[3]
+
+
 def _settings(
-    q: Tensor, scale: float | None, causal: bool, window_size: tuple[int, int], softcap: float
+    head_size: int, scale: float | None, causal: bool, window_size: tuple[int, int], softcap: float
 ) -> tuple[int, int, float, float]:
+    """The operators' `before`, `after`, `scale` and `softcap`."""
     before, after = window_size
-    return before, 0 if causal else after, max(1, q.shape[-1]) ** -0.5 if scale is None else scale, softcap
+    if scale is None:
+        scale = head_size**-0.5 if head_size else 1.0  # The operator refuses an empty head.
+    return before, 0 if causal else after, scale, softcap
 
 
-def _needs_padding(q: Tensor) -> bool:
+def _needs_padding(head_size: int) -> bool:
     """The kernels move eight values at a time."""
-    return q.shape[-1] % 8 != 0 and q.shape[-1] < LARGEST_HEAD
+    return head_size % 8 != 0 and head_size < MAX_HEAD_SIZE
 
 
 def _padded(name: str, tensor: Tensor, q: Tensor) -> Tensor:
@@ -37,9 +47,9 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor | None, arguments: t
     """The output and the log-sum-exp, for any head size. `arguments` are the operator's after q, k and v."""
     if slopes is not None and needs_gradient(slopes):
         raise NotImplementedError("alibi_slopes get no gradient, so they must not require one")
-    if not _needs_padding(q):
-        return FORWARD(q, k, v, *arguments)
-    out, lse = FORWARD(_padded("q", q, q), _padded("k", k, q), _padded("v", v, q), *arguments)
+    if not _needs_padding(q.shape[-1]):
+        return FORWARD.call(q, k, v, *arguments)
+    out, lse = FORWARD.call(_padded("q", q, q), _padded("k", k, q), _padded("v", v, q), *arguments)
     return out[..., : q.shape[-1]].contiguous(), lse
 
 
@@ -77,8 +87,7 @@ def flash_attn_func(
 
     With `return_attn_probs`: the output, the log-sum-exp, and the weights with dropout's signs (`None` without it).
     """
-    check_rank("q", q, "batch, length, heads, head size")
-    settings = _settings(q, softmax_scale, causal, window_size, softcap)
+    settings = _settings(_head_size(q), softmax_scale, causal, window_size, softcap)
     seed = new_seed(q.device) if dropout_p else None
     arguments = None, None, alibi_slopes, 0, 0, *settings, deterministic, dropout_p, seed, None
     out, lse = _attend(q, k, v, alibi_slopes, arguments)
@@ -110,15 +119,14 @@ def flash_attn_varlen_func(
     With a `block_table`, k and v are a paged cache of (pages, page size, heads, head size), and there is no gradient.
     """
     check_rank("q", q, "tokens, heads, head size")
-    for name, tensor in (("k", k), ("v", v)):
-        check_rank(
-            name, tensor, "tokens, heads, head size" if block_table is None else "pages, page size, heads, head size"
-        )
+    dimensions = "tokens, heads, head size" if block_table is None else "pages, page size, heads, head size"
+    check_rank("k", k, dimensions)
+    check_rank("v", v, dimensions)
     q = q.unsqueeze(0)
     if block_table is None:
         k, v = k.unsqueeze(0), v.unsqueeze(0)
     packing = cu_seqlens_q, cu_seqlens_k, alibi_slopes, max_seqlen_q, max_seqlen_k
-    settings = _settings(q, softmax_scale, causal, window_size, softcap)
+    settings = _settings(_head_size(q), softmax_scale, causal, window_size, softcap)
     seed = new_seed(q.device) if dropout_p else None
     arguments = *packing, *settings, deterministic, dropout_p, seed, block_table
     out, lse = _attend(q, k, v, alibi_slopes, arguments)
@@ -142,7 +150,7 @@ def _attend_to_padded_cache(
     check_rotary_width(cos, size)
     caches = _padded("k_cache", k_cache, q), _padded("v_cache", v_cache, q)
     fresh = None if k is None else _padded("k", k, q), None if v is None else _padded("v", v, q)
-    out, lse = WITH_CACHE(_padded("q", q, q), *caches, *fresh, *rest)
+    out, lse = WITH_CACHE.call(_padded("q", q, q), *caches, *fresh, *rest)
     if k is not None:
         k_cache.copy_(caches[0][..., :size])
         v_cache.copy_(caches[1][..., :size])
@@ -171,20 +179,22 @@ def flash_attn_with_kvcache(
     return_softmax_lse: bool = False,
 ) -> Any:
     """Writes k and v into the caches at `cache_seqlens`, and attends to all before their end. It has no gradient."""
-    check_rank("q", q, "batch, length, heads, head size")
+    head_size = _head_size(q)
     if cache_seqlens is not None and not isinstance(cache_seqlens, Tensor):
         check_rank("k_cache", k_cache, "batch, length, heads, head size")
         room = capacity(k_cache, block_table) - (0 if k is None else k.shape[1])
         if not 0 <= cache_seqlens <= room:
             raise ValueError(f"cache_seqlens must lie from 0 to {room}, to fit the cache")
         cache_seqlens = q.new_full(q.shape[:1], cache_seqlens, dtype=torch.int32)
-    settings = _settings(q, softmax_scale, causal, window_size, softcap)
+    settings = _settings(head_size, softmax_scale, causal, window_size, softcap)
     places = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
     rest = *places, alibi_slopes, *settings, num_splits, rotary_cos, rotary_sin, rotary_interleaved
-    # Entering `no_grad` takes a microsecond or two.
-    with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
-        if _needs_padding(q):
+    if _needs_padding(head_size):
+        with torch.no_grad():
             out, lse = _attend_to_padded_cache(q, k_cache, v_cache, k, v, rotary_cos, rest)
-        else:
-            out, lse = WITH_CACHE(q, k_cache, v_cache, k, v, *rest)
+    elif torch.is_grad_enabled():  # Entering `no_grad` takes a microsecond or two, so only where it is needed.
+        with torch.no_grad():
+            out, lse = WITH_CACHE.call(q, k_cache, v_cache, k, v, *rest)
+    else:
+        out, lse = WITH_CACHE.call(q, k_cache, v_cache, k, v, *rest)
     return (out, lse) if return_softmax_lse else out

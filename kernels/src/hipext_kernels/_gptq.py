@@ -1,6 +1,6 @@
 """4-bit GPTQ weights, as checkpoints store them."""
 
-from functools import partial
+import math
 from typing import Any
 
 import torch
@@ -9,17 +9,24 @@ from torch import Tensor
 from . import _gpu, reference
 from ._dispatch import Operator
 from ._gpu import Gpu, launchers
-from ._linear import _LINEAR
+from ._linear import LINEAR
 from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank
 from .reference import _ZERO_OFFSETS, _group_size
 
 # Beyond so many rows of x, it pays to dequantize once and make a plain product.
-_MOST_HOPPER_ROWS = 256
-_MOST_TENSOR_CORE_ROWS = 128
-_MOST_MATRIX_CORE_ROWS = 64
-_MOST_PLAIN_ROWS = 16
+_MAX_HOPPER_ROWS = 256
+_MAX_TENSOR_CORE_ROWS = 128
+_MAX_MATRIX_CORE_ROWS = 64
+_MAX_PLAIN_ROWS = 16
 # Without matrix cores, a tile of 16 rows pays only when most of them are there.
-_FEWEST_ROWS_OF_A_PLAIN_TILE = 9
+_MIN_ROWS_OF_A_PLAIN_TILE = 9
+# Up to one tile of rows, the kernels are bound by memory, and wgmma gains nothing.
+_MIN_HOPPER_ROWS = 17
+
+# What the kernels can take. A grid's y counts rows of x, and offsets within a matrix have 32 bits.
+_MAX_GRID_ROWS = 2**16 - 1
+_MAX_TENSOR_CORE_EXTENT = 2**20 - 1
+_MAX_TILE_EXTENT = 2**24 - 1
 
 
 def check_weights(
@@ -48,12 +55,14 @@ def _gptq_dequantize(
     return scales.new_empty((8 * qweight.shape[0], qweight.shape[1]))
 
 
+def _launch_dequantize(
+    qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, checkpoint_format: str, weight: Tensor
+) -> None:
+    launchers.gptq_dequantize(qweight, qzeros, scales, g_idx, _ZERO_OFFSETS[checkpoint_format], weight)
+
+
 _DEQUANTIZE = Operator(_gptq_dequantize, reference.gptq_dequantize)
-
-
-@_DEQUANTIZE.path("portable")
-def _(weight: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, form: str) -> None:
-    launchers.gptq_dequantize(qweight, qzeros, scales, g_idx, _ZERO_OFFSETS[form], weight)
+_DEQUANTIZE.add_path("portable", _launch_dequantize)
 
 
 def _gptq_gemm(
@@ -73,103 +82,93 @@ def _gptq_gemm(
     return x.new_empty((*x.shape[:-1], qweight.shape[1]))
 
 
-_GEMM = Operator(_gptq_gemm, reference.gptq_gemm)
-
-
 def _height(x: Tensor) -> int:
     return x.shape[:-1].numel()
 
 
 def _fits_a_grid(x: Tensor, *_: object) -> bool:
-    return _height(x) < 2**16
+    return _height(x) <= _MAX_GRID_ROWS
 
 
 def _fits_tensor_cores(
     x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, *_: object
 ) -> bool:
     depth, width = x.shape[-1], qweight.shape[1]
-    return g_idx is None and depth % 128 == 0 and width % 32 == 0 and max(depth, width) < 2**20 and _fits_a_grid(x)
+    has_whole_rounds_and_strips = depth % 128 == 0 and width % 32 == 0
+    is_small_enough = max(depth, width) <= _MAX_TENSOR_CORE_EXTENT and _fits_a_grid(x)
+    return g_idx is None and has_whole_rounds_and_strips and is_small_enough
 
 
 def _has_few_rows(gpu: Gpu, x: Tensor, *_: object) -> bool:
-    return _height(x) <= _MOST_TENSOR_CORE_ROWS
+    return _height(x) <= _MAX_TENSOR_CORE_ROWS
 
 
-def _fills_warp_groups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
-    """Four warps take 128 columns together, so a narrow matrix would leave most of the GPU idle."""
-    tasks = -(-_height(x) // 32) * qweight.shape[1] // 128
-    return 16 < _height(x) <= _MOST_HOPPER_ROWS and 2 * tasks > gpu.multiprocessors
+def _fills_warpgroups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
+    """A warpgroup takes 128 columns for 32 rows. A matrix that gives half of the GPU no work is too narrow for that."""
+    warpgroups = math.ceil(_height(x) / 32) * qweight.shape[1] // 128
+    return _MIN_HOPPER_ROWS <= _height(x) <= _MAX_HOPPER_ROWS and 2 * warpgroups > gpu.multiprocessors
 
 
-def _on_tensor_cores(hopper: bool, y: Tensor, x: Tensor, *arguments: Any) -> None:
-    qweight, qzeros, scales, _, bias, form = arguments
-    launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[form], hopper, y)
+def _launch_tensor_core(*arguments: Any, hopper: bool = False) -> None:
+    x, qweight, qzeros, scales, _g_idx, bias, checkpoint_format, y = arguments
+    launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], hopper, y)
 
 
-_GEMM.path("hopper", lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_warp_groups)(
-    partial(_on_tensor_cores, True)
-)
-_GEMM.path("tensor_core", lambda gpu: "_tensor_core" in gpu.extensions, _fits_tensor_cores, _has_few_rows)(
-    partial(_on_tensor_cores, False)
-)
+def _launch_hopper(*arguments: Any) -> None:
+    _launch_tensor_core(*arguments, hopper=True)
 
 
 def _fits_tiles(qweight: Tensor, g_idx: Tensor | None) -> bool:
-    words, width = qweight.shape
-    return g_idx is None and words % 4 == 0 and max(8 * words, width) < 2**24
+    depth, width = 8 * qweight.shape[0], qweight.shape[1]
+    return g_idx is None and depth % 32 == 0 and max(depth, width) <= _MAX_TILE_EXTENT
 
 
 def _beats_dequantizing(
     gpu: Gpu, x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, *_: object
 ) -> bool:
     on_matrix_cores = gpu.has_matrix_cores_for(x.dtype) and _fits_tiles(qweight, g_idx)
-    return _height(x) <= (_MOST_MATRIX_CORE_ROWS if on_matrix_cores else _MOST_PLAIN_ROWS)
+    return _height(x) <= (_MAX_MATRIX_CORE_ROWS if on_matrix_cores else _MAX_PLAIN_ROWS)
 
 
-@_GEMM.path("portable", accepts=_fits_a_grid, preferred=_beats_dequantizing)
-def _(
-    y: Tensor,
-    x: Tensor,
-    qweight: Tensor,
-    qzeros: Tensor,
-    scales: Tensor,
-    g_idx: Tensor | None,
-    bias: Tensor | None,
-    form: str,
-) -> None:
-    gpu = _gpu.gpu_of(x.device)
-    tiles_pay = (gpu and gpu.has_matrix_cores_for(x.dtype)) or _height(x) >= _FEWEST_ROWS_OF_A_PLAIN_TILE
+def _launch_portable(*arguments: Any) -> None:
+    x, qweight, qzeros, scales, g_idx, bias, checkpoint_format, y = arguments
+    zero_offset, gpu = _ZERO_OFFSETS[checkpoint_format], _gpu.gpu_of(x.device)
+    tiles_pay = (gpu and gpu.has_matrix_cores_for(x.dtype)) or _height(x) >= _MIN_ROWS_OF_A_PLAIN_TILE
     if tiles_pay and _fits_tiles(qweight, g_idx):
-        launchers.gptq_gemm_on_tiles(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[form], y)
+        launchers.gptq_gemm_on_tiles(x, qweight, qzeros, scales, bias, zero_offset, y)
     else:
-        launchers.gptq_gemm(x, qweight, qzeros, scales, g_idx, bias, _ZERO_OFFSETS[form], y)
+        launchers.gptq_gemm(x, qweight, qzeros, scales, g_idx, bias, zero_offset, y)
 
 
-@_GEMM.path("dequantize")
-def _(
-    y: Tensor,
-    x: Tensor,
-    qweight: Tensor,
-    qzeros: Tensor,
-    scales: Tensor,
-    g_idx: Tensor | None,
-    bias: Tensor | None,
-    form: str,
-) -> Any:
-    return _LINEAR(x, _DEQUANTIZE(qweight, qzeros, scales, g_idx, form).T, bias, None)
+def _dequantize_and_multiply(*arguments: Any) -> Any:
+    x, qweight, qzeros, scales, g_idx, bias, checkpoint_format, _y = arguments
+    weight = _DEQUANTIZE.call(qweight, qzeros, scales, g_idx, checkpoint_format)
+    return LINEAR.call(x, weight.T, bias, None)
+
+
+_GEMM = Operator(_gptq_gemm, reference.gptq_gemm)
+_GEMM.add_path("hopper", _launch_hopper, lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_warpgroups)
+_GEMM.add_path(
+    "tensor_core", _launch_tensor_core, lambda gpu: "_tensor_core" in gpu.extensions, _fits_tensor_cores, _has_few_rows
+)
+_GEMM.add_path("portable", _launch_portable, accepts=_fits_a_grid, preferred=_beats_dequantizing)
+_GEMM.add_path("dequantize", _dequantize_and_multiply)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[1:5])
-    ctx.checkpoint_format = inputs[6]
+    _x, qweight, qzeros, scales, g_idx, _bias, ctx.checkpoint_format = inputs
+    ctx.save_for_backward(qweight, qzeros, scales, g_idx)
 
 
-@_GEMM.gradient(_save)
-def _(ctx: Any, grad: Tensor) -> Any:
+def _gradient(ctx: Any, grad: Tensor) -> Any:
     grad_x = None
     if ctx.needs_input_grad[0]:
-        grad_x = _LINEAR(grad, _DEQUANTIZE(*ctx.saved_tensors, ctx.checkpoint_format), None, None)
-    return grad_x, None, None, None, None, as_rows(grad).sum(0) if ctx.needs_input_grad[5] else None, None
+        grad_x = LINEAR.call(grad, _DEQUANTIZE.call(*ctx.saved_tensors, ctx.checkpoint_format), None, None)
+    grad_bias = as_rows(grad).sum(0) if ctx.needs_input_grad[5] else None
+    return grad_x, None, None, None, None, grad_bias, None
+
+
+_GEMM.register_gradient(_save, _gradient)
 
 
 def _frozen(scales: Tensor) -> Tensor:
@@ -182,7 +181,7 @@ def gptq_dequantize(
     qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None = None, checkpoint_format: str = "gptq"
 ) -> Tensor:
     """The weights as (inputs, outputs), in the dtype of `scales`."""
-    weight: Tensor = _DEQUANTIZE(qweight, qzeros, _frozen(scales), g_idx, checkpoint_format)
+    weight: Tensor = _DEQUANTIZE.call(qweight, qzeros, _frozen(scales), g_idx, checkpoint_format)
     return weight
 
 
@@ -203,5 +202,5 @@ def gptq_gemm(
         scales = scales.to(dtype)
     if bias is not None and bias.dtype != dtype and dtype in HALVES:
         bias = bias.to(dtype)
-    y: Tensor = _GEMM(x, qweight, qzeros, _frozen(scales), g_idx, bias, checkpoint_format)
+    y: Tensor = _GEMM.call(x, qweight, qzeros, _frozen(scales), g_idx, bias, checkpoint_format)
     return y

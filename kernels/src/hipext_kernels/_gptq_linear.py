@@ -1,5 +1,6 @@
 """A layer that loads a GPTQ checkpoint's tensors."""
 
+import math
 from typing import Any
 
 import torch
@@ -58,7 +59,7 @@ class GPTQLinear(nn.Module):
             )
         self.in_features, self.out_features, self.checkpoint_format = in_features, out_features, checkpoint_format
         self.group_size = in_features if group_size == -1 else group_size
-        groups = -(-in_features // self.group_size)
+        groups = math.ceil(in_features / self.group_size)
         self.register_buffer("qweight", torch.zeros(in_features // 8, out_features, dtype=torch.int32, device=device))
         self.register_buffer("qzeros", torch.zeros(groups, out_features // 8, dtype=torch.int32, device=device))
         self.register_buffer("scales", torch.zeros(groups, out_features, dtype=dtype, device=device))

@@ -4,7 +4,7 @@ import os
 import platform
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -22,11 +22,13 @@ class _Launchers:
 
     def __getattr__(self, name: str) -> Any:
         operator = getattr(torch.ops._hipext_kernels, name).default
-        # They never get a gradient, and torch's check for that costs as much as the rest of a dispatch.
+        # They never get a gradient, and torch's default handling of that costs as much as the rest of a dispatch.
         if not operator.has_kernel_for_dispatch_key(torch.DispatchKey.Autograd):
             _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        setattr(self, name, operator._op)
-        return operator._op
+        # Calling the operator itself would first search every argument for a `__torch_function__`.
+        launcher = partial(torch._C._dispatch_call_boxed, operator._handle)
+        setattr(self, name, launcher)  # Later lookups find it without this method.
+        return launcher
 
 
 launchers: Any = _Launchers()

@@ -11,7 +11,7 @@ from ._dispatch import Operator
 from ._gpu import launchers
 from ._tensors import check, check_rank
 
-_MOST_SPLITS = 256
+_MAX_NUM_SPLITS = 256  # That a caller may ask for. Each split has a workspace as large as the output.
 
 
 def check_rotary_width(cos: Tensor | None, head_size: int) -> None:
@@ -70,8 +70,8 @@ def _attention_with_cache(
     if k is not None:
         check("k", k, q, (batch, *k.shape[1:2], *k_cache.shape[2:]))
         check("v", v, q, k.shape)
-    if not 0 <= num_splits <= _MOST_SPLITS:
-        raise ValueError(f"num_splits must lie from 0 to {_MOST_SPLITS}, not {num_splits}")
+    if not 0 <= num_splits <= _MAX_NUM_SPLITS:
+        raise ValueError(f"num_splits must lie from 0 to {_MAX_NUM_SPLITS}, not {num_splits}")
     _check_rotary(rotary_cos, rotary_sin, q, k is not None, capacity(k_cache, block_table))
     return outputs
 
@@ -126,12 +126,14 @@ def _reference(
     return out, lse
 
 
+def _launch(*arguments: Any) -> None:
+    """The launcher may copy the caches to align them. So those that it appends to are passed a second time."""
+    _q, k_cache, v_cache, k = arguments[:4]
+    if k is None:
+        launchers.attention_with_cache(*arguments)
+    else:
+        launchers.attention_with_cache(*arguments, k_cache, v_cache)
+
+
 WITH_CACHE = Operator(_attention_with_cache, _reference, mutates=("k_cache", "v_cache"))
-
-
-@WITH_CACHE.path("portable")
-def _(
-    outputs: tuple[Tensor, Tensor], q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Tensor | None, *rest: Any
-) -> None:
-    to_append_to = (None, None) if k is None else (k_cache, v_cache)
-    launchers.attention_with_cache(q, k_cache, v_cache, k, *rest, *outputs, *to_append_to)
+WITH_CACHE.add_path("portable", _launch)

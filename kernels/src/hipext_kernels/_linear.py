@@ -28,12 +28,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
     return x.new_empty((*x.shape[:-1], weight.shape[0]))
 
 
-_LINEAR = Operator(_linear, reference.linear)
-
-
-# torch's library for the others is hipBLASLt, which has no kernels for GPUs without matrix cores.
-@_LINEAR.path("library", runs_on=lambda gpu: True, preferred=lambda gpu, *_: gpu.has_matrix_cores)
-def _(y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor | None:
+def _call_library(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, y: Tensor) -> Tensor | None:
     if bias is None:
         torch.mm(as_rows(x), weight.T, out=as_rows(y))
     elif activation == "relu":
@@ -44,9 +39,14 @@ def _(y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str
     return _ACTIVATIONS[activation](y)
 
 
-@_LINEAR.path("portable")
-def _(y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> None:
+def _launch(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, y: Tensor) -> None:
     launchers.linear(as_rows(x), weight, bias, _ACTIVATION_NUMBERS[activation], y)
+
+
+LINEAR = Operator(_linear, reference.linear)
+# On AMD, torch's library is hipBLASLt, which has no kernels for GPUs without matrix cores.
+LINEAR.add_path("library", _call_library, runs_on=lambda gpu: True, preferred=lambda gpu, *_: gpu.has_matrix_cores)
+LINEAR.add_path("portable", _launch)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -62,17 +62,20 @@ def _through_activation(activation: str, grad: Tensor, product: Tensor) -> Any:
     return torch.ops.aten.gelu_backward(grad, product, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 
-@_LINEAR.gradient(_save)
-def _(ctx: Any, grad: Tensor) -> Any:
-    (x, weight, bias), wanted = ctx.saved_tensors, ctx.needs_input_grad
+def _gradient(ctx: Any, grad: Tensor) -> Any:
+    x, weight, bias = ctx.saved_tensors
+    wanted = ctx.needs_input_grad
     if ctx.activation:
-        grad = _through_activation(ctx.activation, grad, _LINEAR(x, weight, bias, None))
+        grad = _through_activation(ctx.activation, grad, LINEAR.call(x, weight, bias, None))
     return (
-        _LINEAR(grad, weight.T, None, None) if wanted[0] else None,
-        _LINEAR(as_rows(grad).T, as_rows(x).T, None, None) if wanted[1] else None,
+        LINEAR.call(grad, weight.T, None, None) if wanted[0] else None,
+        LINEAR.call(as_rows(grad).T, as_rows(x).T, None, None) if wanted[1] else None,
         as_rows(grad).sum(0) if wanted[2] else None,
         None,
     )
+
+
+LINEAR.register_gradient(_save, _gradient)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
@@ -81,6 +84,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
     _check_activation(activation)
     if needs_gradient(*tensors):
         # Unfused, autograd keeps the product and need not compute it again.
-        return _ACTIVATIONS[activation](_LINEAR(*tensors, None))
-    y: Tensor = _LINEAR(*tensors, activation)
+        return _ACTIVATIONS[activation](LINEAR.call(*tensors, None))
+    y: Tensor = LINEAR.call(*tensors, activation)
     return y

@@ -34,18 +34,24 @@ def _softmax_backward_reference(grad: Tensor, y: Tensor) -> Tensor:
 
 _SOFTMAX = Operator(_softmax, reference.softmax)
 _SOFTMAX_BACKWARD = Operator(_softmax_backward, _softmax_backward_reference)
-_SOFTMAX.path("portable")(lambda y, x: launchers.softmax(x, y))
-_SOFTMAX_BACKWARD.path("portable")(lambda out, grad, y: launchers.softmax_backward(grad, y, out))
+_SOFTMAX.add_path("portable", "softmax")
+_SOFTMAX_BACKWARD.add_path("portable", "softmax_backward")
 
 
-@_SOFTMAX.gradient(lambda ctx, inputs, output: ctx.save_for_backward(output))
-def _(ctx: Any, grad: Tensor) -> Any:
-    return _SOFTMAX_BACKWARD(grad, *ctx.saved_tensors)
+def _save_softmax(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+    ctx.save_for_backward(output)
+
+
+def _softmax_gradient(ctx: Any, grad: Tensor) -> Any:
+    return _SOFTMAX_BACKWARD.call(grad, *ctx.saved_tensors)
+
+
+_SOFTMAX.register_gradient(_save_softmax, _softmax_gradient)
 
 
 def softmax(x: Tensor) -> Tensor:
     """Over the last dimension."""
-    y: Tensor = _SOFTMAX(x)
+    y: Tensor = _SOFTMAX.call(x)
     return y
 
 
@@ -69,7 +75,8 @@ def _layer_norm_backward(
     """The second holds the weight's and the bias's gradients, if `parameters` asks for them."""
     check("grad", grad, x, x.shape)
     check("moments", moments, x, (*x.shape[:-1], 2), torch.float32)
-    return _layer_norm(x, weight, None, 0)[0], x.new_empty((2 * parameters, x.shape[-1]), dtype=torch.float32)
+    grad_x, _ = _layer_norm(x, weight, None, 0)
+    return grad_x, x.new_empty((2 if parameters else 0, x.shape[-1]), dtype=torch.float32)
 
 
 def _layer_norm_backward_reference(
@@ -80,43 +87,45 @@ def _layer_norm_backward_reference(
     scaled = grad if weight is None else grad * weight
     centred = scaled - scaled.mean(-1, keepdim=True) - normal * (scaled * normal).mean(-1, keepdim=True)
     sums = torch.stack([as_rows(grad * normal).sum(0), as_rows(grad).sum(0)])
-    return centred * inverse_deviation, sums[: 2 * parameters]
+    return centred * inverse_deviation, sums if parameters else sums[:0]
 
 
-_LAYER_NORM = Operator(_layer_norm, _layer_norm_reference)
-_LAYER_NORM_BACKWARD = Operator(_layer_norm_backward, _layer_norm_backward_reference)
-
-
-@_LAYER_NORM.path("portable")
-def _(outputs: tuple[Tensor, Tensor], x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> None:
-    launchers.layer_norm(x, weight, bias, eps, *outputs)
-
-
-@_LAYER_NORM_BACKWARD.path("portable")
-def _(
-    outputs: tuple[Tensor, Tensor], grad: Tensor, x: Tensor, weight: Tensor | None, moments: Tensor, parameters: bool
+def _launch_layer_norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor | None, moments: Tensor, _parameters: bool, *outputs: Tensor
 ) -> None:
     launchers.layer_norm_backward(grad, x, weight, moments, *outputs)
 
 
+_LAYER_NORM = Operator(_layer_norm, _layer_norm_reference)
+_LAYER_NORM_BACKWARD = Operator(_layer_norm_backward, _layer_norm_backward_reference)
+_LAYER_NORM.add_path("portable", "layer_norm")
+_LAYER_NORM_BACKWARD.add_path("portable", _launch_layer_norm_backward)
+
+
 def _save_layer_norm(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.mark_non_differentiable(output[1])
+    x, weight = inputs[:2]
+    moments = output[1]
+    ctx.mark_non_differentiable(moments)
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(inputs[0], inputs[1], output[1])
+    ctx.save_for_backward(x, weight, moments)
 
 
-@_LAYER_NORM.gradient(_save_layer_norm)
-def _(ctx: Any, grad: Tensor | None, _moments: None) -> Any:
+def _layer_norm_gradient(ctx: Any, grad: Tensor | None, _moments: None) -> Any:
     if grad is None:
         return None, None, None, None
-    wanted = ctx.needs_input_grad[1:3]
-    grad_x, sums = _LAYER_NORM_BACKWARD(grad, *ctx.saved_tensors, any(wanted))
-    return grad_x, *(sums[index].to(grad.dtype) if wanted[index] else None for index in (0, 1)), None
+    wants_weight, wants_bias = ctx.needs_input_grad[1:3]
+    grad_x, sums = _LAYER_NORM_BACKWARD.call(grad, *ctx.saved_tensors, wants_weight or wants_bias)
+    grad_weight = sums[0].to(grad.dtype) if wants_weight else None
+    grad_bias = sums[1].to(grad.dtype) if wants_bias else None
+    return grad_x, grad_weight, grad_bias, None
+
+
+_LAYER_NORM.register_gradient(_save_layer_norm, _layer_norm_gradient)
 
 
 def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
     """Over the last dimension."""
-    y: Tensor = _LAYER_NORM(x, weight, bias, eps)[0]
+    y: Tensor = _LAYER_NORM.call(x, weight, bias, eps)[0]
     return y
 
 
@@ -128,21 +137,23 @@ def _amax(x: Tensor) -> Tensor:
 
 
 _AMAX = Operator(_amax, reference.amax)
+_AMAX.add_path("portable", "amax")
 
 
-@_AMAX.path("portable")
-def _(out: Tensor, x: Tensor) -> None:
-    launchers.amax(x, out)
+def _save_amax(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[0], output)
 
 
-@_AMAX.gradient(lambda ctx, inputs, output: ctx.save_for_backward(inputs[0], output))
-def _(ctx: Any, grad: Tensor) -> Any:
-    x, peak = ctx.saved_tensors
-    ties = x.abs() == peak
+def _amax_gradient(ctx: Any, grad: Tensor) -> Any:
+    x, maximum = ctx.saved_tensors
+    ties = x.abs() == maximum
     return (_wide(grad) / ties.sum()).to(x.dtype) * ties * x.sign()
+
+
+_AMAX.register_gradient(_save_amax, _amax_gradient)
 
 
 def amax(x: Tensor) -> Tensor:
     """The largest absolute value in the whole tensor, or NaN if it holds one."""
-    peak: Tensor = _AMAX(x)
-    return peak
+    maximum: Tensor = _AMAX.call(x)
+    return maximum

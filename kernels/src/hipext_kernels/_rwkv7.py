@@ -7,12 +7,12 @@ from torch import Tensor
 
 from . import _gpu, reference
 from ._dispatch import Operator
-from ._gpu import Gpu, launchers
+from ._gpu import Gpu
 from ._tensors import FLOATS, HALVES, check, check_dtype, check_rank
 from .reference import _log_decay, _outer, _rwkv7_step, _times, _wide
 
 _HEAD = 64
-_CHUNK = 16
+_CHUNK = 16  # The steps that `chunked` takes together. Fewer would leave most of its tiles empty.
 
 
 def _rwkv7(
@@ -49,10 +49,12 @@ def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, state, grad_y, grad_final = arguments
     r, w, k, v, a, b = (_wide(x).transpose(0, 1) for x in inputs)
     zeros = r.new_zeros(*r.shape[1:], _HEAD)
-    states, grad = [zeros if state is None else state], zeros if grad_final is None else grad_final
+    states = [zeros if state is None else state]
+    grad = zeros if grad_final is None else grad_final
     for step in zip(w, k, v, a, b, strict=True):
         states.append(_rwkv7_step(states[-1], *step))
-    dr, dw, dk, dv, da, db = gradients = [torch.empty_like(r) for _ in inputs]
+    gradients = [torch.empty_like(r) for _ in inputs]
+    dr, dw, dk, dv, da, db = gradients
     for t in reversed(range(len(r))):
         before, dy, decay = states[t], grad_y[:, t], _log_decay(w[t]).exp()
         grad = grad + _outer(dy, r[t])
@@ -82,24 +84,10 @@ def _fills_a_chunk(gpu: Gpu, r: Tensor, *_: object) -> bool:
     return gpu.has_matrix_cores_for(torch.bfloat16) and r.shape[1] >= _CHUNK
 
 
-@_FORWARD.path("chunked", accepts=_has_16_bits, preferred=_fills_a_chunk)
-def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    launchers.rwkv7_chunked(*inputs, *outputs)
-
-
-@_FORWARD.path("portable")
-def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    launchers.rwkv7_recurrent(*inputs, *outputs)
-
-
-@_BACKWARD.path("chunked", accepts=_fits_shared_memory, preferred=_fills_a_chunk)
-def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    launchers.rwkv7_chunked_backward(*inputs, *outputs)
-
-
-@_BACKWARD.path("portable")
-def _(outputs: tuple[Tensor, ...], *inputs: Tensor) -> None:
-    launchers.rwkv7_recurrent_backward(*inputs, *outputs)
+_FORWARD.add_path("chunked", "rwkv7_chunked", accepts=_has_16_bits, preferred=_fills_a_chunk)
+_FORWARD.add_path("portable", "rwkv7_recurrent")
+_BACKWARD.add_path("chunked", "rwkv7_chunked_backward", accepts=_fits_shared_memory, preferred=_fills_a_chunk)
+_BACKWARD.add_path("portable", "rwkv7_recurrent_backward")
 
 
 def _save(ctx: Any, inputs: tuple[Tensor | None, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -107,11 +95,16 @@ def _save(ctx: Any, inputs: tuple[Tensor | None, ...], output: tuple[Tensor, Ten
     ctx.save_for_backward(*inputs)
 
 
-@_FORWARD.gradient(_save)
-def _(ctx: Any, grad_y: Tensor | None, grad_final: Tensor | None) -> Any:
+def _gradient(ctx: Any, grad_y: Tensor | None, grad_final: Tensor | None) -> Any:
     inputs = ctx.saved_tensors
-    *gradients, grad_state = _BACKWARD(*inputs, torch.zeros_like(inputs[0]) if grad_y is None else grad_y, grad_final)
-    return *gradients, None if inputs[-1] is None else grad_state
+    r, state = inputs[0], inputs[-1]
+    if grad_y is None:
+        grad_y = torch.zeros_like(r)
+    *gradients, grad_state = _BACKWARD.call(*inputs, grad_y, grad_final)
+    return *gradients, None if state is None else grad_state
+
+
+_FORWARD.register_gradient(_save, _gradient)
 
 
 def rwkv7(
@@ -123,5 +116,5 @@ def rwkv7(
     """
     if state is not None and state.dtype in FLOATS:
         state = state.float()
-    result: tuple[Tensor, Tensor] = _FORWARD(r, w, k, v, a, b, state)
+    result: tuple[Tensor, Tensor] = _FORWARD.call(r, w, k, v, a, b, state)
     return result

@@ -39,7 +39,8 @@ def with_gradients(
 
 def errors(function: Callable[..., Any], expected: Callable[..., Any], *inputs: Tensor) -> list[float]:
     """Of each output and each gradient."""
-    actual, exact = (with_gradients(f, inputs, inputs[0].dtype, f is expected) for f in (function, expected))
+    actual = with_gradients(function, inputs, inputs[0].dtype, wide=False)
+    exact = with_gradients(expected, inputs, inputs[0].dtype, wide=True)
     return list(map(relative_error, actual, exact))
 
 

@@ -44,9 +44,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
 
 
 def _unpack(words: Tensor, dim: int) -> Tensor:
-    return torch.stack([(words >> shift & 15).to(torch.int8) for shift in range(0, 32, 4)], dim + 1).flatten(
-        dim, dim + 1
-    )
+    """Each word's eight values of four bits, lowest first, side by side along `dim`."""
+    values = [(words >> shift & 15).to(torch.int8) for shift in range(0, 32, 4)]
+    return torch.stack(values, dim + 1).flatten(dim, dim + 1)
 
 
 def gptq_dequantize(
@@ -61,10 +61,12 @@ def gptq_dequantize(
 
 def _group_size(depth: int, groups: int) -> int:
     """The last group may be short."""
-    sizes = [size for size in (32, 64, 128) if groups > 1 and (depth + size - 1) // size == groups]
-    if groups > 1 and not sizes:
-        raise ValueError(f"{groups} groups in {depth} inputs are not groups of 32, 64 or 128. Pass g_idx for others.")
-    return sizes[0] if sizes else depth
+    if groups <= 1:
+        return depth
+    for size in (32, 64, 128):
+        if (depth + size - 1) // size == groups:
+            return size
+    raise ValueError(f"{groups} groups in {depth} inputs are not groups of 32, 64 or 128. Pass g_idx for others.")
 
 
 def gptq_gemm(
@@ -165,9 +167,8 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Te
     """
     width = 2 * cos.shape[-1]
     pair_dim = -1 if interleaved else -2
-    first, second = torch.unflatten(
-        _wide(x[..., :width]), -1, (width // 2, 2) if interleaved else (2, width // 2)
-    ).unbind(pair_dim)
+    pairs_shape = (width // 2, 2) if interleaved else (2, width // 2)
+    first, second = torch.unflatten(_wide(x[..., :width]), -1, pairs_shape).unbind(pair_dim)
     cos, sin = cos.unsqueeze(-2), sin.unsqueeze(-2)
     turned = torch.stack([first * cos - second * sin, second * cos + first * sin], pair_dim)
     return torch.cat([turned.flatten(-2).to(x.dtype), x[..., width:]], -1)

@@ -91,7 +91,7 @@ void run_block(size_t shared_bytes, bool reversed) {
     waiting = false;
     for (int step = 0; step < waves; ++step) {
       const int first = kLanes * (reversed ? waves - 1 - step : step);
-      waiting |= run_wave(first, kernels::lesser(kLanes, count - first), reversed);
+      waiting |= run_wave(first, kernels::min(kLanes, count - first), reversed);
     }
   }
   for (size_t i = 0; i < kWatched; ++i) {

@@ -1,46 +1,56 @@
 // The forward pass on Hopper. A producer thread keeps TMA busy, and each consumer warpgroup takes 64 queries.
 //
-// Two things hide the exponentials. A warpgroup computes them for one block of keys while its product with the block
-// before still runs. And the warpgroups take turns at starting products, so that they do not all want the same unit.
-// The kernel is persistent: a block of threads stays for many tasks.
+// Two things hide the softmax behind the tensor cores. A consumer computes step j's while its product P·V of step j − 1
+// still runs. And the consumers take turns at issuing products (ping-pong scheduling):
+//
+//   consumer 0:   Q·Kⱼ, P·Vⱼ₋₁  | softmax j     | Q·Kⱼ₊₁, P·Vⱼ  | softmax j + 1
+//   consumer 1:   softmax j − 1 | Q·Kⱼ, P·Vⱼ₋₁  | softmax j     | Q·Kⱼ₊₁, P·Vⱼ
+//
+// The kernel is persistent: a block of threads stays for many tasks. A task is some queries of one head.
+#include "attention/hopper/shapes.cuh"
 #include "attention/hopper/tensor_map.cuh"
+#include "attention/online_softmax.cuh"
 
 namespace kernels::attention {
 namespace {
 
-constexpr double kGainOfThreeGroups = 1.14;  // Picks the quicker block on the benchmark's shapes.
-
-struct Maps {
+struct TensorMaps {
   CUtensorMap q, k, v, out;
 };
 
-// A block of threads takes `batch` tasks at a time. With two, a long one under a causal mask goes with a short one.
+// The blocks take turns at the tasks, one or two in a row. Under a causal mask they take two, a long and a short one.
 struct Schedule {
-  int row_blocks, tasks, batch;
-  int lead;  // Spare rows that lie before the first query, where a causal mask makes them cheap.
+  int row_blocks, tasks, tasks_in_a_row;
+  int leading_rows;  // Spare rows that lie before the first query, where a causal mask makes them cheap.
 
-  DEVICE int first() const { return blockIdx.x * batch; }
+  DEVICE int first() const { return blockIdx.x * tasks_in_a_row; }
   DEVICE int after(int task) const {
-    return batch == 2 && task % 2 == 0 ? task + 1 : task + 1 + (gridDim.x - 1) * batch;
+    return tasks_in_a_row == 2 && task % 2 == 0 ? task + 1 : task + 1 + (gridDim.x - 1) * tasks_in_a_row;
+  }
+
+  // The last rows take longest, so they come first. In pairs, five blocks of rows come in the order 4 0, 3 1, 2. Every
+  // other head goes backwards, so that the two blocks that are left over make a pair too.
+  DEVICE int row_block(unsigned task) const {
+    int place = task % row_blocks;
+    if (tasks_in_a_row == 2 && task / row_blocks % 2) place = row_blocks - 1 - place;
+    if (tasks_in_a_row == 1) return row_blocks - 1 - place;
+    return place % 2 ? place / 2 : row_blocks - 1 - place / 2;
   }
 };
 
-template <class T, int Head, int Groups, int Stages>
+// A block's shared memory, and its work.
+template <class T, int Head, int Consumers>
 struct Block {
-  static constexpr int kGroups = Groups, kRows = 64 * Groups, kKeys = 128, kHeadTiles = Head / 16,
-                       kKeyTiles = kKeys / 16;
+  using Shape = HopperForwardShape<Head, Consumers>;
+  static constexpr int kKeys = Shape::kKeys, kStages = Shape::kStages, kQueryStages = Shape::kQueryStages;
+  static constexpr bool kQueriesInRegisters = Shape::kQueriesInRegisters;
+  static constexpr int kConsumers = Consumers, kThreads = (1 + Consumers) * kWarpgroupThreads;
+  static constexpr int kRows = kWgmmaRows * Consumers, kHeadTiles = Head / 16, kKeyTiles = kKeys / 16;
 
-  // Q stays in registers, to save reads of shared memory. Three consumer warpgroups leave too few registers for that,
-  // and need a second stage so that the next task's Q can arrive early.
-  static constexpr bool kQueriesInRegisters = Groups == 2;
-  static constexpr int kQueryStages = kQueriesInRegisters ? 1 : 2;
-  // A task's first keys overlap with the last ones of the task before. Heads of 128 leave too few registers for that.
-  static constexpr bool kOverlapsTasks = Head == 64;
-
-  Swizzled<T, kRows, Head> q[kQueryStages], out;
-  Swizzled<T, kKeys, Head> k[Stages], v[Stages];
+  SwizzledMatrix<T, kRows, Head> q[kQueryStages], out;
+  SwizzledMatrix<T, kKeys, Head> k[kStages], v[kStages];
   Pipeline<kQueryStages> q_pipeline;
-  Pipeline<Stages> k_pipeline, v_pipeline;
+  Pipeline<kStages> k_pipeline, v_pipeline;
 
   struct Task {
     int head, top;
@@ -49,233 +59,249 @@ struct Block {
 
     DEVICE Task(const Problem& p, const Schedule& schedule, unsigned index)
         : head(index / schedule.row_blocks % p.q.heads), s(p, index / schedule.row_blocks / p.q.heads) {
-      int turn = index % schedule.row_blocks;
-      // Of an odd number, the middle one is left over. Every other head goes backwards, so that two such make a pair.
-      if (schedule.batch == 2 && index / schedule.row_blocks % 2) turn = schedule.row_blocks - 1 - turn;
-      top = kRows * (schedule.batch == 1 ? schedule.row_blocks - 1 - turn
-                     : turn % 2          ? turn / 2
-                                         : schedule.row_blocks - 1 - turn / 2);
-      top -= schedule.lead;
-      steps = s.keys_of(p, top, lesser(top + kRows, s.queries) - 1).in_blocks_of(kKeys);
+      top = kRows * schedule.row_block(index) - schedule.leading_rows;
+      steps = s.keys_of(p, top, min(top + kRows, s.queries) - 1).in_blocks_of(kKeys);
       // Queries that see no key take one step, in which all is masked.
-      steps.end = greater(steps.end, 1);
+      steps.end = max(steps.end, 1);
     }
   };
 
-  DEVICE void produce(const Problem& p, const Maps& maps, const Schedule& schedule) {
-    unsigned q_turn = 0, turn = 0;
+  // Runs in one thread. `q_load` and `kv_load` count the loads of each pipeline, as the consumers do.
+  DEVICE void produce(const Problem& p, const TensorMaps& maps, const Schedule& schedule) {
+    unsigned q_load = 0, kv_load = 0;
     for (int index = schedule.first(); index < schedule.tasks; index = schedule.after(index)) {
       const Task task(p, schedule, index);
       const Sequence& s = task.s;
-      const Corner queries = corner(p, p.q, s.q_batch, s.q_start, s.queries, task.top, task.head);
-      q[q_turn % kQueryStages].tma_load(maps.q, queries, q_pipeline.producer_acquire(q_turn, sizeof q[0]));
-      ++q_turn;
+      const TmaCoordinates queries = tma_coordinates(p, p.q, s.q_batch, s.q_start, s.queries, task.top, task.head);
+      q[q_load % kQueryStages].tma_load(maps.q, queries, q_pipeline.producer_acquire(q_load, sizeof q[0]));
+      ++q_load;
       const int k_head = task.head / (p.q.heads / p.k.heads);
-      const auto keys_at = [&](int step) { return corner(p, p.k, s.k_batch, s.k_start, s.keys, step * kKeys, k_head); };
+      const auto keys_at = [&](int step) {
+        return tma_coordinates(p, p.k, s.k_batch, s.k_start, s.keys, step * kKeys, k_head);
+      };
       // In the order of their use: keys run one step ahead of values.
-      k[turn % Stages].tma_load(maps.k, keys_at(task.steps.first), k_pipeline.producer_acquire(turn, sizeof k[0]));
-      for (int step = task.steps.first; step < task.steps.end; ++step, ++turn) {
+      k[kv_load % kStages].tma_load(maps.k, keys_at(task.steps.first),
+                                    k_pipeline.producer_acquire(kv_load, sizeof k[0]));
+      for (int step = task.steps.first; step < task.steps.end; ++step, ++kv_load) {
         if (step + 1 < task.steps.end) {
-          k[(turn + 1) % Stages].tma_load(maps.k, keys_at(step + 1),
-                                          k_pipeline.producer_acquire(turn + 1, sizeof k[0]));
+          k[(kv_load + 1) % kStages].tma_load(maps.k, keys_at(step + 1),
+                                              k_pipeline.producer_acquire(kv_load + 1, sizeof k[0]));
         }
-        v[turn % Stages].tma_load(maps.v, keys_at(step), v_pipeline.producer_acquire(turn, sizeof v[0]));
+        v[kv_load % kStages].tma_load(maps.v, keys_at(step), v_pipeline.producer_acquire(kv_load, sizeof v[0]));
       }
     }
   }
 
   // A warp's 16 rows, from `own_row` of the task on.
-  DEVICE void write(const Problem& p, const Maps& maps, const Task& task, int own_row, const RunningSoftmax& softmax,
-                    Accumulator (&sums)[kHeadTiles]) {
+  DEVICE void write(const Problem& p, const TensorMaps& maps, const Task& task, int own_row,
+                    const OnlineSoftmax& softmax, Accumulator (&accumulators)[kHeadTiles]) {
     const Sequence& s = task.s;
     const int first = task.top + own_row;
     if (first < 0) return;
-    const RowValues lse = softmax.finish(sums);
-    out.tma_store(own_row, sums, maps.out, corner(p, p.out, s.q_batch, s.q_start, s.queries, first, task.head));
+    const RowValues lse = softmax.finish(accumulators);
+    out.tma_store(own_row, accumulators, maps.out,
+                  tma_coordinates(p, p.out, s.q_batch, s.q_start, s.queries, first, task.head));
     UNROLL for (int slot = 0; slot < Accumulator::kRows; ++slot) {
       const int query = first + Accumulator::row_of_slot(slot);
       if (Accumulator::column(0) == 0 && query < s.queries) p.lse[s.lse_at(p, task.head, query)] = lse[slot];
     }
   }
 
-  DEVICE void consume(const Problem& p, const Maps& maps, const Schedule& schedule, int group) {
-    const int own_row = 64 * group + 16 * uniform(wave() % 4);
+  DEVICE void consume(const Problem& p, const TensorMaps& maps, const Schedule& schedule, int consumer) {
+    const int own_row = kWgmmaRows * consumer + 16 * uniform(wave() % kWarpgroupWarps);
     const float factor = p.scale * kLog2E;
-    const auto await_turn = [&] { barrier_sync(1 + group, 2 * kWarpgroupThreads); };
-    const auto end_turn = [&] { barrier_arrive(1 + (group + 1) % Groups, 2 * kWarpgroupThreads); };
-    if (group == Groups - 1) end_turn();
+    // Each consumer has a named barrier, at which it syncs and at which the consumer before it arrives.
+    const auto wait_for_turn = [&] { barrier_sync(kFirstNamedBarrier + consumer, 2 * kWarpgroupThreads); };
+    const auto end_turn = [&] {
+      barrier_arrive(kFirstNamedBarrier + (consumer + 1) % Consumers, 2 * kWarpgroupThreads);
+    };
+    if (consumer == Consumers - 1) end_turn();
 
     Task task(p, schedule, schedule.first());
     Span unmasked;
-    unsigned q_turn = 0, turn = 0;
-    tile::Left<T> queries[kHeadTiles] = {}, weights[kKeyTiles] = {};
-    Accumulator scores[kKeyTiles], sums[kHeadTiles];
-    RunningSoftmax softmax;
+    unsigned q_load = 0, kv_load = 0;
+    tile::LeftFragment<T> queries[kHeadTiles] = {}, weights[kKeyTiles] = {};
+    Accumulator scores[kKeyTiles], accumulators[kHeadTiles];
+    OnlineSoftmax softmax;
     RowValues correction;
 
     const auto begin_task = [&] {
       Sequence& s = task.s;
+      // In uniform registers, these leave the ordinary ones to the accumulators.
       for (int* value : {&s.q_start, &s.queries, &s.keys, &task.steps.first, &task.steps.end}) *value = uniform(*value);
-      unmasked = task.s.keys_of(p, task.top + 64 * group + 63, task.top + 64 * group);
-      softmax = RunningSoftmax();
-      q_pipeline.consumer_wait(q_turn);
+      const int first_query = task.top + kWgmmaRows * consumer;
+      unmasked = task.s.keys_of(p, first_query + kWgmmaRows - 1, first_query);
+      softmax = OnlineSoftmax();
+      q_pipeline.consumer_wait(q_load);
       if constexpr (kQueriesInRegisters) {
         UNROLL for (int j = 0; j < kHeadTiles; ++j) queries[j] = q[0].get(own_row, j);
       }
     };
-    const auto query_operand = [&](int depth) {
+    const auto q_operand = [&](int depth) {
       if constexpr (kQueriesInRegisters) {
         return queries[depth];
       } else {
-        return q[q_turn % kQueryStages].rows_from(64 * group, depth);
+        return q[q_load % kQueryStages].rows_from(kWgmmaRows * consumer, depth);
       }
     };
     const auto start_scores = [&] {
-      const auto& keys = k[turn % Stages];
-      wgmma_batch<false, T, kHeadTiles>(scores, query_operand, [&](int depth) { return keys.rows_from(0, depth); });
+      const auto& keys = k[kv_load % kStages];
+      wgmma_batch<false, T, kHeadTiles>(scores, q_operand, [&](int depth) { return keys.rows_from(0, depth); });
     };
-    const auto start_sums = [&] {
-      const auto& values = v[(turn - 1) % Stages];
-      RunningSoftmax::scale_rows(sums, correction);
-      v_pipeline.consumer_wait(turn - 1);
+    const auto start_output = [&] {
+      const auto& values = v[(kv_load - 1) % kStages];
+      OnlineSoftmax::scale_rows(accumulators, correction);
+      v_pipeline.consumer_wait(kv_load - 1);
       wgmma_batch<true, T, kKeyTiles>(
-          sums, [&](int depth) { return weights[depth]; }, [&](int depth) { return values.columns_from(0, depth); });
+          accumulators, [&](int depth) { return weights[depth]; },
+          [&](int depth) { return values.columns_from(0, depth); });
     };
-    const auto finish_sums = [&] {
-      wgmma_wait<0>(sums);
-      v_pipeline.consumer_release(turn - 1);
+    const auto finish_output = [&] {
+      wgmma_wait<0>(accumulators);
+      v_pipeline.consumer_release(kv_load - 1);
     };
-    const auto absorb = [&](int step, bool is_first) {
-      k_pipeline.consumer_release(turn);
-      if (kQueriesInRegisters ? is_first : step == task.steps.end - 1) q_pipeline.consumer_release(q_turn++);
+    const auto compute_softmax = [&](int step, bool is_first) {
+      k_pipeline.consumer_release(kv_load);
+      const bool is_done_with_q = kQueriesInRegisters ? is_first : step == task.steps.end - 1;
+      if (is_done_with_q) q_pipeline.consumer_release(q_load++);
       if (!unmasked.holds(step * kKeys, kKeys)) {
         const int first = task.top + own_row;
         mask(scores, step * kKeys, [&](int row) { return task.s.keys_of(p, first + row, first + row); });
       }
-      correction = softmax.absorb(scores, factor);
+      correction = softmax.update(scores, factor);
     };
     const auto round_weights = [&] {
-      UNROLL for (int j = 0; j < kKeyTiles; ++j) weights[j] = tile::rounded<T>(scores[j]);
-      ++turn;
+      UNROLL for (int j = 0; j < kKeyTiles; ++j) weights[j] = tile::to_fragment<T>(scores[j]);
+      ++kv_load;
     };
     // This step's weights, beside the product of the step before with its values.
-    const auto overlap = [&](int step, bool is_first) {
-      k_pipeline.consumer_wait(turn);
-      await_turn();
+    const auto overlapped_step = [&](int step, bool is_first) {
+      k_pipeline.consumer_wait(kv_load);
+      wait_for_turn();
       start_scores();
-      start_sums();
+      start_output();
       end_turn();
       wgmma_wait<1>(scores);
-      absorb(step, is_first);
+      compute_softmax(step, is_first);
       fence_registers(scores);
-      finish_sums();
+      finish_output();
       round_weights();
     };
 
     const auto first_step_alone = [&] {
       begin_task();
-      k_pipeline.consumer_wait(turn);
+      k_pipeline.consumer_wait(kv_load);
       start_scores();
       wgmma_wait<0>(scores);
-      absorb(task.steps.first, true);
+      compute_softmax(task.steps.first, true);
       round_weights();
     };
     const auto later_steps = [&] {
-      NO_UNROLL for (int step = task.steps.first + 1; step < task.steps.end; ++step) overlap(step, false);
+      NO_UNROLL for (int step = task.steps.first + 1; step < task.steps.end; ++step) overlapped_step(step, false);
     };
-    const auto clear_sums = [&] { UNROLL for (int j = 0; j < kHeadTiles; ++j) sums[j] = {}; };
+    const auto clear_output = [&] { UNROLL for (int j = 0; j < kHeadTiles; ++j) accumulators[j] = {}; };
     const auto last_product_alone = [&] {
-      start_sums();
-      finish_sums();
-      write(p, maps, task, own_row, softmax, sums);
+      start_output();
+      finish_output();
+      write(p, maps, task, own_row, softmax, accumulators);
     };
 
-    if constexpr (kOverlapsTasks) {
+    if constexpr (Shape::kOverlapsTasks) {
       first_step_alone();
       NO_UNROLL for (int index = schedule.after(schedule.first());; index = schedule.after(index)) {
         later_steps();
         if (index >= schedule.tasks) break;
         const Task earlier = task;
-        const RunningSoftmax earlier_softmax = softmax;
+        const OnlineSoftmax earlier_softmax = softmax;
         task = Task(p, schedule, index);
         begin_task();
-        overlap(task.steps.first, true);
-        write(p, maps, earlier, own_row, earlier_softmax, sums);
-        clear_sums();
+        overlapped_step(task.steps.first, true);
+        write(p, maps, earlier, own_row, earlier_softmax, accumulators);
+        clear_output();
       }
       last_product_alone();
     } else {
       NO_UNROLL for (int index = schedule.first(); index < schedule.tasks; index = schedule.after(index)) {
         task = Task(p, schedule, index);
         first_step_alone();
-        clear_sums();
+        clear_output();
         later_steps();
         last_product_alone();
       }
     }
-    out.finish_stores();
+    out.wait_tma_stores();
   }
 };
 
 template <class Block>
-__global__ void __launch_bounds__((Block::kGroups + 1) * kWarpgroupThreads, 1)
-    forward_kernel(const __grid_constant__ Maps maps, const Problem p, const Schedule schedule) {
-  Block& block = shared<Block>();
+__global__ void __launch_bounds__(Block::kThreads, 1)
+    forward_kernel(const __grid_constant__ TensorMaps maps, const Problem p, const Schedule schedule) {
+  Block& block = dynamic_shared<Block>();
   // Only a packed sequence can end before its task, and such a block has no other.
   if (const typename Block::Task task(p, schedule, schedule.first()); task.top >= task.s.queries) return;
   if (threadIdx.x == 0) {
-    block.q_pipeline.init(4 * Block::kGroups);
-    block.k_pipeline.init(4 * Block::kGroups);
-    block.v_pipeline.init(4 * Block::kGroups);
+    constexpr int kConsumerWarps = kWarpgroupWarps * Block::kConsumers;
+    block.q_pipeline.init(kConsumerWarps);
+    block.k_pipeline.init(kConsumerWarps);
+    block.v_pipeline.init(kConsumerWarps);
     fence_async_proxy();
   }
   __syncthreads();
-  if (const int group = warpgroup(); group == 0) {
-    set_max_registers<Block::kGroups == 2 ? 40 : 32>();
+  if (const int index = warpgroup(); index == 0) {
+    release_registers<Block::Shape::kRegisters.producer>();
     if (threadIdx.x == 0) block.produce(p, maps, schedule);
   } else {
-    set_max_registers<Block::kGroups == 2 ? 232 : 160>();
-    block.consume(p, maps, schedule, group - 1);
+    acquire_registers<Block::Shape::kRegisters.consumer>();
+    block.consume(p, maps, schedule, index - 1);
   }
 }
+
+// Whether a causal mask or a window hides later keys.
+bool has_diagonal(const Problem& p) { return p.after < p.max_seqlen_k; }
 
 template <class Block>
 void launch(const Problem& p) {
   const int multiprocessors = hipext::device_limits(p.device).multiprocessors;
-  Schedule schedule{ceil_div(p.most_queries, Block::kRows), 0, 1, 0};
-  schedule.tasks = blocks(int64_t{schedule.row_blocks} * p.q.heads * p.sequences);
-  // Packed sequences differ in length, so the GPU hands out their tasks.
-  const bool resident = !p.query_starts;
-  if (resident) schedule.lead = (schedule.row_blocks * Block::kRows - p.most_queries) / 64 * 64;
-  if (resident && p.after < p.most_keys && schedule.tasks > multiprocessors) schedule.batch = 2;
-  const int count = resident ? lesser(multiprocessors, ceil_div(schedule.tasks, schedule.batch)) : schedule.tasks;
-  const Maps maps{tensor_map(p, p.q, Block::kRows), tensor_map(p, p.k, Block::kKeys), tensor_map(p, p.v, Block::kKeys),
-                  tensor_map(p, p.out, 16)};
-  hipext::launch("attention", forward_kernel<Block>, p.device,
-                 {blocks(count), (Block::kGroups + 1) * kWarpgroupThreads, sizeof(Block)}, maps, p, schedule);
+  Schedule schedule{ceil_div(p.max_seqlen_q, Block::kRows), 0, 1, 0};
+  schedule.tasks = grid_size(int64_t{schedule.row_blocks} * p.q.heads * p.sequences);
+  // Packed sequences differ in length, so each of their tasks gets a block, and the GPU balances them.
+  const bool persistent = !p.cu_seqlens_q;
+  int count = schedule.tasks;
+  if (persistent) {
+    const int spare_rows = schedule.row_blocks * Block::kRows - p.max_seqlen_q;
+    schedule.leading_rows = spare_rows / kWgmmaRows * kWgmmaRows;
+    if (has_diagonal(p) && schedule.tasks > multiprocessors) schedule.tasks_in_a_row = 2;
+    count = min(multiprocessors, ceil_div(schedule.tasks, schedule.tasks_in_a_row));
+  }
+  const TensorMaps maps{tensor_map(p, p.q, Block::kRows), tensor_map(p, p.k, Block::kKeys),
+                        tensor_map(p, p.v, Block::kKeys), tensor_map(p, p.out, 16)};
+  hipext::launch("attention", forward_kernel<Block>, p.device, {grid_size(count), Block::kThreads, sizeof(Block)}, maps,
+                 p, schedule);
 }
 
-// Three warpgroups keep the matrix cores busier. Two waste fewer rows past a sequence's end or along a causal mask, and
+// Three consumers keep the tensor cores busier. Two waste fewer rows past a sequence's end or along a causal mask, and
 // make more tasks for a GPU that would not be full.
-bool prefers_three_groups(const Problem& p) {
+bool prefers_three_consumers(const Problem& p) {
   const int multiprocessors = hipext::device_limits(p.device).multiprocessors;
-  const auto work = [&](int rows) {
-    const int64_t tasks = int64_t{ceil_div(p.most_queries, rows)} * p.q.heads * p.sequences;
-    const double keys = p.after < p.most_keys ? p.most_keys + 2.0 * rows : 1;
+  const auto work = [&](int consumers) {
+    const int rows = kWgmmaRows * consumers;
+    const int64_t tasks = int64_t{ceil_div(p.max_seqlen_q, rows)} * p.q.heads * p.sequences;
+    // Along a diagonal, a taller task computes more scores that are then masked.
+    const double keys = has_diagonal(p) ? p.max_seqlen_k + 2.0 * rows : p.max_seqlen_k;
     return keys * rows * ceil_div(tasks, multiprocessors);
   };
-  return work(192) < kGainOfThreeGroups * work(128);
+  return work(3) < kGainOfThreeConsumers * work(2);
 }
 
 }  // namespace
 
 void hopper_forward(const Problem& p) {
-  with_head_type<128>(p, [&](auto type, auto size) {
+  with_head_type<kMaxHopperHead>(p, [&](auto type, auto size) {
     constexpr int kHead = decltype(size)::value;
     if constexpr (kHead == 64) {
-      if (prefers_three_groups(p)) return launch<Block<decltype(type), kHead, 3, 3>>(p);
+      if (prefers_three_consumers(p)) return launch<Block<decltype(type), kHead, 3>>(p);
     }
-    launch<Block<decltype(type), kHead, 2, kHead == 64 ? 3 : 2>>(p);
+    launch<Block<decltype(type), kHead, 2>>(p);
   });
 }
 

@@ -1,19 +1,22 @@
-// The instructions behind tile.cuh, which includes this file.
+// `multiply_add`, in each GPU's own instructions.
 #pragma once
 
+#include "tile/fragment.cuh"
+
 namespace kernels::tile {
+// Below, `c` is the accumulator, as in the vendors' manuals.
 namespace forms {
 
 #if !defined(__HIP__) && defined(TILE_MMA)
 
 // Half a tile: eight columns.
 template <class T>
-DEVICE void mma(float* sum, const Pack<uint32_t, 4>& left, uint32_t right0, uint32_t right1) {
+DEVICE void mma_m16n8k16(float* c, const Pack<uint32_t, 4>& left, uint32_t right0, uint32_t right1) {
 #if __CUDA_ARCH__ >= 800
 #define TILE_MMA_OF(type)                                                    \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1))
   if constexpr (std::is_same_v<T, float16>) {
     TILE_MMA_OF("f16");
@@ -24,22 +27,23 @@ DEVICE void mma(float* sum, const Pack<uint32_t, 4>& left, uint32_t right0, uint
 #else
   UNROLL for (int half = 0; half < 2; ++half) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(left[2 * half]), "r"(left[2 * half + 1]), "r"(half ? right1 : right0));
   }
 #endif
 }
 
 template <class T>
-DEVICE Accumulator product(Accumulator sum, Left<T> left, Right<T> right) {
-  mma<T>(sum.values, left.words, right.words[0], right.words[1]);
-  mma<T>(sum.values + 4, left.words, right.words[2], right.words[3]);
-  return sum;
+DEVICE Accumulator product(Accumulator c, LeftFragment<T> left, RightFragment<T> right) {
+  mma_m16n8k16<T>(c.values, left.words, right.words[0], right.words[1]);
+  mma_m16n8k16<T>(c.values + 4, left.words, right.words[2], right.words[3]);
+  return c;
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 // Turing's tensor cores take no bf16. This is plain arithmetic in their layout, and too long to inline.
-inline __device__ __noinline__ Accumulator product(Accumulator sum, Left<bfloat16> left, Right<bfloat16> right) {
+inline __device__ __noinline__ Accumulator product(Accumulator c, LeftFragment<bfloat16> left,
+                                                   RightFragment<bfloat16> right) {
   const auto fetch = [](uint32_t word, int row, int part) {
     return widen(Pack<bfloat16, 2>{hipext::shuffle(word, row % 8 * 4 + part)});
   };
@@ -50,19 +54,19 @@ inline __device__ __noinline__ Accumulator product(Accumulator sum, Left<bfloat1
       const int i = n / 2 * 4 + n % 2;
       const auto column = fetch(right.words[n / 2 * 2 + k / 4], Accumulator::column(i), k % 4);
       UNROLL for (int m = 0; m < 2; ++m) {
-        sum[i + 2 * m] = fmaf(rows[m][1], column[1], fmaf(rows[m][0], column[0], sum[i + 2 * m]));
+        c[i + 2 * m] = fmaf(rows[m][1], column[1], fmaf(rows[m][0], column[0], c[i + 2 * m]));
       }
     }
   }
-  return sum;
+  return c;
 }
 #endif
 
-#elif !defined(TILE_PLAIN)
+#elif !defined(TILE_PLAIN)  // AMD's matrix cores.
 
 using Floats = float __attribute__((vector_size(4 * Accumulator::kSize)));
-using Halves = _Float16 __attribute__((vector_size(2 * kOperandSize)));
-using Shorts = short __attribute__((vector_size(2 * kOperandSize)));
+using Halves = _Float16 __attribute__((vector_size(2 * kFragmentSize)));
+using Shorts = short __attribute__((vector_size(2 * kFragmentSize)));
 
 #if defined(TILE_MFMA)
 static_assert(wave_size == 64);
@@ -93,16 +97,16 @@ DEVICE Floats instruction(Shorts a, Shorts b, Floats c) {
 #endif
 
 template <class T>
-DEVICE Accumulator product(Accumulator sum, Left<T> left, Right<T> right) {
+DEVICE Accumulator product(Accumulator c, LeftFragment<T> left, RightFragment<T> right) {
   using Vector = std::conditional_t<std::is_same_v<T, float16>, Halves, Shorts>;
-  Floats result = instruction(bit_cast<Vector>(right), bit_cast<Vector>(left), bit_cast<Floats>(sum));
+  Floats result = instruction(bit_cast<Vector>(right), bit_cast<Vector>(left), bit_cast<Floats>(c));
 #if !defined(TILE_MFMA)
-  result = pinned(result);  // Or LLVM moves products down past a barrier, and spills their operands.
+  result = opaque(result);  // Or LLVM moves products down past a barrier, and spills their operands.
 #endif
   return bit_cast<Accumulator>(result);
 }
 
-#else
+#else  // The plain tile.
 
 // RDNA 1's gfx1010 and gfx1013, and the GCN 5 before gfx906, have no v_dot2.
 #if defined(__gfx906__) || \
@@ -112,8 +116,9 @@ DEVICE Accumulator product(Accumulator sum, Left<T> left, Right<T> right) {
 
 // From the lane whose right operand is this lane's column `Column`. On AMD it goes by DPP, and not through the LDS.
 template <int Column>
-DEVICE uint32_t of_column(uint32_t word) {
+DEVICE uint32_t from_lane_of_column(uint32_t word) {
 #if defined(__HIP__)
+  // DPP controls: all lanes of a quad read its lane `Column`, or all of a row of 16 read that row's.
   constexpr int kQuadPerm = 0x55 * Column, kRowShare = 0x150 + Column;
   return __builtin_amdgcn_mov_dpp(word, wave_size == 64 ? kQuadPerm : kRowShare, 0xf, 0xf, true);
 #else
@@ -124,12 +129,12 @@ DEVICE uint32_t of_column(uint32_t word) {
 #if defined(__GFX10__) && defined(__AMDGCN__)
 // RDNA's instructions can read another lane's register themselves, but LLVM would move it first.
 #define TILE_COLUMN(instruction, i) instruction " %" #i ", %8, %9 row_share:" #i " row_mask:0xf bank_mask:0xf\n"
-#define TILE_ALL_COLUMNS(instruction)                                                                      \
-  asm volatile(TILE_COLUMN(instruction, 0) TILE_COLUMN(instruction, 1) TILE_COLUMN(instruction, 2)         \
-                   TILE_COLUMN(instruction, 3) TILE_COLUMN(instruction, 4) TILE_COLUMN(instruction, 5)     \
-                       TILE_COLUMN(instruction, 6) TILE_COLUMN(instruction, 7)                             \
-               : "+&v"(sum[0]), "+&v"(sum[1]), "+&v"(sum[2]), "+&v"(sum[3]), "+&v"(sum[4]), "+&v"(sum[5]), \
-                 "+&v"(sum[6]), "+&v"(sum[7])                                                              \
+#define TILE_ALL_COLUMNS(instruction)                                                                       \
+  asm volatile(TILE_COLUMN(instruction, 0) TILE_COLUMN(instruction, 1) TILE_COLUMN(instruction, 2)          \
+                   TILE_COLUMN(instruction, 3) TILE_COLUMN(instruction, 4) TILE_COLUMN(instruction, 5)      \
+                       TILE_COLUMN(instruction, 6) TILE_COLUMN(instruction, 7)                              \
+               : "+&v"(c[0]), "+&v"(c[1]), "+&v"(c[2]), "+&v"(c[3]), "+&v"(c[4]), "+&v"(c[5]), "+&v"(c[6]), \
+                 "+&v"(c[7])                                                                                \
                : "v"(right), "v"(left))
 #endif
 
@@ -137,53 +142,54 @@ using Columns = std::make_integer_sequence<int, Accumulator::kSize>;
 
 // Adds the products at one depth to all of this lane's columns.
 template <int... Column>
-DEVICE void add_products(Accumulator& sum, float left, float right, std::integer_sequence<int, Column...>) {
+DEVICE void add_products(Accumulator& c, float left, float right, std::integer_sequence<int, Column...>) {
 #if defined(TILE_ALL_COLUMNS)
   TILE_ALL_COLUMNS("v_fmac_f32_dpp");
 #else
-  ((sum[Column] = fmaf(bit_cast<float>(of_column<Column>(bit_cast<uint32_t>(right))), left, sum[Column])), ...);
+  ((c[Column] = fmaf(bit_cast<float>(from_lane_of_column<Column>(bit_cast<uint32_t>(right))), left, c[Column])), ...);
 #endif
 }
 
 // AMD passes vectors to a function in registers, but no more than 16 words of structures.
 #if defined(__AMDGCN__)
-using Words = uint32_t __attribute__((vector_size(2 * kOperandSize)));
+using Words = uint32_t __attribute__((vector_size(2 * kFragmentSize)));
 #else
-using Words = Pack<uint32_t, kOperandSize / 2>;
+using Words = Pack<uint32_t, kFragmentSize / 2>;
 #endif
 
 // Some 160 instructions. Inlined a hundred times, they would outgrow the instruction cache.
 template <class T>
-__device__ __attribute__((noinline)) Accumulator product_in_floats(Accumulator sum, Words left, Words right) {
-  UNROLL for (int i = 0; i < kOperandSize / 2; ++i) {
-    const auto own = widen(Pack<T, 2>{pinned(left[i])}), theirs = widen(Pack<T, 2>{pinned(right[i])});
-    UNROLL for (int k = 0; k < 2; ++k) add_products(sum, own[k], theirs[k], Columns());
+__device__ __attribute__((noinline)) Accumulator product_in_floats(Accumulator c, Words left, Words right) {
+  UNROLL for (int i = 0; i < kFragmentSize / 2; ++i) {
+    const auto own = widen(Pack<T, 2>{opaque(left[i])}), theirs = widen(Pack<T, 2>{opaque(right[i])});
+    UNROLL for (int k = 0; k < 2; ++k) add_products(c, own[k], theirs[k], Columns());
   }
-  return sum;
+  return c;
 }
 
 template <class T>
-DEVICE Accumulator product(Accumulator sum, Left<T> left, Right<T> right) {
-  return product_in_floats<T>(sum, bit_cast<Words>(left), bit_cast<Words>(right));
+DEVICE Accumulator product(Accumulator c, LeftFragment<T> left, RightFragment<T> right) {
+  return product_in_floats<T>(c, bit_cast<Words>(left), bit_cast<Words>(right));
 }
 
 #if defined(TILE_HAS_DOT2)
 // The same at two depths of fp16.
 template <int... Column>
-DEVICE void add_dot_products(Accumulator& sum, uint32_t left, uint32_t right, std::integer_sequence<int, Column...>) {
+DEVICE void add_dot_products(Accumulator& c, uint32_t left, uint32_t right, std::integer_sequence<int, Column...>) {
 #if defined(TILE_ALL_COLUMNS)
   TILE_ALL_COLUMNS("v_dot2c_f32_f16_dpp");
 #else
   using Pair = _Float16 __attribute__((vector_size(4)));
   const Pair own = bit_cast<Pair>(left);
-  ((sum[Column] = pinned(__builtin_amdgcn_fdot2(bit_cast<Pair>(of_column<Column>(right)), own, sum[Column], false))),
+  ((c[Column] =
+        opaque(__builtin_amdgcn_fdot2(bit_cast<Pair>(from_lane_of_column<Column>(right)), own, c[Column], false))),
    ...);
 #endif
 }
 
-DEVICE Accumulator product(Accumulator sum, Left<float16> left, Right<float16> right) {
-  UNROLL for (int i = 0; i < left.kWords; ++i) add_dot_products(sum, left.words[i], right.words[i], Columns());
-  return sum;
+DEVICE Accumulator product(Accumulator c, LeftFragment<float16> left, RightFragment<float16> right) {
+  UNROLL for (int i = 0; i < left.kWords; ++i) add_dot_products(c, left.words[i], right.words[i], Columns());
+  return c;
 }
 #endif
 
@@ -192,11 +198,11 @@ DEVICE Accumulator product(Accumulator sum, Left<float16> left, Right<float16> r
 }  // namespace forms
 
 // Every lane of the wave must take part.
-DEVICE void multiply(Accumulator& sum, Left<float16> left, Right<float16> right) {
-  sum = forms::product(sum, left, right);
+DEVICE void multiply_add(Accumulator& accumulator, LeftFragment<float16> left, RightFragment<float16> right) {
+  accumulator = forms::product(accumulator, left, right);
 }
-DEVICE void multiply(Accumulator& sum, Left<bfloat16> left, Right<bfloat16> right) {
-  sum = forms::product(sum, left, right);
+DEVICE void multiply_add(Accumulator& accumulator, LeftFragment<bfloat16> left, RightFragment<bfloat16> right) {
+  accumulator = forms::product(accumulator, left, right);
 }
 
 // gfx90a's MFMA takes fp16 values below 2⁻¹⁴ for zero, and gradients are often that small.
@@ -208,11 +214,11 @@ template <class T>
 constexpr bool kFlushesSubnormals = false;
 #endif
 
-// As `multiply`, but the subnormal values on the side `small` count on every GPU. Where they would be flushed, a second
-// product takes them alone, scaled up.
+// As `multiply_add`, but the subnormal values on the side `small` count on every GPU. Where they would be flushed, a
+// second product takes them alone, scaled up.
 template <Side small, class T>
-DEVICE void multiply_small(Accumulator& sum, Left<T> left, Right<T> right) {
-  multiply(sum, left, right);
+DEVICE void multiply_add_subnormals(Accumulator& accumulator, LeftFragment<T> left, RightFragment<T> right) {
+  multiply_add(accumulator, left, right);
   if constexpr (kFlushesSubnormals<T>) {
     auto& words = small == Side::left ? left.words : right.words;
     UNROLL for (int i = 0; i < left.kWords; ++i) {
@@ -222,8 +228,8 @@ DEVICE void multiply_small(Accumulator& sum, Left<T> left, Right<T> right) {
       words[i] = hipext::pack_pair<T>(values[0] * 0x1p10f, values[1] * 0x1p10f);
     }
     Accumulator rest;
-    multiply(rest, left, right);
-    UNROLL for (int i = 0; i < Accumulator::kSize; ++i) sum[i] += rest[i] * 0x1p-10f;
+    multiply_add(rest, left, right);
+    UNROLL for (int i = 0; i < Accumulator::kSize; ++i) accumulator[i] += rest[i] * 0x1p-10f;
   }
 }
 
