@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from hipext._errors import HipextError
@@ -49,8 +49,13 @@ def _requirements_in(file: str, seen: set[str]) -> Iterator[str]:
             yield line
 
 
+def _parser() -> argparse.ArgumentParser:
+    """It has no usage line, which would list only the options that hipext picks out."""
+    return argparse.ArgumentParser(prog="hipext install", usage=argparse.SUPPRESS, add_help=False, allow_abbrev=False)
+
+
 def _requested(words: Sequence[str]) -> Iterator[str]:
-    parser = argparse.ArgumentParser(prog="hipext install", add_help=False, allow_abbrev=False)
+    parser = _parser()
     parser.add_argument("-r", "--requirement", "--requirements", action="append", default=[])
     parser.add_argument("-e", "--editable", "-c", "--constraint", *_WITH_PACKAGE_NAMES, action="append")
     known, others = parser.parse_known_args(words)
@@ -65,7 +70,7 @@ def read_arguments(words: Sequence[str]) -> Arguments:
             f"{shlex.quote(elsewhere[0])} is not supported: hipext installs into its own environment, beside the "
             "torch that is there. Install hipext into the other environment, and run it from there."
         )
-    parser = argparse.ArgumentParser(prog="hipext install", add_help=False, allow_abbrev=False)
+    parser = _parser()
     for spellings in _INDEX_OPTIONS:
         parser.add_argument(*spellings, dest=spellings[0], action="append", default=[])
     parser.add_argument("--no-index", action="store_true")
@@ -85,7 +90,7 @@ def read_arguments(words: Sequence[str]) -> Arguments:
         if url := re.search(r"[\w+]+://\S+", text):
             urls.append(url[0])
             continue
-        with suppress(InvalidRequirement):
+        with suppress(ValueError):  # The installer reports a bad requirement, or a marker that cannot be evaluated.
             requirement = Requirement(text)
             if not requirement.marker or requirement.marker.evaluate():
                 names.append(str(canonicalize_name(requirement.name)))
