@@ -15,6 +15,10 @@ HEADER = """\
 template <class T> constexpr T scaled(T x) { return x * WIDTH; }
 inline int from_torch() { return scaled(100) + __cplusplus / 202300 * 5; }
 inline const char* where() { return __FILE__; }
+#ifdef __HIP__
+__attribute__((host)) inline int side(int x) { return x + 11; }
+__attribute__((device)) inline int side(int x) { return x + 22; }
+#endif
 """
 ANSWER = '#include <torch/extension.h>\nextern "C" int answer() { return from_torch(); }\n'
 
@@ -39,5 +43,5 @@ def three_files(project, first=ANSWER, more=""):
 
 
 def served(wheel):
-    found = re.search(r"precompiled headers served (\d+) of the files; (\d+) were made", wheel.log)
+    found = re.search(r"precompiled headers served (\d+) of the files; newly made: (\d+)", wheel.log)
     return (int(found[1]), int(found[2])) if found else (0, 0)

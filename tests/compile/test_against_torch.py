@@ -23,6 +23,7 @@ cmdclass = {{"build_ext": cpp_extension.BuildExtension}}
 setuptools.setup(script_args=["-q", "build_ext"], ext_modules=[module], cmdclass=cmdclass)
 """
 _MATTERS = re.compile(r"-D|-std=|--expt|-gencode|--offload-arch|-f(no-)?gpu-rdc|-fPIC")
+_OUR_OWN = ("-DHIPEXT_", "-DTORCH_HIP_VERSION=")
 
 
 def essentials(command):
@@ -42,7 +43,7 @@ def test_flags_folders_and_libraries(project, gpu, tmp_path):
         [mine], [stock] = (
             [command for command in commands if re.search(source, command)] for commands in (ours, theirs)
         )
-        assert {flag for flag in essentials(mine) if not flag.startswith("-DHIPEXT_")} == essentials(stock)
+        assert {flag for flag in essentials(mine) if not flag.startswith(_OUR_OWN)} == essentials(stock)
         in_torch = [Path(word[2:]).parts for word in shlex.split(stock) if re.match(r"-I.*/torch/include", word)]
         assert len(in_torch) >= 2
         assert all(f"-isystem .torch/{'/'.join(parts[parts.index('torch') + 1 :])} " in mine for parts in in_torch)

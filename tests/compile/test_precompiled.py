@@ -18,9 +18,9 @@ from tests.support import Project, extension, keeping_time, need, run
 KERNELS = """\
 #include <torch/extension.h>
 namespace { __device__ int counter; template <class F> __global__ void apply(F f, int* x) { *x = f(*x) + counter++; } }
-static __global__ void hidden(int* x) { *x = scaled(*x) + warpSize; }
+static __global__ void hidden(int* x) { *x = side(scaled(*x)) + warpSize; }
 void NAME(int* x) {
-  hidden<<<1, 1>>>(x);
+  hidden<<<side(0), 1>>>(x);
   apply<<<1, 1>>>([] __device__(int v) { return scaled(v); }, x);
 }
 extern "C" const char* NAME_file() { return where(); }
@@ -63,6 +63,13 @@ def test_a_file_that_is_edited_again_and_again_gets_one(project, cpu, monkeypatc
     project.configure(extension(sources=["a.cpp"], more='backends = ["cpu"]\ncxx-flags = ["-fno-ident"]'))
     counts = [served(project.write({"a.cpp": ANSWER + "\n" * index}).build()) for index in range(4)]
     assert counts == [(0, 0), (0, 0), (1, 1), (1, 0)]
+
+
+def test_two_files_are_too_few_for_gcc(project, cpu, monkeypatch, tmp_path):
+    use_small_torch(tmp_path, monkeypatch)
+    files = {"a.cpp": ANSWER, "b.cpp": "#include <torch/extension.h>\n"}
+    project.configure(extension(sources=files, more='backends = ["cpu"]\ncxx-flags = ["-fno-common"]'), files)
+    assert served(project.build()) == (0, 0)
 
 
 def test_a_hit_of_the_compiler_cache_needs_none(project, cpu, monkeypatch, tmp_path):

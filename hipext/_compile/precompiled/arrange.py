@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import sys
+import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -99,6 +100,7 @@ def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
         tested=list(opening.tested),
         folders=folders,
         files=1,
+        build="",
         identity=graph.identity,
         cache=str(cache_folder() / "precompiled"),
     )
@@ -124,7 +126,11 @@ def arrange(graph: Graph, pending: Sequence[Step]) -> None:
     if not orders or not _has_room_under_the_launcher(toolchain):
         return
     counts = Counter((*order.command, *order.headers) for order in orders.values())
-    counted = {name: asdict(replace(one, files=counts[(*one.command, *one.headers)])) for name, one in orders.items()}
+    build = uuid.uuid4().hex
+    counted = {
+        output: asdict(replace(order, files=counts[(*order.command, *order.headers)], build=build))
+        for output, order in orders.items()
+    }
     workspace.write(ORDERS, json.dumps(counted))
     start = f"import sys; sys.path[:] = {list(map(os.path.abspath, sys.path))!a}; "
     start += "from hipext._compile.precompiled.helper import main; main()"
@@ -141,6 +147,4 @@ def report(graph: Graph) -> None:
         events = Counter(line.split()[0] for line in journal.read_text(encoding="utf-8").splitlines())
         journal.replace(journal.parent.parent / journal.name)
         if events["used"]:
-            console.say(
-                f"precompiled headers served {events['used']} of the files; {events['made']} were made for that"
-            )
+            console.say(f"precompiled headers served {events['used']} of the files; newly made: {events['made']}")

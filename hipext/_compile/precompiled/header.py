@@ -13,6 +13,9 @@ from hipext._host.pruning import using
 # torch's headers mention these, so they are tried first. The survey finds any other.
 _USUAL_MACROS = ("_", "NDEBUG", "USE_ROCM", "HIPBLAS_V2", "HIP_ENABLE_", "TORCH_API_", "TORCH_HIP_", "PYBIND11_")
 _CLANG_EMITS = ("-fsyntax-only", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-Xclang", "-emit-pch")
+# With C++20's modules on, clang merges a precompiled header's declarations of one name and type, and clang 19 takes a
+# `__host__` and a `__device__` overload for one. This defines no macro, and a file that imports is compiled plainly.
+NO_MODULES = "-fno-cxx-modules"
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def _command(order: Order, target: str) -> list[str]:
     if order.compiler != "hip":
         return [*order.command, "-x", "c++-header" if order.compiler == "gcc" else "c++"]
     side = ["--offload-host-only"] if target == HOST else ["--offload-device-only", f"--offload-arch={target}"]
-    return [*order.command, *side]
+    return [*order.command, "-Xclang", NO_MODULES, *side]
 
 
 def _refuse_another_meaning(order: Order, survey: Survey) -> None:

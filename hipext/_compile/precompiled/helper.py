@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from hipext._compile.precompiled.header import Header, header_for
+from hipext._compile.precompiled.header import NO_MODULES, Header, header_for
 from hipext._compile.precompiled.order import HOST, JOURNAL, ORDERS, Order
 from hipext._compile.precompiled.survey import TEXT, RefusedError
 from hipext._compile.reports import compiler_report, write_compiler_report
@@ -32,10 +32,12 @@ def _note(event: str, text: str) -> None:
 def _pays(order: Order) -> bool:
     """Earlier builds count too, of any project: a file that is compiled again and again gets its header."""
     folder = Path(order.cache, f"demand-{digest_of(order.identity, order.command, order.headers)[:24]}")
-    with using(folder), open(folder / "compiles", "ab") as tally:
-        earlier = tally.tell()
-        if earlier < _PAYS_FROM[order.compiler]:
-            tally.write(b".")
+    with using(folder), open(folder / "compiles", "a+", encoding="ascii") as tally:
+        tally.seek(0)
+        builds = tally.read().split()
+        if len(builds) < _PAYS_FROM[order.compiler]:
+            print(order.build, file=tally)
+    earlier = sum(build != order.build for build in builds)  # `files` already counts this build's own.
     return earlier + order.files >= _PAYS_FROM[order.compiler]
 
 
@@ -65,6 +67,8 @@ def _clang_passes(command: Sequence[str], headers: Mapping[str, Header], scratch
                 *(f"-fdebug-prefix-map={x}/={x.readlink()}/" for x in links),
             ]
             words[2:2] = ["-include-pch", str(header.path), *maps]
+            if header.order.compiler == "hip":
+                words.insert(-3, NO_MODULES)
     if said.returncode or unused:
         raise RefusedError("clang does not list the passes that were expected")
     return passes
@@ -109,7 +113,7 @@ def _with_headers(command: list[str], output: str, order: Order) -> int:
     # An error is the file's own once the file has compiled with these headers. Until then a plain compile decides.
     proof, used = Path(f"{output}.fits"), " ".join(header.folder.name for header in headers.values())
     if status and not (proof.is_file() and proof.read_bytes() == used.encode()):
-        raise RefusedError("the compile failed with it")
+        raise RefusedError(f"the compile failed with it: {said[:600]!r}")
     if not status:
         _complete_report(Path(f"{output}.d"), output, list(headers.values()))
         proof.write_bytes(used.encode())

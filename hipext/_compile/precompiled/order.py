@@ -26,6 +26,8 @@ class Order:
     """The project's header folders, which the compiler searches before torch's."""
     files: int
     """How many files of this build could use the same header."""
+    build: str
+    """Tells this build from any other."""
     identity: str
     """Of torch and the compilers."""
     cache: str
