@@ -26,10 +26,11 @@ ANSWER = '#include <torch/extension.h>\nextern "C" int answer() { return from_to
 def use_small_torch(tmp_path, monkeypatch):
     """In place of the torch of the backend's fixture. Gives the path of its `torch/extension.h`."""
     real = Path(os.environ["HIPEXT_TORCH"], "torch") if "HIPEXT_TORCH" in os.environ else rocm_torch.TORCH
-    copy = Project(tmp_path / "site/torch").write({"__init__.py": "", "include/torch/extension.h": HEADER})
-    for name in ("lib", "utils", "version.py"):
-        (copy.root / name).symlink_to(real / name)
-    # torch is asked for its flags only once for each release, and this copy could not answer.
+    copy = Project(tmp_path / "site/torch").write({"include/torch/extension.h": HEADER})
+    for entry in real.iterdir():
+        if entry.name != "include":
+            (copy.root / entry.name).symlink_to(entry)
+    # torch is asked for its flags only once for each release. Other tests share the answer, so the real one gives it.
     primer = extension(sources=["a.cpp"], more='backends = ["cpu", "rocm"]')
     Project(tmp_path / "primer").configure(primer, {"a.cpp": ""}).build()
     monkeypatch.setenv("HIPEXT_TORCH", str(copy.root))

@@ -23,7 +23,8 @@ from hipext._standin.arguments import adapted, needs_torch
 from hipext._standin.machine import host_for
 from hipext._standin.questions import tell_answers
 
-_BUILDING_COMMANDS = ("build", "build_ext", "develop", "editable_wheel")
+# Not `develop`: it runs `build_ext`, or from setuptools 80 leaves the build to pip, in another process.
+_BUILDING_COMMANDS = ("build", "build_ext", "editable_wheel")
 
 
 def _extension(name: str, sources: Iterable[Any], libraries: list[str], *args: Any, **kwargs: Any) -> Any:

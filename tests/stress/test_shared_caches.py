@@ -48,7 +48,7 @@ def compiler_that_pauses(tmp_path, pattern):
     return executable(tmp_path / "bin/cxx", f'case "$*" in {pattern}) {pause_once(tmp_path)};; esac\nexec c++ "$@"')
 
 
-MAKING, USING = "*c++-header*.part", "*-Winvalid-pch*a.cpp*"
+MAKING, USING = "*c++-header*.part", "*a.cpp*-Winvalid-pch*"
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
