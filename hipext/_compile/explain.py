@@ -35,6 +35,8 @@ def first_error(output: Sequence[str]) -> list[str]:
 
 def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
     """The file's findings, if the compiler stopped at one of them."""
+    if not re.search(r":\d+:|<inline asm>", output):
+        return []  # It stopped at no line, so there is no need to read the sources.
     extension = inputs.extension
     program = Program(roots_of([compile_of(inputs)]), extension.macros)
     subject = subject_of(program, extension.warps, wave_sizes(extension.targets, [inputs.unit.options]))

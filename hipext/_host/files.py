@@ -24,7 +24,8 @@ def hash_file(path: str | Path, algorithm: str = "sha256") -> str:
 
 def is_utf_16(path: str | Path) -> bool:
     """As PowerShell's `>` saves text. No compiler here reads it."""
-    return Path(path).read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    with open(path, "rb", buffering=0) as stream:
+        return stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def stamp_of(path: str | Path) -> list[int]:

@@ -42,7 +42,7 @@ class Root:
 
 
 def read_text(path: str) -> Text:
-    if is_utf_16(Path(path)):
+    if is_utf_16(path):
         raise HipextError(f"{path} is saved as UTF-16. Save it as UTF-8.")
     return Text(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
 
