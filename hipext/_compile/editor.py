@@ -71,8 +71,8 @@ def _write_cuda_names(graph: Graph, files: Iterable[str]) -> list[str]:
     """Lets an editor read CUDA's names on ROCm. Gives the flags for that."""
     workspace, renames = graph.toolchain.workspace, set[tuple[bool, bytes, bytes]]()
     for path in files:
-        with suppress(OSError):
-            renames.update(_renamed(Path(path).read_bytes(), Path(workspace.mirror + path).read_bytes()))
+        with suppress(OSError), open(path, "rb") as original, open(workspace.mirror + path, "rb") as copy:
+            renames.update(_renamed(original.read(), copy.read()))
     folder, macros = workspace.folder / FOLDER / "include", []
     for is_header, old, new in sorted(renames):
         if not is_header:

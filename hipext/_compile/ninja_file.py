@@ -41,8 +41,9 @@ class StepError(HipextError):
 
 
 def _statement(step: Step, pending: Collection[str]) -> str:
-    if broken := re.search(r"\S{0,60}[\r\n]\S{0,60}", step.command):
-        raise HipextError(f"a path or flag holds a line break, which ninja cannot take: {broken[0]!r}. Remove it.")
+    if re.search(r"[\r\n]", step.command):
+        broken = re.findall(r"\S{0,60}[\r\n]\S{0,60}", step.command)[0]
+        raise HipextError(f"a path or flag holds a line break, which ninja cannot take: {broken!r}. Remove it.")
     awaited = " ".join(name for name in step.objects if name in pending)
     return f"build {step.output}: run {awaited}\n  run = {step.command.replace('$', '$$')}\n"
 

@@ -61,15 +61,15 @@ def wave_sizes(targets: Iterable[Target], options: Iterable[Options] = ()) -> fr
 
 
 def _root(paths: Sequence[str], language: Language, options: Options, headers: Headers) -> Root:
-    graph = headers.graph
+    graph, sources = headers.graph, set(paths)
 
     def find(includer: str, include: Include) -> str | None:
         beside = [os.path.dirname(includer)] if include.is_quoted else []
         found = graph.scanner.resolve(include.name, [*beside, *graph.search.folders])
-        return None if found and is_inside(found, graph.search.ambient) and found not in paths else found
+        return None if found and is_inside(found, graph.search.ambient) and found not in sources else found
 
     def is_translated(path: str) -> bool:
-        return mends and (path in paths or not is_inside(path, headers.system_include_dirs))
+        return mends and (path in sources or not is_inside(path, headers.system_include_dirs))
 
     mends = options.hipify and has_compat(options)
     return Root(
@@ -78,7 +78,7 @@ def _root(paths: Sequence[str], language: Language, options: Options, headers: H
         candidates=lambda path: graph.files([path], plain=True),
         defines=defines_of(options),
         is_translated=is_translated,
-        is_vendored=lambda path: path not in paths and is_inside(path, headers.system_include_dirs),
+        is_vendored=lambda path: path not in sources and is_inside(path, headers.system_include_dirs),
         is_for_device=language == "device",
     )
 

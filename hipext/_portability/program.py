@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from hipext._errors import HipextError
 from hipext._host.files import is_utf_16
@@ -44,7 +43,8 @@ class Root:
 def read_text(path: str) -> Text:
     if is_utf_16(path):
         raise HipextError(f"{path} is saved as UTF-16. Save it as UTF-8.")
-    return Text(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
+    with open(path, encoding="utf-8-sig", errors="replace") as stream:
+        return Text(stream.read())
 
 
 class Program:
