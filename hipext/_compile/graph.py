@@ -43,6 +43,8 @@ class Graph:
         seeded = self.toolchain.seed_flags(name) if language == "device" else []
         words = [*arguments, *seeded, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output]
         variables = f"CCACHE_COMPILERCHECK=string:{digest} SCCACHE_C_CUSTOM_CACHE_BUSTER={digest}"
+        if inputs and inputs.closure.has_computed_include:
+            variables += " CCACHE_NODIRECT=1"  # That mode would not see a new file that hides the one that it knows.
         command = f"{variables} {shlex.join([*self.toolchain.launcher, *words])}"
         return Step(output, title, command, digest_of(command, date), arguments, words, variables, source, inputs)
 

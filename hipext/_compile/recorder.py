@@ -92,10 +92,8 @@ class Recorder:
             for path in reported - predicted
             if is_inside(path, own) and not is_inside(path, [*self._foreign, self._workspace.folder / "support"])
         ]
-        # A header that only torch or the system includes could also have come from another of the folders.
-        folders = inputs.closure.graph.search.folders
-        spellings = {os.path.relpath(path, f) for path in surprises for f in folders if is_inside(path, [f])}
-        rivals = [os.path.join(folder, name) for name in spellings for folder in folders]
+        unforeseen = [*surprises, *self._record.learned.get(inputs.source, ())]
+        rivals = self._rivals(unforeseen, {*surprises, *predicted}, inputs.closure.graph.search.folders)
         found = sorted({*surprises, *filter(os.path.isfile, rivals)})
         beyond = inputs.closure.graph.closure(found)
         if not (beyond.files <= reported | predicted and beyond.macros <= inputs.closure.macros):
@@ -104,6 +102,15 @@ class Recorder:
         for path in rivals:
             self._snapshot.digest(path)
         return names + rivals
+
+    def _rivals(self, unforeseen: Sequence[str], files: Iterable[str], search: Sequence[str]) -> list[str]:
+        """Other places where the compiler could have found the files that only a macro, torch or the system names."""
+        if not unforeseen:
+            return []
+        includers = (path for path in files if self._scanner.scan(path).has_computed_include)
+        folders = {*search, *map(os.path.dirname, includers)}
+        spellings = {os.path.relpath(path, f) for path in unforeseen for f in folders if is_inside(path, [f])}
+        return sorted({os.path.join(folder, name) for name in spellings for folder in folders})
 
     def _learn(self, inputs: Inputs, paths: Iterable[str]) -> None:
         known = self._record.learned.get(inputs.source, [])

@@ -33,7 +33,7 @@ class _Node:
     others: tuple[str, ...]
     """What it may depend on besides: for `__has_include`, `#include_next` and a macro that names a source."""
     words: int
-    """A bit for each macro that it mentions, and for each name that no folder holds."""
+    """A bit for each macro that it mentions, for each name that no folder holds, and for a computed include."""
     signature: str
 
 
@@ -48,6 +48,8 @@ class Closure:
     external: frozenset[str]
     """Names that no folder holds: torch's, the toolkit's and the system's headers."""
     macros: frozenset[str]
+    has_computed_include: bool
+    """`#include MACRO`, which can name a file of a kind that the digest leaves out."""
 
     @property
     def files(self) -> set[str]:
@@ -92,10 +94,11 @@ class IncludeGraph:
     def _bit(self, kind: str, word: str) -> int:
         return 1 << self._bits.setdefault((kind, word), len(self._bits))
 
-    def _decode(self, bits: int) -> tuple[frozenset[str], frozenset[str]]:
+    def _decode(self, bits: int) -> tuple[frozenset[str], frozenset[str], bool]:
         chosen = [entry for entry, digit in zip(self._bits, reversed(f"{bits:b}"), strict=False) if digit == "1"]
         headers = frozenset(word for kind, word in chosen if kind == "header")
-        return headers, frozenset(word for kind, word in chosen if kind == "macro")
+        macros = frozenset(word for kind, word in chosen if kind == "macro")
+        return headers, macros, ("computed", "") in chosen
 
     def _read(self, path: str) -> _Node:
         return self._read_folder(path) if path.endswith("/") else self._read_file(path)
@@ -126,6 +129,7 @@ class IncludeGraph:
                 words |= self._bit("header", include.name)
         if scan.has_computed_include:
             plain += self._walked(beside)
+            words |= self._bit("computed", "")
         for macro in scan.macros:
             words |= self._bit("macro", macro)
         return _Node(tuple(plain), tuple(others), words, _hash(signature))

@@ -99,6 +99,23 @@ def test_a_macro_names_a_file_that_is_no_header(project, rocm, name):
         assert f"demo-1.0/{name}" in archive.getnames()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["src", "first"])
+@pytest.mark.parametrize("vendor", ["cpu", "rocm"])
+def test_a_new_file_hides_the_one_that_a_macro_names(project, request, tmp_path, vendor, folder):
+    request.getfixturevalue(vendor)
+    source = "src/a.cpp" if vendor == "cpu" else "src/a.cu"
+    text = '#define NAME "value.txt"\n#include NAME\n' + ANSWER.format("VALUE") + (KERNEL if vendor == "rocm" else "")
+    files = {source: text, "first/other.h": "", "second/value.txt": "#define VALUE 1\n"}
+    more = f'backends = ["{vendor}"]\ninclude-dirs = ["first", "second"]'
+    project.configure(extension(sources=[source], more=more), files)
+    options, cache = ("--launcher", need(debian.ccache)), {"CCACHE_DIR": tmp_path / "ccache"}
+    assert project.build(*options, **cache).answer == 1
+    project.write({f"{folder}/value.txt": "#define VALUE 2\n"})
+    assert project.build(*options, **cache).answer == 2
+    assert not project.build(*options, **cache).compiled
+
+
 def test_the_extensions_name_is_defined_for_a_header_that_a_variable_supplies(project, cpu, tmp_path):
     (tmp_path / "name.h").write_text("#ifndef TORCH_EXTENSION_NAME\n#error undefined\n#endif\n")
     table = "".join(extension(name, ["a.cpp"], 'backends = ["cpu"]') for name in ("demo._C", "demo._D"))
