@@ -100,11 +100,11 @@ def test_a_macro_names_a_file_that_is_no_header(project, rocm, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("folder", ["src", "first"])
+@pytest.mark.parametrize("folder", ["csrc", "first"])
 @pytest.mark.parametrize("vendor", ["cpu", "rocm"])
 def test_a_new_file_hides_the_one_that_a_macro_names(project, request, tmp_path, vendor, folder):
     request.getfixturevalue(vendor)
-    source = "src/a.cpp" if vendor == "cpu" else "src/a.cu"
+    source = "csrc/a.cpp" if vendor == "cpu" else "csrc/a.cu"
     text = '#define NAME "value.txt"\n#include NAME\n' + ANSWER.format("VALUE") + (KERNEL if vendor == "rocm" else "")
     files = {source: text, "first/other.h": "", "second/value.txt": "#define VALUE 1\n"}
     more = f'backends = ["{vendor}"]\ninclude-dirs = ["first", "second"]'
