@@ -105,14 +105,15 @@ def test_a_macro_names_a_file_that_is_no_header(project, rocm, name):
 def test_a_new_file_hides_the_one_that_a_macro_names(project, request, tmp_path, vendor, folder):
     request.getfixturevalue(vendor)
     source = "csrc/a.cpp" if vendor == "cpu" else "csrc/a.cu"
-    text = '#define NAME "value.txt"\n#include NAME\n' + ANSWER.format("VALUE") + (KERNEL if vendor == "rocm" else "")
-    files = {source: text, "first/other.h": "", "second/value.txt": "#define VALUE 1\n"}
+    text = '#define NAME "value.txt"\n#include NAME\nextern "C" const char* value() { return VALUE; }\n'
+    text += KERNEL if vendor == "rocm" else ""
+    files = {source: text, "first/other.h": "", "second/value.txt": '#define VALUE "the old one"\n'}
     more = f'backends = ["{vendor}"]\ninclude-dirs = ["first", "second"]'
     project.configure(extension(sources=[source], more=more), files)
     options, cache = ("--launcher", need(debian.ccache)), {"CCACHE_DIR": tmp_path / "ccache"}
-    assert project.build(*options, **cache).answer == 1
-    project.write({f"{folder}/value.txt": "#define VALUE 2\n"})
-    assert project.build(*options, **cache).answer == 2
+    assert b"the old one" in project.build(*options, **cache).read(".so")
+    project.write({f"{folder}/value.txt": '#define VALUE "the new one"\n'})
+    assert b"the new one" in project.build(*options, **cache).read(".so")
     assert not project.build(*options, **cache).compiled
 
 
