@@ -39,7 +39,7 @@ _NO_DEVICE = 100
 def _runtime_source(root):
     """Every function that the header declares reports that there is no device."""
     header = (root / "include/hip/hip_runtime_api.h").read_text()
-    functions = set(re.findall(r"hipError_t\s+(\w+)\s*\(", header)) | {"hipGetDevicePropertiesR0600"}
+    functions = set(re.findall(r"(?:hipError_t|\nint)\s+(\w+)\s*\(", header)) | {"hipGetDevicePropertiesR0600"}
     registration = ["RegisterFunction", "RegisterVar", "RegisterManagedVar", "UnregisterFatBinary"]
     return "\n".join(
         [
