@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hipext import _console as console
-from hipext._build.portability import reviews_of
 from hipext._errors import HipextError
 from hipext._host.files import replacing
 from hipext._plan.build_request import BuildRequest
@@ -45,6 +44,7 @@ def prebuilt_for(
     if obstacle or mode == "never" or not plan.extensions:
         yield None
         return
+    from hipext._build.portability import reviews_of
     from hipext._wheels.prebuilt.judge import Wanted
     from hipext._wheels.prebuilt.lookup import look_up
     from hipext._wheels.prebuilt.names import Sought

@@ -4,6 +4,8 @@ import json
 import os
 import sys
 
+import pytest
+
 from tests.rig import cuda as cuda_rig
 from tests.rig import rocm as rocm_rig
 from tests.rig import rocm_torch
@@ -22,6 +24,7 @@ def counts(build, *words, fails=False):
     return run(*command, fails=fails, ROCM_HOME=need(rocm_rig.toolkit))
 
 
+@pytest.mark.slow
 def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
     project.copy_of(REPOSITORY / "kernels")
     torches = {"cuda": rocm_torch.TORCH, "rocm": need(rocm_torch.overlay) / "torch"}
@@ -70,6 +73,7 @@ __global__ void __launch_bounds__(1024) crowded(volatile float* data) {
 """
 
 
+@pytest.mark.slow
 def test_each_family_gets_its_product_and_a_spill_is_caught(tmp_path):
     rocm, source, library = need(rocm_rig.toolkit), tmp_path / "loops.hip", tmp_path / "loops.so"
     # Matrix instructions, dot products and calls for one tile in fp16.
