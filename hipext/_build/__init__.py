@@ -1,8 +1,10 @@
 """One build, from a frozen request to its result. The backend, setuptools, the JIT and the commands all call this."""
 
+import gc
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -74,6 +76,27 @@ def _compile(request: BuildRequest, plan: Plan, scanner: Scanner) -> tuple[Compi
         return compiled, _deliver(request, compiled.binaries)
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A large project's files become millions of lasting objects, which Python would search for cycles many times."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+def _build_package(request: BuildRequest, plan: Plan, scanner: Scanner) -> BuildResult:
+    inputs = predict_inputs(request, plan, scanner)
+    with prebuilt_for(request, plan, inputs) as prebuilt:
+        if prebuilt:
+            return BuildResult(plan, _deliver(request, prebuilt.binaries), prebuilt.manifest)
+    compiled, binaries = _compile(request, plan, scanner)
+    manifest = make_manifest(request, compiled.plan, inputs.digest, files_read(request, compiled, inputs))
+    return BuildResult(compiled.plan, binaries, manifest, compiled.read)
+
+
 def plan_for(request: BuildRequest) -> Plan:
     return make_plan(request.project, request.settings, resolve_facts(request.host, request.settings, request.gpus))
 
@@ -82,13 +105,8 @@ def build(request: BuildRequest) -> BuildResult:
     require_linux()
     plan, scanner = plan_for(request), Scanner(request.host.tree)
     _announce(request, plan)
-    if not request.package:
-        compiled, binaries = _compile(request, plan, scanner)
-        return BuildResult(compiled.plan, binaries, read=compiled.read)
-    inputs = predict_inputs(request, plan, scanner)
-    with prebuilt_for(request, plan, inputs) as prebuilt:
-        if prebuilt:
-            return BuildResult(plan, _deliver(request, prebuilt.binaries), prebuilt.manifest)
+    if request.package:
+        with _collecting_rarely():  # The JIT runs in the user's process, so it leaves the collector alone.
+            return _build_package(request, plan, scanner)
     compiled, binaries = _compile(request, plan, scanner)
-    manifest = make_manifest(request, compiled.plan, inputs.digest, files_read(request, compiled, inputs))
-    return BuildResult(compiled.plan, binaries, manifest, compiled.read)
+    return BuildResult(compiled.plan, binaries, read=compiled.read)

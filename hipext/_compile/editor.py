@@ -18,7 +18,7 @@ from hipext._compile.graph import Graph
 from hipext._compile.inputs import reached_files
 from hipext._compile.ninja_file import Step
 from hipext._compile.toolchain import Toolchain
-from hipext._host.files import digest_of, write_if_changed
+from hipext._host.files import digest_of, read_bytes, write_if_changed
 from hipext._host.tree import Tree
 from hipext._plan.options import read_options
 
@@ -71,8 +71,8 @@ def _write_cuda_names(graph: Graph, files: Iterable[str]) -> list[str]:
     """Lets an editor read CUDA's names on ROCm. Gives the flags for that."""
     workspace, renames = graph.toolchain.workspace, set[tuple[bool, bytes, bytes]]()
     for path in files:
-        with suppress(OSError), open(path, "rb") as original, open(workspace.mirror + path, "rb") as copy:
-            renames.update(_renamed(original.read(), copy.read()))
+        with suppress(OSError):
+            renames.update(_renamed(read_bytes(path), read_bytes(workspace.mirror + path)))
     folder, macros = workspace.folder / FOLDER / "include", []
     for is_header, old, new in sorted(renames):
         if not is_header:

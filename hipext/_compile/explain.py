@@ -11,7 +11,7 @@ from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
 from hipext._compile.reviews import compile_of
 from hipext._host.facts import Host
-from hipext._host.files import is_utf_16
+from hipext._host.files import is_utf_16, read_bytes
 from hipext._portability.findings import Finding, findings_of, roots_of, subject_of, wave_sizes
 from hipext._portability.program import Program
 from hipext._portability.review import listed
@@ -58,7 +58,7 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
 
 
 def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | None) -> Iterator[str]:
-    if inputs and (wide := sorted(filter(is_utf_16, inputs.closure.files))):
+    if inputs and (wide := sorted(path for path in inputs.closure.files if is_utf_16(read_bytes(path)))):
         yield f"{host.tree.name_of(wide[0])} is saved as UTF-16. Save it as UTF-8."
         return
     whole = "\n".join(output)

@@ -13,7 +13,7 @@ from hipext._compile.layout import Layout
 from hipext._compile.mirror import Mirror
 from hipext._compile.workspace import Workspace
 from hipext._host.facts import Host
-from hipext._host.files import digest_of, hash_file, load_checked, save_checked
+from hipext._host.files import digest_of, hash_file, load_checked, read_bytes, save_checked
 from hipext._host.fingerprints import Fingerprint
 from hipext._host.scanner import Scanner
 from hipext._host.torch_install import Torch
@@ -131,13 +131,11 @@ def stage(
         else:
             stale.append(copy)
     for batch in _batches(stale):
-        contents = [Path(copy.original).read_bytes() for copy in batch]
+        contents = [read_bytes(copy.original) for copy in batch]
         for copy, content, result in zip(batch, contents, _translated(batch, contents, host.torch), strict=True):
             place = mirror.real(copy.original)
-            Path(workspace.mirror + place).write_bytes(result)
-            snapshot.renew(workspace.mirror + place)
             recipe = copy.recipe(hashlib.sha256(content).hexdigest())
-            staged[place] = [recipe, list(snapshot.seen[workspace.mirror + place])]
+            staged[place] = [recipe, list(snapshot.write(workspace.mirror + place, result))]
     for copy in copies:
         if mirror.real(copy.original) != copy.original:
             snapshot.renew(workspace.mirror + copy.original)

@@ -16,16 +16,21 @@ def digest_of(*parts: object) -> str:
 
 def hash_file(path: str | Path, algorithm: str = "sha256") -> str:
     digest = hashlib.new(algorithm)
-    with open(path, "rb") as stream:
+    with open(path, "rb", buffering=0) as stream:
         while chunk := stream.read(2**20):
             digest.update(chunk)
     return digest.hexdigest()
 
 
-def is_utf_16(path: str | Path) -> bool:
-    """As PowerShell's `>` saves text. No compiler here reads it."""
+def read_bytes(path: str) -> bytes:
+    """For the thousands of small headers of a build, where a `Path` and a buffer cost more than the reading."""
     with open(path, "rb", buffering=0) as stream:
-        return stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        return stream.readall()
+
+
+def is_utf_16(content: bytes) -> bool:
+    """As PowerShell's `>` saves text. No compiler here reads it."""
+    return content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def stamp_of(path: str | Path) -> list[int]:

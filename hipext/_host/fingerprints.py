@@ -102,12 +102,19 @@ class Snapshot:
         return hash_file(path) if digest.startswith(_UNREAD) else digest
 
     def read(self, path: str) -> bytes:
-        with open(path, "rb") as stream:
+        with open(path, "rb", buffering=0) as stream:
             self._seen_at.setdefault(path, time.time_ns())
             stamp = _lasting_stamp(os.fstat(stream.fileno()))
-            content = stream.read()
+            content = stream.readall()
         self.seen.setdefault(path, Fingerprint(hashlib.sha256(content).hexdigest(), stamp))
         return content
+
+    def write(self, path: str, content: bytes) -> Fingerprint:
+        with open(path, "wb") as stream:
+            stream.write(content)
+        self._seen_at[path] = time.time_ns()
+        self.seen[path] = Fingerprint(hashlib.sha256(content).hexdigest())
+        return self.seen[path]
 
     def renew(self, path: str) -> str:
         """For a file that the build itself has written."""

@@ -1,5 +1,6 @@
 """All the files that ROCm's compiler reads for some sources, and what they define themselves."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hipext._errors import HipextError
-from hipext._host.files import is_utf_16
+from hipext._host.files import is_utf_16, read_bytes
 from hipext._portability.conditions import ROCM_MACROS, Macros
 from hipext._portability.functions import Function
 from hipext._portability.source import Source
@@ -41,10 +42,9 @@ class Root:
 
 
 def read_text(path: str) -> Text:
-    if is_utf_16(path):
+    if is_utf_16(content := read_bytes(path)):
         raise HipextError(f"{path} is saved as UTF-16. Save it as UTF-8.")
-    with open(path, encoding="utf-8-sig", errors="replace") as stream:
-        return Text(stream.read())
+    return Text(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace").read())
 
 
 class Program:
