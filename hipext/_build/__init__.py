@@ -12,8 +12,8 @@ from hipext import _console as console
 from hipext._archs.target import join
 from hipext._build.prebuilt import prebuilt_for
 from hipext._build.provenance import files_read, predict_inputs
-from hipext._compile.build import Compiled, compiling, require_linux
-from hipext._host.facts import Host
+from hipext._compile.result import Compiled
+from hipext._host.facts import Host, require_linux
 from hipext._host.files import replacing
 from hipext._host.fingerprints import Fingerprint
 from hipext._host.scanner import Scanner
@@ -23,7 +23,6 @@ from hipext._plan.facts import resolve_facts
 from hipext._plan.model import Plan
 from hipext._plan.planner import make_plan
 from hipext._wheels.manifest import Manifest, make_manifest
-from hipext._wheels.verify import verify
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,10 @@ def _deliver(request: BuildRequest, binaries: Mapping[str, Path]) -> dict[str, P
 def _compile(request: BuildRequest, plan: Plan, scanner: Scanner) -> tuple[Compiled, dict[str, Path]]:
     if not plan.extensions:
         return Compiled(plan, {}, {}, frozenset()), {}
+    # A front end starts a process for each hook, and most hooks compile nothing.
+    from hipext._compile.build import compiling
+    from hipext._wheels.verify import verify
+
     with compiling(request, plan, scanner) as compiled:
         verify(request, compiled)
         return compiled, _deliver(request, compiled.binaries)

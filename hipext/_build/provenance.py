@@ -4,7 +4,7 @@ import os
 
 from hipext import _console as console
 from hipext._archs.target import join_some
-from hipext._compile.build import EDITED, Compiled
+from hipext._compile.result import EDITED, Compiled
 from hipext._host.files import hash_file, load_checked, save_checked
 from hipext._host.fingerprints import is_sha256
 from hipext._host.scanner import Scanner

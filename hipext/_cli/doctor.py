@@ -17,13 +17,12 @@ from hipext import _console as console
 from hipext._archs.target import Target, join
 from hipext._build import build
 from hipext._cli.common import Report, add_settings, given_settings
-from hipext._compile.build import require_linux
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import Settings, read_settings
 from hipext._errors import HipextError
 from hipext._host.cache import cache_folder
 from hipext._host.compilers import find_compiler, find_launcher, python_headers
-from hipext._host.facts import PROBES, Host
+from hipext._host.facts import PROBES, Host, require_linux
 from hipext._host.process import probe
 from hipext._host.pruning import size_of, size_text
 from hipext._host.resources import usable_cores, usable_memory

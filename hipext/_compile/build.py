@@ -6,7 +6,6 @@ import sysconfig
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from hipext import __version__
@@ -28,6 +27,7 @@ from hipext._compile.precompiled import arrange as precompiled
 from hipext._compile.preflight import preflight
 from hipext._compile.record import Record
 from hipext._compile.recorder import Recorder
+from hipext._compile.result import EDITED, Compiled
 from hipext._compile.reviews import Reviews
 from hipext._compile.runner import run_ninja, step_seconds
 from hipext._compile.stage import stage, translation_digest
@@ -36,7 +36,7 @@ from hipext._compile.workspace import Workspace, open_workspace
 from hipext._errors import HipextError
 from hipext._host.cache import cache_folder
 from hipext._host.compilers import Compiler, find_compiler, find_launcher, python_headers, system_header_folders
-from hipext._host.facts import Host
+from hipext._host.facts import Host, require_linux
 from hipext._host.files import digest_of
 from hipext._host.fingerprints import ABSENT, Fingerprint, was_written_since
 from hipext._host.pruning import prune
@@ -52,23 +52,6 @@ from hipext._plan.planner import make_plan
 from hipext._variables import COMPILER_VARIABLES
 
 _TOOLCHAINS: dict[str, type[Toolchain]] = {"cuda": Nvcc, "rocm": HipClang, "cpu": Toolchain}
-EDITED = Fingerprint("edited during the build")
-
-
-@dataclass(frozen=True)
-class Compiled:
-    plan: Plan
-    """With the generated sources in it."""
-    binaries: dict[str, Path]
-    read: dict[str, Fingerprint]
-    """The files that went in, by their absolute paths, and the paths at which a new file would change the result."""
-    generated: frozenset[str]
-    """Those among them that a generator has written into the project."""
-
-
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise HipextError(f"hipext compiles on Linux only so far, and this is {sys.platform}. Sdists work anywhere.")
 
 
 def _identity(host: Host, cxx: Compiler, ambient: Ambient) -> str:

@@ -1,5 +1,6 @@
 """Everything that a plan may know about this machine. Each fact is probed when first asked for."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,11 @@ PROBES = {
     "cuda": Probes(cuda_toolkit.find_cuda, cuda_toolkit.wheel_folders, lambda environ, _: nvidia_gpus(environ)),
     "rocm": Probes(rocm_toolkit.find_rocm, rocm_toolkit.wheel_folders, amd_gpus),
 }
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise HipextError(f"hipext compiles on Linux only so far, and this is {sys.platform}. Sdists work anywhere.")
 
 
 def choose_backend(torch: Torch, setting: str | None) -> str:

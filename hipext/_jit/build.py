@@ -11,13 +11,12 @@ from pathlib import Path
 from hipext import _console as console
 from hipext._archs.parse import parse_request
 from hipext._build import build
-from hipext._compile.build import require_linux
 from hipext._config.kinds import read_table
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import read_settings
 from hipext._errors import HipextError
 from hipext._host.compilers import find_compiler
-from hipext._host.facts import Host, choose_backend
+from hipext._host.facts import Host, choose_backend, require_linux
 from hipext._host.fingerprints import fingerprint_of
 from hipext._host.pruning import prune
 from hipext._host.torch_install import read_torch

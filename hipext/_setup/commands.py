@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from hipext._build.checkout import Checkout
-from hipext._compile.editor import database_of, own_entries
 from hipext._errors import HipextError
 from hipext._setup.build_ext import BuildExtension
 from hipext._setup.sdist import Sdist
@@ -53,6 +52,8 @@ def join_clean(distribution: Any, checkout: Checkout) -> None:
 
     class clean(base):  # type: ignore[misc]
         def run(self) -> None:
+            from hipext._compile.editor import database_of, own_entries
+
             if not getattr(self, "dry_run", False):
                 if own_entries(database := database_of(checkout.tree)):
                     database.unlink()

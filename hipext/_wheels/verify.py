@@ -5,8 +5,8 @@ from pathlib import Path
 
 from hipext import _console as console
 from hipext._archs.target import Target, join
-from hipext._compile.build import Compiled
 from hipext._compile.link import searched_folders
+from hipext._compile.result import Compiled
 from hipext._errors import HipextError
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.model import ExtensionPlan

@@ -1,0 +1,20 @@
+"""What a compile gives."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hipext._host.fingerprints import Fingerprint
+from hipext._plan.model import Plan
+
+EDITED = Fingerprint("edited during the build")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plan: Plan
+    """With the generated sources in it."""
+    binaries: dict[str, Path]
+    read: dict[str, Fingerprint]
+    """The files that went in, by their absolute paths, and the paths at which a new file would change the result."""
+    generated: frozenset[str]
+    """Those among them that a generator has written into the project."""
