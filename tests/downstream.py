@@ -4,6 +4,7 @@ They are built for gfx1100 with the tests' ROCm, and imported. No kernel runs. A
 """
 
 import os
+import re
 import resource
 import site
 import subprocess
@@ -13,7 +14,7 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.rig import rocm, rocm_torch
+from tests.rig import prepared, rocm, rocm_torch, run
 from tests.support import REPOSITORY
 
 
@@ -45,6 +46,22 @@ PACKAGES = {
 }
 
 
+def _bundle_hipblas(site, root):
+    """As in PyTorch's wheels, it lies beside libtorch_hip.so, which loads it. Each function here reports a failure."""
+    rocm_torch.make(site, root, root / "lib/libamdhip64.so")
+    names = re.findall(r"HIPBLAS_EXPORT[\s\w*]+?(hipblas\w+)\s*\(", (root / "include/hipblas/hipblas.h").read_text())
+    source = "".join(f"int {name}(void) {{ return 1; }}\n" for name in sorted(set(names)))
+    library = site / "torch/lib/libhipblas.so"
+    run("gcc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-xc", "-", "-o", library, input=source)
+    run("patchelf", "--add-needed", library.name, library.with_name("libtorch_hip.so"))
+    run("patchelf", "--set-rpath", "$ORIGIN", library.with_name("libtorch_hip.so"))
+
+
+def torch_with_hipblas():
+    root = rocm.toolkit()
+    return prepared("rocm-torch-hipblas", __file__, lambda site: _bundle_hipblas(site, root), rocm_torch.overlay())
+
+
 def _cpu_seconds():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
@@ -57,7 +74,7 @@ def _builds(name, package, folder):
     environ = {
         **os.environ,
         "ROCM_HOME": str(rocm.toolkit()),
-        "PYTHONPATH": str(rocm_torch.overlay()),
+        "PYTHONPATH": str(torch_with_hipblas()),
         "HIPEXT_ARCHS": "gfx1100",
         "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
     }

@@ -137,7 +137,7 @@ class _Build:
             raise StepError(
                 f"{message}\nThe full log is {self._workspace.folder / 'build.log'}", failed, failure.output
             )
-        for line in slowest(pending, step_seconds(graph)):
+        for line in slowest(pending, step_seconds(graph), is_adopted=request.is_adopted):
             console.say(line)
 
     def run(self, planned: Plan, generated: Mapping[str, Tree]) -> tuple[Plan, Graph, list[Inputs]]:

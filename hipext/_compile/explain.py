@@ -83,13 +83,14 @@ def explain(headline: str, output: Sequence[str], host: Host, inputs: Inputs | N
     return "\n".join([headline, *error, *_advice(output, status, host, inputs)])
 
 
-def slowest(steps: Sequence[Step], seconds: Mapping[str, float]) -> Iterator[str]:
+def slowest(steps: Sequence[Step], seconds: Mapping[str, float], *, is_adopted: bool) -> Iterator[str]:
+    """Only a project that has chosen hipext has a table in which to follow advice."""
     for step in sorted(steps, key=lambda step: -seconds.get(step.output, 0))[:3]:
         if step.inputs and seconds.get(step.output, 0) >= _SLOW_SECONDS:
             unit, header = step.inputs.unit, step.inputs.heavy_header
             causes = [f"{len(unit.targets)} targets"] if len(unit.targets) > 1 else []
             if header:
                 can_be_lean = unit.language == "device" and header in LEAN_HEADERS and not unit.options.lean_headers
-                causes.append(f"includes {header}; try lean-headers" if can_be_lean else f"includes {header}")
+                causes.append(f"includes {header}" + ("; try lean-headers" if can_be_lean and is_adopted else ""))
             why = f" ({', '.join(causes)})" if causes else ""
             yield f"slow: {step.title} took {seconds[step.output]:.0f} s{why}"

@@ -41,9 +41,13 @@ def _cause(output: str) -> str:
     if "Traceback (most recent call last)" in output:
         after = output.rpartition("Traceback (most recent call last)")[2]
         if raised := re.search(
-            r"^\s*([\w.]+(?:Error|Exception|Unavailable)\b.*(?:\n *\S.*){0,3})", after, re.MULTILINE
+            r"^\s*([\w.]+(?:Error|Exception|Unavailable)\b.*(?:\n *(?!hipext:)\S.*){0,3})", after, re.MULTILINE
         ):
-            return " ".join(raised[1].partition("[end of output]")[0].split())
+            text = " ".join(raised[1].partition("[end of output]")[0].split())
+            # Below its `run_setup`, setuptools runs a setup.py as a string.
+            frames = after[: raised.start()].partition(", in run_setup")[2]
+            lines = re.findall(r'File "(?:<string>|(?:.*/)?setup\.py)", line (\d+)', frames)
+            return f"{text} (at line {lines[-1]} of a setup.py)" if lines else text
     if printed := re.search(
         r"(?:lines of output\]|\[stderr\])\n(.*?)\n\s*(?:\[end of output\]|hint:|\Z)", output, re.S
     ):

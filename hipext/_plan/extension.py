@@ -17,7 +17,7 @@ from hipext._plan.macros import extension_macros, file_macros
 from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Unit
 from hipext._plan.sources import Files, choose_sources
 from hipext._plan.targets import Limits, Selection, Selector
-from hipext._plan.translate import library_for_rocm
+from hipext._plan.translate import library_for_rocm, link_flags_for_rocm
 
 
 class UnbuildableError(HipextError):
@@ -74,6 +74,10 @@ class ExtensionPlanner:
         built = sort_targets(target for unit in units for target in unit.targets)
         # Host code has no targets of its own, so an extension of host code alone keeps those that were chosen for it.
         targets = built if built or dropped else selection.built
+
+        def is_translated(block: Block) -> bool:
+            return backend == "rocm" and not isinstance(block, VendorBlock)
+
         return ExtensionPlan(
             name=extension.name,
             units=units,
@@ -84,9 +88,13 @@ class ExtensionPlanner:
             macros=extension_macros(backend, targets, extension.stable_abi, abi3_of(extension)),
             device_options=self._reader.read(shared, "device", self._files) if built else Options(),
             host_options=self._reader.read(shared, "c++", self._files),
-            link_flags=tuple(flag for block in everything for flag in block.link_flags),
+            link_flags=tuple(
+                flag
+                for block in everything
+                for flag in (link_flags_for_rocm(block.link_flags) if is_translated(block) else block.link_flags)
+            ),
             libraries=tuple(
-                library_for_rocm(name) if backend == "rocm" and not isinstance(block, VendorBlock) else name
+                library_for_rocm(name) if is_translated(block) else name
                 for block in everything
                 for name in block.libraries
             ),

@@ -126,5 +126,5 @@ class OptionReader:
         if self.untranslated:
             yield (
                 f"dropped nvcc flags that ROCm's compiler has no exact equivalent for: {', '.join(self.untranslated)}. "
-                "Move them to cuda.flags to silence this."
+                "A maintainer can move them to cuda.flags to silence this."
             )

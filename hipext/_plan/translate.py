@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 from hipext._config.model import Strings
 from hipext._plan.model import Options
@@ -47,8 +48,12 @@ _LIBRARIES = {
     "cusparse": "hipsparse",
     "nccl": "rccl",
     "nvrtc": "hiprtc",
+    "c10_cuda": "c10_hip",
+    "torch_cuda": "torch_hip",
     **dict.fromkeys(["cuda", "cudart", "cudadevrt"], "amdhip64"),
 }
+# `-lcublas`, `-Wl,-lcublas` and `-l:libcublas.so.12`.
+_LINKED = re.compile(r"(?<![^,])-l(?::lib(\w+)\.so[.\d]*|(\w+))(?![^,])")
 
 
 def _macros(letter: str, value: str) -> Strings:
@@ -94,3 +99,16 @@ def with_hip_types(options: Options) -> Options:
 
 def library_for_rocm(name: str) -> str:
     return _LIBRARIES.get(name, name)
+
+
+def link_flags_for_rocm(flags: Strings) -> Strings:
+    """`load()` has no list of libraries, so packages name cuBLAS among their link flags."""
+
+    def renamed(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        return f"-l{_LIBRARIES[name]}" if name in _LIBRARIES else found[0]
+
+    return tuple(
+        library_for_rocm(flag) if before == "-l" else _LINKED.sub(renamed, flag)
+        for before, flag in pairwise(["", *flags])
+    )

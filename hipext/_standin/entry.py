@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib import import_module, invalidate_caches
@@ -65,6 +66,18 @@ def _set_switches(script: Script) -> None:
             questions.tell_later("setup.py", f"{name} is {value}")
 
 
+def _offer_hipcc() -> None:
+    """AMD's installer leaves ROCm's programs off PATH, and a setup.py may run `hipcc --version`."""
+    from hipext._standin import machine, questions
+
+    host = machine.this_host()
+    if host.backend != "rocm" or shutil.which("hipcc") or not host.toolkit:
+        return
+    if shutil.which("hipcc", path=(folder := str(host.toolkit.root / "bin"))):
+        os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), folder])
+        questions.tell_later("setup.py", f"hipcc is in {folder}")
+
+
 def start_script(file: str) -> None:
     script = read_setup_script(path := Path(file).absolute())
     if not script.uses_builder:
@@ -73,6 +86,8 @@ def start_script(file: str) -> None:
     import_module("hipext._standin.questions").watch_environment()
     try:
         _set_switches(script)
+        if script.runs_hipcc:
+            _offer_hipcc()
     except HipextError as error:
         _stop(str(error))
     import_module("hipext._standin.setup_script")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 _ROCM_NAME = re.compile(r"(^|_)(rocm|hip|hipcc|hipify|hipext)(_|$)", re.IGNORECASE)
 _ROCM_STRING = re.compile(r"^hip$|rocm|hipcc|hipconfig|^HIP_(HOME|PATH|PLATFORM)$", re.IGNORECASE)
+_HIPCC_COMMAND = re.compile(r"(hipcc|hipconfig)($| +-)")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Script:
     """Its strings that are one word, as the names of variables, programs and files are."""
     imports: frozenset[str] = frozenset()
     setup_requires: tuple[str, ...] = ()
+    runs_hipcc: bool = False
+    """Whether one of its strings is a command that starts with `hipcc` or `hipconfig`."""
 
     @property
     def asks_about_rocm(self) -> bool:
@@ -45,6 +48,7 @@ def parse_script(source: str | bytes) -> Script:
         return Script()
     names, words, imports = set(), set(), set()
     setup_requires: list[str] = []
+    runs_hipcc = False
     for node in ast.walk(tree):
         match node:
             case ast.Name(name) | ast.Attribute(_, name):
@@ -53,13 +57,15 @@ def parse_script(source: str | bytes) -> Script:
                 imports |= {alias.name for alias in aliases}
             case ast.ImportFrom(module, aliases):
                 imports |= {module or "", *(f"{module}.{alias.name}" for alias in aliases)}
-            case ast.Constant(str(text)) if len(text.split()) == 1:
-                words.add(text)
+            case ast.Constant(str(text)):
+                runs_hipcc |= bool(_HIPCC_COMMAND.match(text))
+                if len(text.split()) == 1:
+                    words.add(text)
             case ast.keyword("setup_requires", ast.List() | ast.Tuple() as value):
                 with suppress(ValueError):
                     setup_requires += map(str, ast.literal_eval(value))
     names |= {part for module in imports for part in module.split(".")}
-    return Script(frozenset(names), frozenset(words), frozenset(imports), tuple(setup_requires))
+    return Script(frozenset(names), frozenset(words), frozenset(imports), tuple(setup_requires), runs_hipcc)
 
 
 def _contents(path: Path) -> bytes:
@@ -86,4 +92,5 @@ def read_setup_script(path: Path) -> Script:
         words=frozenset(word for script in scripts for word in script.words),
         imports=own.imports,
         setup_requires=own.setup_requires,
+        runs_hipcc=any(script.runs_hipcc for script in scripts),
     )

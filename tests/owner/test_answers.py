@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import textwrap
 
 import pytest
@@ -62,6 +63,18 @@ def test_a_package_that_knows_rocm_is_told_the_truth(rocm, asked):
     own, library, log = asked("setup.py", "on_amd = getattr(torch.version, 'hip', None)\n")
     assert own == library
     assert "answered" not in log
+
+
+@pytest.mark.parametrize("command", ["['hipcc', '--version']", "'hipcc --version', shell=True"])
+def test_a_setup_script_finds_a_hipcc_that_is_not_on_path(rocm, package, under_run, command):
+    if shutil.which("hipcc"):
+        pytest.skip("this machine has hipcc on PATH")
+    package.write(
+        {"setup.py": f"import subprocess, torch.utils.cpp_extension\nsubprocess.run({command}, check=True)\n"}
+    )
+    result = under_run("setup.py", cwd=package.root)
+    assert "HIP version: 7.2" in result.stdout
+    assert f"hipcc is in {os.environ['ROCM_HOME']}/bin" in result.stderr
 
 
 def test_on_cuda_the_home_is_the_toolkit_that_builds(cuda, package, under_run, tmp_path, monkeypatch):

@@ -157,6 +157,12 @@ def test_an_exception_in_setup_py_is_one_line(owner, package):
     assert "hipext: error: RuntimeError: it needs a newer compiler\nThe installer's whole output is in" in refusal
 
 
+def test_a_crash_of_setup_py_is_one_line_with_its_place(owner, package):
+    package.write({"setup.py": "from torch.utils import cpp_extension\ncpp_extension.CUDA_HOME\nNone < 1\n"})
+    [error] = [line for line in owner.install(package.root, fails=True).stderr.splitlines() if "error:" in line]
+    assert error.endswith("between instances of 'NoneType' and 'int' (at line 3 of a setup.py)")
+
+
 def test_pkg_resources_for_an_old_script(owner, package):
     if (owner.site / "pkg_resources").exists():
         pytest.skip("this setuptools still has pkg_resources")

@@ -67,6 +67,25 @@ def test_cuda_libraries_are_renamed_for_rocm(plan):
     ]
 
 
+@pytest.mark.parametrize(
+    ("given", "linked"),
+    [
+        (
+            ["-Lcublas", "-lcublas", "-lcublasLt", "-lcublas_own"],
+            ["-Lcublas", "-lhipblas", "-lhipblaslt", "-lcublas_own"],
+        ),
+        (["-l", "curand", "-l:libcudart.so.12"], ["-l", "hiprand", "-lamdhip64"]),
+        (["-Wl,--no-as-needed,-lcufft,-lz", "-ltorch_cuda"], ["-Wl,--no-as-needed,-lhipfft,-lz", "-ltorch_hip"]),
+    ],
+)
+def test_so_are_those_among_the_link_flags(plan, given, linked):
+    def planned(key, torch):
+        return plan(extension(more=f"{key} = {given}"), torch=torch)["extensions"][0]["link_flags"]
+
+    assert planned("link-flags", "rocm") == linked
+    assert planned("link-flags", "cuda") == planned("rocm.link-flags", "rocm") == given
+
+
 @pytest.mark.slow
 def test_every_option_of_nvcc_in_every_spelling_gives_flags_that_clang_takes():
     manual = run(need(cuda.toolkit) / "bin/nvcc", "--help").stdout
