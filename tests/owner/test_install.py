@@ -154,7 +154,8 @@ def test_torch_is_never_replaced(owner):
 def test_an_exception_in_setup_py_is_one_line(owner, package):
     package.write({"setup.py": "print('noise')\nraise RuntimeError('it needs a newer compiler')\n"})
     refusal = owner.install(package.root, fails=True).stderr
-    assert "hipext: error: RuntimeError: it needs a newer compiler\nThe installer's whole output is in" in refusal
+    error = "hipext: error: RuntimeError: it needs a newer compiler (at line 2 of a setup.py)"
+    assert f"{error}\nThe installer's whole output is in" in refusal
 
 
 def test_a_crash_of_setup_py_is_one_line_with_its_place(owner, package):
