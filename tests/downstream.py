@@ -6,6 +6,7 @@ They are built for gfx1100 with the tests' ROCm, and imported. No kernel runs. A
 import os
 import re
 import resource
+import shutil
 import site
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.rig import prepared, rocm, rocm_torch, run
+from tests.rig.debian import Archive
 from tests.support import REPOSITORY
 
 
@@ -62,6 +64,20 @@ def torch_with_hipblas():
     return prepared("rocm-torch-hipblas", __file__, lambda site: _bundle_hipblas(site, root), rocm_torch.overlay())
 
 
+def _add_hiprand(root):
+    """exllamav2 includes it. No test of the suite does, so the tests' ROCm goes without."""
+    shutil.copytree(rocm.toolkit(), root, symlinks=True, copy_function=os.link, dirs_exist_ok=True)
+    (root / ".complete").unlink()
+    work = root / ".work"
+    Archive(work / "apt", ["sid", "experimental"]).unpack(["libhiprand-dev", "librocrand-dev"], work)
+    shutil.copytree(work / "usr/include", root / "include", dirs_exist_ok=True)
+    shutil.rmtree(work)
+
+
+def rocm_with_hiprand():
+    return prepared("rocm-hiprand", __file__, _add_hiprand, rocm.toolkit())
+
+
 def _cpu_seconds():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
@@ -73,7 +89,7 @@ def _builds(name, package, folder):
     (own / "outer.pth").write_text("\n".join([str(REPOSITORY), *site.getsitepackages(), ""]))
     environ = {
         **os.environ,
-        "ROCM_HOME": str(rocm.toolkit()),
+        "ROCM_HOME": str(rocm_with_hiprand()),
         "PYTHONPATH": str(torch_with_hipblas()),
         "HIPEXT_ARCHS": "gfx1100",
         "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),

@@ -95,7 +95,7 @@ class _Build:
         if toolchain.hipifies:
             hipified = [one for one in inputs if one.unit.options.hipify]
             stage(hipified, layout, self._workspace, self._scanner, self._host, list(self._reviews.of.values()))
-        graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity)
+        graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity, self._request.is_adopted)
         graph.add(plan.extensions, inputs, self._request.product)
         graph.remove_other_objects()
         return graph
@@ -133,7 +133,9 @@ class _Build:
         prune([cache_folder(), host.tree.build_base], request.settings.cache_limit)
         if failure:
             title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
-            message = explain(f"{title} failed:", failure.output, host, failed, failure.status)
+            message = explain(
+                f"{title} failed:", failure.output, host, failed, failure.status, is_adopted=request.is_adopted
+            )
             raise StepError(
                 f"{message}\nThe full log is {self._workspace.folder / 'build.log'}", failed, failure.output
             )

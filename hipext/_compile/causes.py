@@ -2,16 +2,29 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from hipext._compile.inputs import Inputs
 from hipext._errors import FULL_DISK
 from hipext._host.facts import Host
 from hipext._host.rocm_packages import header_cure
 
+
+@dataclass(frozen=True)
+class _TwoCures:
+    """A maintainer edits the table. The owner of somebody else's package has only variables and settings."""
+
+    cause: str
+    for_maintainer: str
+    for_owner: str
+
+
+_Cause = str | _TwoCures
+
 _MISSING_HEADER = re.compile(
     r"""fatal error: '?([^\s':]+)(?:' file not found|: No such file)|cannot open source file "([^"]+)\""""
 )
-_MACHINE = {
+_MACHINE: dict[str, _Cause] = {
     r"Killed|signal 9|code=137|[Oo]ut of memory|Cannot allocate memory|std::bad_alloc": (
         "The compiler was killed, most likely for lack of memory. Lower the jobs setting or MAX_JOBS; "
         "a maintainer can raise memory-per-job."
@@ -36,35 +49,46 @@ _MACHINE = {
         "Install rocm-device-libs (Debian and Ubuntu: rocm-device-libs-N, for clang N), "
         "or set HIP_DEVICE_LIB_PATH to its bitcode folder."
     ),
-    r"cannot find -l|unable to find library": "A library is missing. Install it, or add its folder to library-dirs.",
-    r"unknown argument|unsupported option|[Uu]nknown option|unrecognized command.line option": (
-        "This compiler does not take that flag. A vendor's own flags belong in cuda.flags or rocm.flags."
+    r"cannot find -l|unable to find library": _TwoCures(
+        "A library is missing.",
+        "Install it, or add its folder to library-dirs.",
+        "Install it, or add its folder to LIBRARY_PATH.",
+    ),
+    r"unknown argument|unsupported option|[Uu]nknown option|unrecognized command.line option": _TwoCures(
+        "This compiler does not take that flag.",
+        "A vendor's own flags belong in cuda.flags or rocm.flags.",
+        "If it is not from your CXXFLAGS or LDFLAGS, take it out of a copy of the package, and install that folder.",
     ),
 }
-_TARGETS = {
-    r"local memory \((\d+)\) exceeds limit \((\d+)\)": (
-        r"A kernel needs \1 bytes of shared memory, and {target} allows a block \2. Use less, or leave that target "
-        "out of rocm.archs."
+_TARGETS: dict[str, _Cause] = {
+    r"local memory \((\d+)\) exceeds limit \((\d+)\)": _TwoCures(
+        r"A kernel needs \1 bytes of shared memory, and {target} allows a block \2.",
+        "Use less, or leave that target out of rocm.archs.",
+        "The package needs a port to that GPU.",
     ),
     r"uses too much shared data \(0x\w+ bytes, 0x\w+ max\)": (
         "A kernel has more than 48 KB of static shared memory. Use dynamic shared memory, which hipext::launch allows."
     ),
-    r"requires \.target sm_(\d+)(\d)([af]?) or higher": (
-        r'This needs compute capability \1.\2\3, and an older target is being built. Set cuda.archs = [">=\1.\2"], '
-        r"or guard it with `#if __CUDA_ARCH__ >= \g<1>\g<2>0`."
+    r"requires \.target sm_(\d+)(\d)([af]?) or higher": _TwoCures(
+        r"This needs compute capability \1.\2\3, and an older target is being built.",
+        r'Set cuda.archs = [">=\1.\2"], or guard it with `#if __CUDA_ARCH__ >= \g<1>\g<2>0`.',
+        r"If your GPU has that capability, name it alone, as in HIPEXT_ARCHS=\1.\2\3.",
     ),
-    r"not supported on \.target '(sm_\w+)'": (
-        r"\1 lacks this instruction. List the targets that have it in cuda.archs, or guard it with `__CUDA_ARCH__`."
+    r"not supported on \.target '(sm_\w+)'": _TwoCures(
+        r"\1 lacks this instruction.",
+        "List the targets that have it in cuda.archs, or guard it with `__CUDA_ARCH__`.",
+        "If your GPU has it, name that GPU alone in HIPEXT_ARCHS.",
     ),
     r"Unsupported \.version [\d.]+; current version is": (
         "nvcc's nvvm is newer than its ptxas, as when pip's nvidia-nvvm is not pinned. Install them together: "
         'pip install "cuda-toolkit[nvcc,nvvm,crt]=={toolkit}.*".'
     ),
 }
-_OLD_CODE = {
-    r"hidden symbol [`'\"]?[^\n]*isn't defined|undefined hidden symbol|static-global-template-stub": (
-        "From CUDA 13, a kernel template can be launched only from a file that defines it. Add "
-        "-static-global-template-stub=false and -device-entity-has-hidden-visibility=false to cuda.flags."
+_OLD_CODE: dict[str, _Cause] = {
+    r"hidden symbol [`'\"]?[^\n]*isn't defined|undefined hidden symbol|static-global-template-stub": _TwoCures(
+        "From CUDA 13, a kernel template can be launched only from a file that defines it.",
+        "Add -static-global-template-stub=false and -device-entity-has-hidden-visibility=false to cuda.flags.",
+        'Set NVCC_APPEND_FLAGS="-static-global-template-stub=false -device-entity-has-hidden-visibility=false".',
     ),
     r"DeprecatedTypeProperties.*ScalarType|scalar_type.*DeprecatedTypeProperties": (
         "torch no longer dispatches on `tensor.type()`. Write `tensor.scalar_type()`."
@@ -79,9 +103,10 @@ _OLD_CODE = {
     ),
     r"u?int(8|16|32|64|ptr)_t\W{1,3} ?"
     r"(does not name a type|was not declared|has not been declared|is undefined|in namespace)"
-    r"|(unknown type name|has no member) \W+u?int(8|16|32|64|ptr)_t": (
-        "From gcc 13, other standard headers no longer bring <cstdint>. Include it, or add -include cstdint to flags "
-        "and cxx-flags."
+    r"|(unknown type name|has no member) \W+u?int(8|16|32|64|ptr)_t": _TwoCures(
+        "From gcc 13, other standard headers no longer bring <cstdint>.",
+        "Include it, or add -include cstdint to flags and cxx-flags.",
+        'Set CPPFLAGS="-include cstdint".',
     ),
     r'namespace "cub" has no member "(Sum|Max|Min|Equality|Inequality|Difference|Division)"': (
         r"CCCL 3, in CUDA 13, has removed cub::\1. Use cuda::std::plus<>, cuda::maximum<>, cuda::minimum<> or "
@@ -107,7 +132,7 @@ _OLD_CODE = {
         "CUDA 12 has removed texture and surface references. Use cudaTextureObject_t."
     ),
 }
-_HEADERS = {
+_HEADERS: dict[str, _Cause] = {
     r"THC?/TH\w+\.(h|cuh)": (
         "torch has removed that header. Include <ATen/cuda/CUDAContext.h>. THCudaCheck is now C10_CUDA_CHECK, "
         "and THCCeilDiv is at::ceil_div."
@@ -117,9 +142,10 @@ _HEADERS = {
     r"cub/iterator/\w+\.cuh": "CCCL 3, in CUDA 13, has removed that header. Use the one in <thrust/iterator/>.",
     r"nvToolsExt\.h": "CUDA has moved that header to <nvtx3/nvToolsExt.h>.",
     r"(cu(blas|dnn|fft|rand|solver|sparse|file|pti|da_)|nccl|nv(rtc|tx|jpeg|ml)|hip[a-z]|roc[a-z]|rccl)[\w/]*\.(h|hpp)"
-    r"|(thrust|cub|nv|crt|cuda)/.*": (
-        "That header is part of the vendor's libraries. Install its development package, "
-        "or add its folder to system-include-dirs."
+    r"|(thrust|cub|nv|crt|cuda)/.*": _TwoCures(
+        "That header is part of the vendor's libraries.",
+        "Install its development package, or add its folder to system-include-dirs.",
+        "Install its development package, or add its folder to CPATH.",
     ),
 }
 _HALF_OPERATORS = re.compile(
@@ -129,25 +155,31 @@ _HALF_OPERATORS = re.compile(
 _FAILED_TARGET = re.compile(r"when compiling for (gfx[\w:+-]*\w)")
 
 
-def _missing_header(name: str, host: Host) -> str:
+def _worded(cause: _Cause, *, is_adopted: bool) -> str:
+    if isinstance(cause, str):
+        return cause
+    return f"{cause.cause} {cause.for_maintainer if is_adopted else cause.for_owner}"
+
+
+def _missing_header(name: str, host: Host) -> _Cause:
     if host.backend == "rocm" and host.toolkit and (cure := header_cure(host.toolkit, name)):
         return cure
-    if cure := next((cure for pattern, cure in _HEADERS.items() if re.fullmatch(pattern, name)), None):
-        return cure
-    if (host.tree.root / ".gitmodules").exists():
-        return "A header is missing. Run `git submodule update --init`, or add its folder to include-dirs."
-    return "A header is missing. Add its folder to include-dirs."
+    if known := next((cause for pattern, cause in _HEADERS.items() if re.fullmatch(pattern, name)), None):
+        return known
+    add = "Run `git submodule update --init`, or add" if (host.tree.root / ".gitmodules").exists() else "Add"
+    return _TwoCures("A header is missing.", f"{add} its folder to include-dirs.", f"{add} its folder to CPATH.")
 
 
-def likely_causes(error: str, output: str, host: Host, inputs: Inputs | None) -> Iterator[str]:
+def likely_causes(error: str, output: str, host: Host, inputs: Inputs | None, *, is_adopted: bool) -> Iterator[str]:
     """The most specific first. `error` is the first error of the whole `output`."""
     for pattern, cause in (_MACHINE | _TARGETS | _OLD_CODE).items():
         if found := re.search(pattern, error, re.DOTALL):
             failed, targets = _FAILED_TARGET.search(output), inputs.unit.targets if inputs else ()
             target = failed[1] if failed else str(targets[0]) if len(targets) == 1 else "one of the targets"
             toolkit = ".".join(host.toolkit_version.split(".")[:2]) if host.toolkit else ""
-            yield found.expand(cause).replace("{target}", target).replace("{toolkit}", toolkit)
+            text = found.expand(_worded(cause, is_adopted=is_adopted))
+            yield text.replace("{target}", target).replace("{toolkit}", toolkit)
     if missing := _MISSING_HEADER.search(error):
-        yield _missing_header(missing[1] or missing[2], host)
-    if _HALF_OPERATORS.search(error) and not (inputs and inputs.unit.options.half_operators):
+        yield _worded(_missing_header(missing[1] or missing[2], host), is_adopted=is_adopted)
+    if is_adopted and _HALF_OPERATORS.search(error) and not (inputs and inputs.unit.options.half_operators):
         yield "torch's flags turn off the operators and conversions of half types. Set half-operators = true."

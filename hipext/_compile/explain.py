@@ -9,7 +9,7 @@ from hipext._compile.causes import likely_causes
 from hipext._compile.inputs import Inputs
 from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
-from hipext._compile.reviews import compile_of
+from hipext._compile.reviews import compile_of, cure_for_unportable
 from hipext._host.facts import Host
 from hipext._host.files import is_utf_16, read_bytes
 from hipext._portability.findings import Finding, findings_of, roots_of, subject_of, wave_sizes
@@ -57,7 +57,9 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
     return named + [finding for finding in findings if finding not in named]
 
 
-def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | None) -> Iterator[str]:
+def _advice(
+    output: Sequence[str], status: str, host: Host, inputs: Inputs | None, *, is_adopted: bool
+) -> Iterator[str]:
     if inputs and (wide := sorted(path for path in inputs.closure.files if is_utf_16(read_bytes(path)))):
         yield f"{host.tree.name_of(wide[0])} is saved as UTF-16. Save it as UTF-8."
         return
@@ -65,9 +67,10 @@ def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | Non
     if inputs and host.backend == "rocm" and (findings := _unportable(inputs, whole, host)):
         yield f"This file has code that ROCm cannot compile:{listed(findings)}"
         if any(finding.rule.name.startswith(("nvidia", "inline-ptx")) for finding in findings):
-            yield f'If {inputs.extension.name} is for NVIDIA GPUs only, set backends = ["cuda"] on it.'
+            yield cure_for_unportable(inputs.extension, is_adopted=is_adopted)
         return
-    if cause := next(likely_causes("\n".join([status, *first_error(output)]), whole, host, inputs), None):
+    error = "\n".join([status, *first_error(output)])
+    if cause := next(likely_causes(error, whole, host, inputs, is_adopted=is_adopted), None):
         yield f"Likely cause: {cause}"
     elif inputs and inputs.lean is not None:
         yield (
@@ -77,10 +80,18 @@ def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | Non
         )
 
 
-def explain(headline: str, output: Sequence[str], host: Host, inputs: Inputs | None = None, status: str = "") -> str:
+def explain(
+    headline: str,
+    output: Sequence[str],
+    host: Host,
+    inputs: Inputs | None = None,
+    status: str = "",
+    *,
+    is_adopted: bool = True,
+) -> str:
     # The user's file has CUDA's names, where the copy has hipext's.
     error = [f"  {re.sub(r'__hipext_(?=warpSize)|(?<=__)hipext_', '', line)}" for line in first_error(output)]
-    return "\n".join([headline, *error, *_advice(output, status, host, inputs)])
+    return "\n".join([headline, *error, *_advice(output, status, host, inputs, is_adopted=is_adopted)])
 
 
 def slowest(steps: Sequence[Step], seconds: Mapping[str, float], *, is_adopted: bool) -> Iterator[str]:

@@ -25,6 +25,8 @@ class Graph:
     commands: Commands
     identity: str
     """A digest of torch, the compilers and all else that a command's text does not show."""
+    is_adopted: bool
+    """Whether the project has chosen hipext, which decides the cure that a failure names."""
 
     def __post_init__(self) -> None:
         self.steps: dict[str, Step] = {}

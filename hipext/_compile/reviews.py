@@ -19,14 +19,16 @@ def compile_of(inputs: Inputs) -> Compile:
     return Compile(inputs.source, inputs.unit.language, inputs.unit.options, inputs.headers)
 
 
+def cure_for_unportable(extension: ExtensionPlan, *, is_adopted: bool) -> str:
+    if is_adopted:
+        return f'If {extension.name} is for NVIDIA GPUs only, set backends = ["cuda"] on it.'
+    return "The package needs a port to ROCm."
+
+
 def refusal(extension: ExtensionPlan, found: Review, request: BuildRequest) -> str | None:
     """Why the extension is not compiled. Blockers come first, since no choice of warps cures them."""
     if found.blockers and not request.settings.allow_unportable:
-        cure = (
-            f'If {extension.name} is for NVIDIA GPUs only, set backends = ["cuda"] on it.'
-            if request.is_adopted
-            else "The package needs a port to ROCm."
-        )
+        cure = cure_for_unportable(extension, is_adopted=request.is_adopted)
         return (
             f"{extension.name} cannot be built for ROCm as it is:{listed(found.blockers)}\n{cure} "
             f"To compile it all the same, use the {OVERRIDE} setting, as in HIPEXT_ALLOW_UNPORTABLE=1."

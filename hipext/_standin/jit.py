@@ -13,7 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from hipext import _console as console
 from hipext import _jit
+from hipext._errors import HipextError
 from hipext._host.files import replacing
 from hipext._standin.questions import tell_answers
 
@@ -53,8 +55,12 @@ def _load(name: str, build_directory: str, extra_cuda_cflags: list[str] | None, 
     # Only a module's name has to be an identifier.
     identifier = name if options["is_python_module"] else re.sub(r"\W|^(?=\d)", "_", name)
     flags = _device_flags(extra_cuda_cflags)
-    with _jit.unadopted():
-        result = _jit.load(identifier, build_directory=build_directory, extra_cuda_cflags=flags, **options)
+    try:
+        with _jit.unadopted():
+            result = _jit.load(identifier, build_directory=build_directory, extra_cuda_cflags=flags, **options)
+    except HipextError as failure:
+        console.error(failure)  # Many packages catch it, and go on in silence without their kernels.
+        raise failure.with_traceback(None) from None
     binary = result if isinstance(result, str) else str(result.__file__)
     _link_into(build_directory, name if options["is_standalone"] else f"{name}.so", binary)
     if isinstance(result, ModuleType):

@@ -48,3 +48,20 @@ def test_load_and_load_inline_see_an_edit(package, under_run):
     """
     package.write({"module.cpp": MODULE, "main.py": script})
     assert under_run("main.py", cwd=package.root).stdout.split() == ["42", "43", "43"]
+
+
+def test_a_failure_that_the_package_catches_is_not_silent(package, under_run):
+    script = """\
+        import traceback
+        from torch.utils.cpp_extension import load
+        try:
+            load("broken", "module.cpp")
+        except RuntimeError as error:
+            assert "absent.h" in str(error)
+            print(*(frame.name for frame in traceback.extract_tb(error.__traceback__)))
+    """
+    package.write({"module.cpp": "#include <absent.h>\n", "main.py": script})
+    result = under_run("main.py", cwd=package.root)
+    assert "hipext: error: module.cpp failed:" in result.stderr
+    assert "Add its folder to CPATH." in result.stderr
+    assert result.stdout.split() == ["<module>", "load", "jit_compile", "_load"]

@@ -1,0 +1,55 @@
+"""An owner has no table to edit, so a failure names a variable. Each test then tries that cure."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.owner.conftest import MODULE
+from tests.portability.test_old_code import STUB
+from tests.support import python, run
+
+_BUILD = ("setup.py", "build_ext", "--inplace")
+_ANSWER = "from theirs import _C; print(_C.answer)"
+
+
+def likely_cause(package, under_run, **variables):
+    said = under_run(*_BUILD, cwd=package.root, fails=True, **variables).stderr
+    return re.search("Likely cause: (.*)", said)[1]
+
+
+def variables_in(cure):
+    return dict(word.split("=", 1) for word in shlex.split(cure.removesuffix(".")) if re.match("[A-Z_]+=", word))
+
+
+@pytest.mark.any_rocm
+def test_a_missing_header_and_library(gpu, package, under_run, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "extra.h").write_text('extern "C" int extra();\n#define ANSWER extra()\n')
+    (outside / "extra.c").write_text("int extra(void) { return 7; }\n")
+    run("gcc", "-fPIC", "-c", "extra.c", cwd=outside)
+    run("ar", "rc", "libextra.a", "extra.o", cwd=outside)
+    package.setup("options['ext_modules'][0].libraries += ['extra']", {"module.cpp": "#include <extra.h>\n" + MODULE})
+    assert likely_cause(package, under_run).endswith("add its folder to LIBRARY_PATH.")
+    assert likely_cause(package, under_run, LIBRARY_PATH=outside).endswith("Add its folder to CPATH.")
+    under_run(*_BUILD, cwd=package.root, LIBRARY_PATH=outside, CPATH=outside)
+    assert python(_ANSWER, package.root) == "7"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{"kernel.cu": STUB["k.cu"], "fill.cu": STUB["fill.cu"]}, {"fill.cu": "uint32_t word;\n"}],
+    ids=["a template launched from another file", "no cstdint"],
+)
+def test_old_code_on_a_new_toolchain(cuda, package, under_run, files):
+    package.setup("options['ext_modules'][0].sources += ['fill.cu']", files)
+    under_run(*_BUILD, cwd=package.root, **variables_in(likely_cause(package, under_run)))
+    assert python(_ANSWER, package.root) == "42"
+
+
+def test_an_instruction_that_one_of_the_targets_lacks(cuda, package, under_run):
+    package.setup(files={"kernel.cu": '__global__ void k() { asm volatile("cp.async.commit_group;"); }'})
+    cure = variables_in(likely_cause(package, under_run, HIPEXT_ARCHS="7.5 8.0"))
+    assert cure == {"HIPEXT_ARCHS": "8.0"}
+    under_run(*_BUILD, cwd=package.root, **cure)
+    assert python(_ANSWER, package.root) == "42"
