@@ -16,6 +16,7 @@ import pytest
 from tests.rig import UnavailableError
 
 REPOSITORY = Path(__file__).parent.parent
+UNSHARE = ["unshare", "--user", "--map-root-user", "--mount"]
 KERNEL = "__global__ void kernel(float* x) { *x = 1; }\n"
 _HEAD = """\
 [build-system]
@@ -25,6 +26,13 @@ build-backend = "hipext.backend"
 name = "demo"
 version = "1.0"
 """
+
+
+def need_mounts(folder):
+    """Under UNSHARE, a test can make a disk full or read-only, for root as well."""
+    trial = [*UNSHARE, "mount", "-t", "tmpfs", "none", folder]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("this machine allows no mounts in a user namespace")
 
 
 def need(part):

@@ -21,7 +21,7 @@ from hipext._compile.jobs import fit_jobs
 from hipext._compile.layout import Layout
 from hipext._compile.ninja_file import Step, StepError, ninja_file
 from hipext._compile.nvcc import Nvcc
-from hipext._compile.old_dispatch import with_old_dispatch
+from hipext._compile.old_interfaces import with_old_interfaces
 from hipext._compile.own_headers import own_headers, own_headers_digest
 from hipext._compile.precompiled import arrange as precompiled
 from hipext._compile.preflight import preflight
@@ -149,7 +149,7 @@ class _Build:
             if self._toolchain.hipifies:
                 plan, inputs = self._reviews.apply(plan, inputs)
             elif not self._request.is_adopted:
-                inputs = with_old_dispatch(inputs)
+                inputs = with_old_interfaces(inputs)
             graph = self._graph(plan, generated, inputs)
             if not (pending := self._pending(graph)):
                 console.say("nothing to compile")

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import signal
+import site
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -74,7 +76,18 @@ class _Installation:
             return words + [f"--upgrade-package={name}" for name in self._arguments.names if name != "torch"]
         return [*words, "--upgrade"] if self._arguments.upgrade else words
 
+    def _require_writable(self) -> None:
+        """An installer finds that out only after the build. Outside a virtual environment, pip turns to `--user`."""
+        folder = sysconfig.get_path("platlib")
+        has_user_folder = site.ENABLE_USER_SITE and not self._installer.is_uv
+        if os.path.isdir(folder) and not os.access(folder, os.W_OK) and not has_user_folder:
+            raise HipextError(
+                f"you cannot write to {folder}. Run this as its owner, or install torch and hipext into an "
+                "environment of your own."
+            )
+
     def _reinstall(self, name: str, requirement: str, *options: str) -> None:
+        self._require_writable()
         self._rollback.keep([name])
         self._changed[name] = requirement
         self._installer.install(["--force-reinstall", "--no-deps", *options, requirement])
@@ -140,6 +153,7 @@ class _Installation:
         if self._arguments.dry_run:
             return Outcome(list(self._changed.values()), [])
         if self._changed:
+            self._require_writable()
             console.say(f"installing {join(self._changed)}")
             self._rollback.keep(self._changed)
             self._installer.install(self._words())
@@ -187,6 +201,11 @@ def install(arguments: Arguments) -> Outcome:
         raise HipextError(
             f"{sys.executable} has no torch, and hipext installs into its own environment. Install the torch for "
             "your GPU first, or install hipext into the environment that has it."
+        )
+    if (active := os.environ.get("VIRTUAL_ENV")) and os.path.realpath(active) != os.path.realpath(sys.prefix):
+        console.notice(
+            f"this hipext installs into {sys.prefix}, and the active environment is {active}. "
+            "For that one, run `python -m hipext install`."
         )
     _stop_in_order([signal.SIGTERM, signal.SIGHUP])
     with _own_turn(), tempfile.TemporaryDirectory(prefix="hipext-install-") as scratch:

@@ -53,3 +53,21 @@ def test_an_instruction_that_one_of_the_targets_lacks(cuda, package, under_run):
     assert cure == {"HIPEXT_ARCHS": "8.0"}
     under_run(*_BUILD, cwd=package.root, **cure)
     assert python(_ANSWER, package.root) == "42"
+
+
+def test_cubs_removed_operators_need_no_cure(cuda, package, under_run):
+    removed = """\
+        #include <cub/block/block_reduce.cuh>
+        static_assert(cub::Sum()(7, 2) == 9 && cub::Difference()(7, 2) == 5 && cub::Division()(7, 2) == 3);
+        static_assert(cub::Max()(7, 2) == 7 && cub::Min()(7, 2) == 2);
+        static_assert(cub::Equality()(7, 7) && cub::Inequality()(7, 2));
+        __global__ void largest(float* x) { *x = cub::BlockReduce<float, 64>().Reduce(x[threadIdx.x], cub::Max()); }
+    """
+    own = """\
+        #include <cub/block/block_reduce.cuh>
+        namespace cub { struct Sum { static constexpr bool is_the_packages = true; }; }
+        static_assert(cub::Sum::is_the_packages);
+    """
+    package.setup("options['ext_modules'][0].sources += ['own.cu']", {"kernel.cu": removed, "own.cu": own})
+    under_run(*_BUILD, cwd=package.root)
+    assert python(_ANSWER, package.root) == "42"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.owner.conftest import MODULE
-from tests.support import hipext, run, wait_until
+from tests.support import UNSHARE, hipext, need_mounts, run, wait_until
 
 pytestmark = pytest.mark.any_rocm
 _TAG = f"cp3{sys.version_info.minor}-cp3{sys.version_info.minor}-{sysconfig.get_platform().replace('-', '_')}"
@@ -135,6 +135,21 @@ def test_a_binary_that_does_not_load_undoes_everything(owner, package):
     before = owner.snapshot()
     assert "not today" in owner.install(package.root, fails=True).stderr
     assert owner.snapshot() == before
+
+
+def test_a_read_only_environment_is_refused_before_the_build(owner, package, tmp_path):
+    need_mounts(tmp_path)
+    script = 'mount --bind -o ro "$1" "$1" && "$1/bin/python" -m hipext install --no-index "$2"'
+    said = run(*UNSHARE, "sh", "-c", script, "sh", owner.folder, package.setup().root, fails=True).stderr
+    assert f"you cannot write to {owner.site}" in said
+    assert "compiling" not in said
+
+
+@only_pip
+def test_it_says_when_another_environment_is_active(owner, tmp_path):
+    owner.publish("plain", "1.0")
+    assert "notice" not in owner.install("plain", VIRTUAL_ENV=owner.folder).stderr
+    assert f"and the active environment is {tmp_path}." in owner.install("plain", VIRTUAL_ENV=tmp_path).stderr
 
 
 def test_torch_is_never_replaced(owner):

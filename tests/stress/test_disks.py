@@ -3,26 +3,21 @@
 import json
 import random
 import shlex
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.rig import debian
-from tests.support import Wheel, need, run
+from tests.support import UNSHARE, Wheel, need, need_mounts, run
 
 ANSWER = "import twins; print(twins.answer())"
-UNSHARE = ["unshare", "--user", "--map-root-user", "--mount"]
 
 
 @pytest.fixture
 def with_mounts(project, tmp_path):
     """Runs a script in which `build` builds the project."""
-    trial = [*UNSHARE, "mount", "-t", "tmpfs", "none", tmp_path]
-    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
-        pytest.skip("this machine allows no mounts in a user namespace")
+    need_mounts(tmp_path)
     build = shlex.join([sys.executable, "-m", "hipext", "build", str(project.fixture("twins").root), "--json"])
 
     def call(script, **variables):
