@@ -58,6 +58,38 @@ def test_no_file_is_answered_with_the_wrong_header(project, cpu, monkeypatch, tm
     assert "no_such_thing" in other.write({"a.cpp": ANSWER + "no_such_thing x;"}).fail()
 
 
+_NEIGHBOURS = """\
+#include "common.h"
+#ifdef NEVER
+#include <config.h>
+#endif
+#define BY_MACRO <computed.h>
+#include BY_MACRO
+#include <searched.h>
+#include "quoted.h"
+#if __has_include(<optional.h>)
+#endif
+"""
+
+
+@pytest.mark.parametrize("backend", ["cpu", "rocm"], indirect=True)
+def test_only_a_header_that_would_hide_one_of_torchs_rules_it_out(project, backend, monkeypatch, tmp_path):
+    header = use_small_torch(tmp_path, monkeypatch)
+    header.write_text(HEADER + _NEIGHBOURS)
+    header.with_name("common.h").touch()
+    for name in ("computed.h", "searched.h", "quoted.h"):
+        (header.parent.parent / name).touch()
+    suffix = "cu" if backend.name == "rocm" else "cpp"
+    files = {f"{name}.{suffix}": "#include <torch/extension.h>\n" for name in "abc"}
+    table = f'backends = ["{backend.name}"]\ninclude-dirs = ["own"]\nhipify = false'
+    project.configure(extension(sources=files, more=table), {**files, "own/common.h": "", "own/config.h": ""})
+    assert served(project.build())[0] == 3
+    for name in ("computed.h", "searched.h", "quoted.h", "optional.h"):
+        shutil.rmtree(project.root / "build")
+        assert served(project.write({f"own/{name}": ""}).build())[0] == 0, name
+        (project.root / "own" / name).unlink()
+
+
 def test_a_file_that_is_edited_again_and_again_gets_one(project, cpu, monkeypatch, tmp_path):
     use_small_torch(tmp_path, monkeypatch)
     project.configure(extension(sources=["a.cpp"], more='backends = ["cpu"]\ncxx-flags = ["-fno-ident"]'))

@@ -31,7 +31,7 @@ _EXPORTS = {"c10": r"_Z\w{1,4}3c104cuda", "torch": r"_Z\w{1,4}2at4cuda|(aoti_)?t
 def _stub(name, folder):
     lines = ['.section .note.GNU-stack,"",@progbits']
     for line in run("nm", "--dynamic", "--defined-only", TORCH / f"lib/lib{name}_cuda.so").splitlines():
-        _, kind, symbol = line.split()
+        _, kind, symbol = line.replace("11CUstream_st", "12ihipStream_t").split()
         if kind in "TBD" and re.match(_EXPORTS[name], symbol):
             section, role, body = (".text", "function", ".long 0") if kind == "T" else (".bss", "object", ".zero 256")
             lines += [section, f".globl {symbol}", f".type {symbol},@{role}", f"{symbol}: {body}"]

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -17,7 +17,8 @@ TEXT = "headers.h"
 _COMMENT_OR_STRING = re.compile(rb'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.S)
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _MACRO = re.compile(rb"#[ \t]*(?:define|undef)[ \t]+(\w+)")
-_INCLUDED = re.compile(rb'(?:#[ \t]*include(?:_next)?|__has_include(?:_next)?[ \t]*\()[ \t]*[<"]([^>"\n]+)')
+_INCLUDE = re.compile(rb'#[ \t]*include(_next)?[ \t]*([<"])([^>"\n]+)')
+_HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?[ \t]*\([ \t]*[<"]([^>"\n]+)')
 
 
 class RefusedError(Exception):
@@ -33,7 +34,7 @@ class Survey:
     macros: list[str]
     """Those that they define or undefine."""
     included: list[str]
-    """Every header name that they include or ask about."""
+    """The names that they look for in the header folders, where a project's file of that name would come first."""
 
     @property
     def digest(self) -> str:
@@ -47,12 +48,30 @@ def write_text(folder: Path, headers: Sequence[str]) -> None:
     write_if_changed(folder / TEXT, "".join(f"#include <{name}>\n" for name in headers).encode("latin-1"))
 
 
-def run_compiler(command: Sequence[str | Path], cwd: Path | None = None) -> None:
+def run_compiler(command: Sequence[str | Path], cwd: Path | None = None) -> bytes:
     """Without the variables that add the project's folders."""
     environ = {name: value for name, value in os.environ.items() if name not in SEARCH_PATH_VARIABLES}
     result = subprocess.run(command, cwd=cwd, env=environ | {"PWD": str(cwd or Path.cwd())}, capture_output=True)
     if result.returncode:
         raise RefusedError(f"the headers do not compile by themselves: {result.stderr[-300:]!r}")
+    return result.stdout
+
+
+def _searched_for(texts: Mapping[str, bytes], preprocessed: bytes) -> set[bytes]:
+    """Not a name in a branch that is skipped, nor one that is always found beside the file that includes it.
+
+    Those include `config.h` and `common.h`, which many projects have too.
+    """
+    asked, beside, elsewhere = set(), set(), set()
+    for path, text in texts.items():
+        asked.update(_HAS_INCLUDE.findall(text))
+        for is_next, bracket, name in _INCLUDE.findall(text):
+            if not is_next and bracket == b'"' and Path(path).parent.joinpath(os.fsdecode(name)).is_file():
+                beside.add(name)
+            else:
+                elsewhere.add(name)
+    obeyed = {name for _, _, name in _INCLUDE.findall(preprocessed)}
+    return asked | (obeyed - (beside - elsewhere))
 
 
 def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> Survey:
@@ -65,11 +84,12 @@ def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> Surve
             for word in ("-dependency-file", report, "-MT", "all", "-sys-header-deps")
             for part in ("-Xclang", word)
         ]
-    run_compiler([*command, "-E", *asked, folder / TEXT, "-o", os.devnull])
-    snapshot, names, macros, included = Snapshot(), set(), set(), set(map(os.fsencode, headers))
-    for name in set(compiler_report(report)) - {str(folder / TEXT)}:
-        text = snapshot.read(name)
-        included.update(_INCLUDED.findall(text))
+    # With -dI, the output keeps each `#include` that was obeyed.
+    preprocessed = run_compiler([*command, "-E", "-dI", *asked, folder / TEXT, "-o", "-"])
+    snapshot, names, macros = Snapshot(), set(), set()
+    texts = {name: snapshot.read(name) for name in set(compiler_report(report)) - {str(folder / TEXT)}}
+    included = _searched_for(texts, preprocessed) | set(map(os.fsencode, headers))
+    for text in texts.values():
         macros.update(_MACRO.findall(text))
         names.update(_NAME.findall(_COMMENT_OR_STRING.sub(b" ", text)))
     files = {name: list(fingerprint) for name, fingerprint in snapshot.seen.items()}
