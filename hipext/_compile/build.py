@@ -148,8 +148,8 @@ class _Build:
             plan, inputs = planned, self._reader.read(planned, generated, self._record.learned)
             if self._toolchain.hipifies:
                 plan, inputs = self._reviews.apply(plan, inputs)
-            elif not self._request.is_adopted:
-                inputs = with_old_interfaces(inputs)
+            if not self._request.is_adopted:
+                inputs = with_old_interfaces(inputs, is_translated=self._toolchain.hipifies)
             graph = self._graph(plan, generated, inputs)
             if not (pending := self._pending(graph)):
                 console.say("nothing to compile")

@@ -96,6 +96,9 @@ _OLD_CODE: dict[str, _Cause] = {
     r"__hip_bfloat162?\W{1,3} ?(was not declared|does not name a type)|incomplete type \W__hip_bfloat16": (
         "On CUDA, cuBLAS's and torch's headers bring the bf16 types. On ROCm, include <cuda_bf16.h>."
     ),
+    r"(overloaded function .lerp|conflicts with.*\blerp\(|\blerp\(.*conflicts with|call to .lerp. is ambiguous)": (
+        "From C++20, which this torch needs, <math.h> has a global `lerp`. Give the project's own another name."
+    ),
     r"\bAT_CHECK\b": "torch has removed AT_CHECK. Write TORCH_CHECK.",
     r"\b(THCudaCheck|THCCeilDiv|THCState|THCudaMalloc|THCudaFree)\b": (
         "torch has removed THC. Write C10_CUDA_CHECK for THCudaCheck, at::ceil_div for THCCeilDiv, and "

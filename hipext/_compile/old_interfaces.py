@@ -1,4 +1,4 @@
-"""What torch and CUDA have removed, for a package whose owner cannot edit it, where there is no copy to mend."""
+"""Keeping old code compiling on a new torch, CUDA or C++, in a package whose owner cannot edit it."""
 
 import re
 from collections import defaultdict
@@ -7,33 +7,46 @@ from dataclasses import replace
 from pathlib import Path
 
 from hipext._compile.inputs import Inputs, reached_files
+from hipext._compile.toolchain import INCLUDE
 from hipext._translate.edits import Context
 from hipext._translate.old_torch import mend_dispatch_on_type
 from hipext._translate.text import Text
 
 _DISPATCH, _CUB = "hipext/compat/old_dispatch.h", "hipext/compat/old_cub.h"
+_NO_LERP = str(INCLUDE / "no_lerp")
 _CUB_OPERATOR = re.compile(r"\bcub\s*::\s*(Sum|Max|Min|Equality|Inequality|Difference|Division)\b")
+_OWN_LERP = re.compile(r"\b(float|double)\s+lerp\s*\(")
 
 
-def _headers_for(path: str) -> Iterator[str]:
+def _needs_of(path: str, *, is_translated: bool) -> Iterator[str]:
     text = Path(path).read_bytes().decode("latin-1")
+    if "lerp" in text and _OWN_LERP.search(text):
+        yield _NO_LERP
+    if is_translated:  # Its copy is mended, and hipCUB still has the operators.
+        return
     if "AT_DISPATCH_" in text and any(mend_dispatch_on_type(Text(text), Context(""))):
         yield _DISPATCH
     if _CUB_OPERATOR.search(text):
         yield _CUB
 
 
-def with_old_interfaces(inputs: Sequence[Inputs]) -> list[Inputs]:
-    files_needing: dict[str, set[str]] = defaultdict(set)
+def _supplied(inputs: Inputs, needs: set[str]) -> Inputs:
+    forced, folders = inputs.headers.forced_includes, inputs.headers.foreign_dirs
+    if _DISPATCH in needs:
+        forced += (_DISPATCH,)
+    if _CUB in needs and inputs.unit.language == "device":
+        forced += (_CUB,)
+    if _NO_LERP in needs:
+        folders += (_NO_LERP,)
+    return replace(inputs, headers=replace(inputs.headers, forced_includes=forced, foreign_dirs=folders))
+
+
+def with_old_interfaces(inputs: Sequence[Inputs], *, is_translated: bool) -> list[Inputs]:
+    files_with: dict[str, set[str]] = defaultdict(set)
     for path in reached_files(inputs):
-        for header in _headers_for(path):
-            files_needing[header].add(path)
-
-    def mended(one: Inputs) -> Inputs:
-        candidates = (_DISPATCH, _CUB) if one.unit.language == "device" else (_DISPATCH,)
-        needed = [header for header in candidates if not files_needing[header].isdisjoint(one.closure.files)]
-        if not needed:
-            return one
-        return replace(one, headers=replace(one.headers, forced_includes=(*one.headers.forced_includes, *needed)))
-
-    return list(map(mended, inputs))
+        for need in _needs_of(path, is_translated=is_translated):
+            files_with[need].add(path)
+    return [
+        _supplied(one, {need for need, files in files_with.items() if not files.isdisjoint(one.closure.files)})
+        for one in inputs
+    ]

@@ -53,7 +53,8 @@ class Selector:
         request = find_request(self._settings, self._facts, self._vendor)
         if request.by_default:
             self.notices.append(
-                f"{request.origin}, so the whole allowlist is built, or without one all of torch's own targets."
+                f"{request.origin}, so the whole allowlist is built, or without one all of torch's own targets. "
+                "To build for fewer GPUs, name them in HIPEXT_ARCHS."
             )
         return request
 

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.owner.conftest import MODULE
-from tests.portability.test_old_code import STUB
+from tests.portability.test_old_code import OWN_LERP, STUB
 from tests.support import python, run
 
 _BUILD = ("setup.py", "build_ext", "--inplace")
@@ -69,5 +69,12 @@ def test_cubs_removed_operators_need_no_cure(cuda, package, under_run):
         static_assert(cub::Sum::is_the_packages);
     """
     package.setup("options['ext_modules'][0].sources += ['own.cu']", {"kernel.cu": removed, "own.cu": own})
+    under_run(*_BUILD, cwd=package.root)
+    assert python(_ANSWER, package.root) == "42"
+
+
+def test_a_lerp_of_the_packages_own_needs_no_cure(gpu, package, under_run):
+    host = OWN_LERP.replace("__host__ __device__ ", "") + "static_assert(std::lerp(0.f, 2.f, .5f) == 1);\n"
+    package.setup(files={"kernel.cu": OWN_LERP, "module.cpp": MODULE + host})
     under_run(*_BUILD, cwd=package.root)
     assert python(_ANSWER, package.root) == "42"

@@ -15,6 +15,13 @@ STUB = {
     "fill.cu": "template <bool B> __global__ void fill(float* x) {}\ntemplate __global__ void fill<true>(float*);",
 }
 
+# It returns something else than `std::lerp`, which shows which of the two is called.
+OWN_LERP = """\
+#include <math.h>
+__host__ __device__ constexpr float lerp(float a, float b, float t) { return 7; }
+static_assert(lerp(0.f, 2.f, .5f) == 7);
+"""
+
 
 @pytest.mark.parametrize(
     ("source", "cure"),
@@ -30,6 +37,13 @@ STUB = {
 )
 def test_removed_interfaces(cuda, project, source, cure):
     assert cure in project.configure(extension(), {"k.cu": source}).fail().partition("Likely cause:")[2]
+
+
+def test_a_lerp_of_the_projects_own(gpu, project):
+    if "using std::lerp" not in run("g++", "-std=c++20", "-E", "-xc++", "-include", "math.h", "/dev/null").stdout:
+        pytest.skip("this libstdc++ keeps lerp out of the global namespace")
+    assert "another name" in project.configure(extension(), {"k.cu": OWN_LERP}).fail().partition("Likely cause:")[2]
+    assert project.write({"k.cu": OWN_LERP.replace("lerp", "mix")}).build().compiled == {"k.cu"}
 
 
 def test_a_kernel_template_launched_from_another_file(cuda, project):
