@@ -21,6 +21,7 @@ from hipext._portability.places import Place
 from hipext._portability.program import Program
 from hipext._portability.rules import RULES, Subject
 from hipext._translate.mend import changes_a_result, needs_compat_header
+from hipext._translate.names import MIXED_GEMM
 
 OVERRIDE = "allow-unportable"
 """The setting that turns `Review.blockers` into notices."""
@@ -108,6 +109,9 @@ def _macros(subject: Subject) -> Iterator[str]:
     # cuBLAS takes `__half`. A project that names hipBLAS's own type for it converts by itself.
     if program.mentions(r"\bcublasH(gemm|axpy|dot)") and not program.mentions(r"\bhipblasHalf\b"):
         yield "HIPBLAS_USE_HIP_HALF"
+    # These put hipBLAS's header first of all, and a project that knows hipBLAS may set macros before it.
+    if program.mentions(MIXED_GEMM) and not program.mentions(r"(?i)hipblas|ROCM_MATHLIBS"):
+        yield "HIPEXT_OLD_GEMM_OVERLOADS"
 
 
 def _host_lacks_bf16(program: Program) -> bool:

@@ -61,7 +61,7 @@ def mend(raw: str, context: Context) -> Mended:
 
 def needs_compat_header(text: Text, path: str) -> bool:
     """Whether a host file that reads this one needs rocm_compat.h."""
-    patterns = (names.CORRECTED, spellings.VECTOR_OPERATOR, _SUPPLIED_FOR_THE_HOST)
+    patterns = (names.CORRECTED, names.MIXED_GEMM, spellings.VECTOR_OPERATOR, _SUPPLIED_FOR_THE_HOST)
     return any(one.search(text.code) for one in patterns) or (path.endswith(CUDA_SUFFIXES) and "std::m" in text.code)
 
 

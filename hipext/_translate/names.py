@@ -24,6 +24,7 @@ CORRECTED = re.compile(
     )\b""",
     re.VERBOSE,
 )
+MIXED_GEMM = re.compile(r"\bcublasGemm(?:Batched|StridedBatched)?Ex\b")
 _WARP_SIZE = re.compile(r"(?P<member>(?:\.|->|\w::)\s*)?\bwarpSize\b")
 
 # ROCm has these under its own prefix.

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support import extension
+from tests.support import extension, run
 
 KERNEL = "__global__ void k(float* x) { x[0] = 7.f; }\n"
 ONLY_FOR_NVCC = """\
@@ -154,6 +154,56 @@ def test_warp_size_is_a_constant_and_doubts_are_notices(rocm, project):
     assert answer(wheel) == 64 and "[removed-platform-macro]" in wheel.log
     assert answer(project.build("--warps", "cuda")) == 32
     assert "[warp-size-constant]" in project.fail("--archs", "gfx942 gfx1100")
+
+
+# In the library's place, each product reports its compute type, and the sizes and counts that reached it.
+_GEMM_LIBRARY = """\
+#include <hipblas/hipblas.h>
+#define START hipblasHandle_t, hipblasOperation_t, hipblasOperation_t, int m, int n, int k, const void*
+#define END hipblasComputeType_t compute, hipblasGemmAlgo_t
+#define MATRIX(pointer, ld) pointer, hipDataType, int ld
+#define SEEN(more) return seen(compute, (((((m * 10 + n) * 10 + k) * 10 + a) * 10 + b) * 10 + c) * 10 + more)
+extern "C" hipblasStatus_t seen(hipblasComputeType_t, int);
+hipblasStatus_t hipblasGemmEx(START, MATRIX(const void*, a), MATRIX(const void*, b), const void*, MATRIX(void*, c),
+                              END) { SEEN(0); }
+hipblasStatus_t hipblasGemmBatchedEx(START, MATRIX(const void**, a), MATRIX(const void**, b), const void*,
+                                     MATRIX(void**, c), int count, END) { SEEN(count); }
+hipblasStatus_t hipblasGemmStridedBatchedEx(START, MATRIX(const void*, a), hipblasStride x, MATRIX(const void*, b),
+                                            hipblasStride y, const void*, MATRIX(void*, c), hipblasStride z, int count,
+                                            END) { SEEN((x == 10 && y == 20 && z == 30) * count); }
+"""
+_OLD_GEMM_CALLS = """\
+#include <cublas_v2.h>
+static cublasComputeType_t compute;
+static int digits;
+extern "C" cublasStatus_t seen(cublasComputeType_t type, int sizes) {
+  compute = type, digits = sizes;
+  return CUBLAS_STATUS_SUCCESS;
+}
+#define START nullptr, CUBLAS_OP_N, CUBLAS_OP_T, 1, 2, 3, nullptr
+#define MATRIX(ld) nullptr, CUDA_R_16F, ld
+extern "C" int answer() {
+  const auto any = CUBLAS_GEMM_DEFAULT;
+  auto gemm = [&](auto type) { return cublasGemmEx(START, MATRIX(4), MATRIX(5), nullptr, MATRIX(6), type, any); };
+  int right = !gemm(CUDA_R_32F) && compute == CUBLAS_COMPUTE_32F && digits == 1234560;
+  right += !gemm(CUDA_R_32I) && compute == CUBLAS_COMPUTE_32I;
+  right += !gemm(CUBLAS_COMPUTE_64F) && compute == CUBLAS_COMPUTE_64F;
+  right += gemm(CUDA_R_8I) == CUBLAS_STATUS_NOT_SUPPORTED;
+  cublasGemmBatchedEx(START, MATRIX(4), MATRIX(5), nullptr, MATRIX(6), 7, CUDA_R_16F, any);
+  right += compute == CUBLAS_COMPUTE_16F && digits == 1234567;
+  cublasGemmStridedBatchedEx(START, MATRIX(4), 10, MATRIX(5), 20, nullptr, MATRIX(6), 30, 8, CUDA_C_64F, any);
+  return right + (compute == CUBLAS_COMPUTE_64F && digits == 1234568);
+}
+"""
+
+
+@pytest.mark.parametrize("source", ["gemm.cpp", "gemm.cu"])
+def test_a_data_type_as_a_products_compute_type(rocm, project, tmp_path, source):
+    (tmp_path / "blas.cpp").write_text(_GEMM_LIBRARY)
+    flags = ["-fPIC", "-D__HIP_PLATFORM_AMD__", f"-I{os.environ['ROCM_HOME']}/include"]
+    run("g++", *flags, "-c", "blas.cpp", cwd=tmp_path)
+    table = extension(sources=[source], more=f'link-flags = ["{tmp_path}/blas.o"]')
+    assert project.configure(table, {source: _OLD_GEMM_CALLS}).build().answer == 6
 
 
 def test_cub_thrust_and_cublas(rocm, project):

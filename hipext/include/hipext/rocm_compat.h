@@ -22,6 +22,10 @@
 #include <hipext/compat/half_conversions.h>
 #include <hipext/compat/min_max.h>
 
+#ifdef HIPEXT_OLD_GEMM_OVERLOADS
+#include <hipext/compat/blas.h>
+#endif
+
 #if defined(__HIP__)
 #include <hipext/compat/atomics.h>
 #include <hipext/compat/integers.h>
