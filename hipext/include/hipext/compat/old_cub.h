@@ -2,6 +2,7 @@
 // `cub::Sum` outranks them.
 #pragma once
 
+#ifndef USE_ROCM  // hipCUB still has them.
 #include <cub/version.cuh>
 
 #if CUB_MAJOR_VERSION >= 3 && !defined(CUB_WRAPPED_NAMESPACE) && !defined(THRUST_CUB_WRAPPED_NAMESPACE)
@@ -23,4 +24,5 @@ using Min = ::cuda::minimum<>;
 namespace cub {
 using namespace ::hipext::old_cub;
 }
+#endif
 #endif
