@@ -67,6 +67,10 @@ def under_run(monkeypatch, tmp_path):
     return call
 
 
+def in_place(package, under_run, *settings, **options):
+    return under_run("setup.py", "build_ext", "--inplace", settings=settings, cwd=package.root, **options)
+
+
 class Owner:
     """An environment with hipext and torch. They are linked into it, as a copy would take gigabytes."""
 

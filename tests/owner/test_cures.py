@@ -5,16 +5,15 @@ import shlex
 
 import pytest
 
-from tests.owner.conftest import MODULE
+from tests.owner.conftest import MODULE, in_place
 from tests.portability.test_old_code import OWN_LERP, STUB
 from tests.support import python, run
 
-_BUILD = ("setup.py", "build_ext", "--inplace")
 _ANSWER = "from theirs import _C; print(_C.answer)"
 
 
 def likely_cause(package, under_run, **variables):
-    said = under_run(*_BUILD, cwd=package.root, fails=True, **variables).stderr
+    said = in_place(package, under_run, fails=True, **variables).stderr
     return re.search("Likely cause: (.*)", said)[1]
 
 
@@ -32,7 +31,7 @@ def test_a_missing_header_and_library(gpu, package, under_run, tmp_path):
     package.setup("options['ext_modules'][0].libraries += ['extra']", {"module.cpp": "#include <extra.h>\n" + MODULE})
     assert likely_cause(package, under_run).endswith("add its folder to LIBRARY_PATH.")
     assert likely_cause(package, under_run, LIBRARY_PATH=outside).endswith("Add its folder to CPATH.")
-    under_run(*_BUILD, cwd=package.root, LIBRARY_PATH=outside, CPATH=outside)
+    in_place(package, under_run, LIBRARY_PATH=outside, CPATH=outside)
     assert python(_ANSWER, package.root) == "7"
 
 
@@ -43,7 +42,7 @@ def test_a_missing_header_and_library(gpu, package, under_run, tmp_path):
 )
 def test_old_code_on_a_new_toolchain(cuda, package, under_run, files):
     package.setup("options['ext_modules'][0].sources += ['fill.cu']", files)
-    under_run(*_BUILD, cwd=package.root, **variables_in(likely_cause(package, under_run)))
+    in_place(package, under_run, **variables_in(likely_cause(package, under_run)))
     assert python(_ANSWER, package.root) == "42"
 
 
@@ -51,7 +50,7 @@ def test_an_instruction_that_one_of_the_targets_lacks(cuda, package, under_run):
     package.setup(files={"kernel.cu": '__global__ void k() { asm volatile("cp.async.commit_group;"); }'})
     cure = variables_in(likely_cause(package, under_run, HIPEXT_ARCHS="7.5 8.0"))
     assert cure == {"HIPEXT_ARCHS": "8.0"}
-    under_run(*_BUILD, cwd=package.root, **cure)
+    in_place(package, under_run, **cure)
     assert python(_ANSWER, package.root) == "42"
 
 
@@ -69,12 +68,12 @@ def test_cubs_removed_operators_need_no_cure(cuda, package, under_run):
         static_assert(cub::Sum::is_the_packages);
     """
     package.setup("options['ext_modules'][0].sources += ['own.cu']", {"kernel.cu": removed, "own.cu": own})
-    under_run(*_BUILD, cwd=package.root)
+    in_place(package, under_run)
     assert python(_ANSWER, package.root) == "42"
 
 
 def test_a_lerp_of_the_packages_own_needs_no_cure(gpu, package, under_run):
     host = OWN_LERP.replace("__host__ __device__ ", "") + "static_assert(std::lerp(0.f, 2.f, .5f) == 1);\n"
     package.setup(files={"kernel.cu": OWN_LERP, "module.cpp": MODULE + host})
-    under_run(*_BUILD, cwd=package.root)
+    in_place(package, under_run)
     assert python(_ANSWER, package.root) == "42"

@@ -3,6 +3,7 @@
 import pytest
 
 from hipext._wheels.binary import read_binary
+from tests.owner.conftest import in_place
 from tests.support import KERNEL, python
 
 _SWALLOWING = """\
@@ -19,10 +20,6 @@ options["cmdclass"] = {"build_ext": Tolerant.with_options(no_python_abi_suffix=T
 def targets_in(folder):
     [binary] = folder.glob("_C*.so")
     return [str(target) for targets in read_binary(binary).targets.values() for target in targets]
-
-
-def in_place(package, under_run, *settings, **options):
-    return under_run("setup.py", "build_ext", "--inplace", settings=settings, cwd=package.root, **options)
 
 
 @pytest.mark.any_rocm
