@@ -42,6 +42,12 @@ def stamp_of(path: str | Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
+def is_writable(folder: Path) -> bool:
+    """Whether the folder can be made, or written to."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
 def plain_mode(mode: int) -> int:
     """A file's permissions as an archive should record them, whatever the umask was."""
     return 0o755 if mode & 0o100 else 0o644
