@@ -10,12 +10,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from hipext._archs.target import Release
+from hipext._cache import opened_until_exit
 from hipext._config.model import Project
 from hipext._config.pyproject import Pyproject, read_pyproject
 from hipext._config.settings import ConfigSettings, Settings, read_settings
-from hipext._host.cache import cache_folder, is_writable
 from hipext._host.facts import Host, choose_backend
-from hipext._host.files import digest_of
+from hipext._host.files import digest_of, is_writable
 from hipext._host.torch_search import find_torch
 from hipext._host.tree import Tree
 from hipext._plan.extension import abi3_of
@@ -45,13 +45,13 @@ class Checkout:
 
     @cached_property
     def tree(self) -> Tree:
-        private = re.sub(r"[^\w.-]", "_", self.root.name) + f"-{digest_of(self.root)[:12]}"
         if self.settings.build_dir:
             # One folder may be set for every package that an installer builds.
+            private = re.sub(r"[^\w.-]", "_", self.root.name) + f"-{digest_of(self.root)[:12]}"
             chosen = self.root / os.path.expanduser(self.settings.build_dir) / private
             return Tree(self.root, Path(os.path.normpath(chosen)))
         usual = self.root / "build" / "hipext"
-        return Tree(self.root, usual if is_writable(usual) else cache_folder() / "builds" / private)
+        return Tree(self.root, usual if is_writable(usual) else opened_until_exit("builds", str(self.root)))
 
     @cached_property
     def host(self) -> Host:

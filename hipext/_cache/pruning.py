@@ -68,6 +68,7 @@ def prune(place: Path, limit: int) -> None:
     folders = [one for one in entries_in(place) if not (is_temporary(one) and remove(one, grace=_GRACE_SECONDS))]
     sizes = {folder: size_of(folder) for folder in folders}
     excess = sum(sizes.values()) - limit
-    for folder in sorted(folders, key=_last_use):
+    # One that can never fit goes first, or all the others would go for its sake.
+    for folder in sorted(folders, key=lambda one: (sizes[one] <= limit, _last_use(one))):
         if excess > 0 and remove(folder, grace=_GRACE_SECONDS):
             excess -= sizes[folder]

@@ -16,15 +16,15 @@ from hipext import __version__
 from hipext import _console as console
 from hipext._archs.target import Target, join
 from hipext._build import build
+from hipext._cache import cache_folder
+from hipext._cache.pruning import entries_in, size_of, size_text
 from hipext._cli.common import Report, add_settings, given_settings
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import Settings, read_settings
 from hipext._errors import HipextError
-from hipext._host.cache import cache_folder
 from hipext._host.compilers import find_compiler, find_launcher, python_headers
 from hipext._host.facts import PROBES, Host, require_linux
 from hipext._host.process import probe
-from hipext._host.pruning import size_of, size_text
 from hipext._host.resources import usable_cores, usable_memory
 from hipext._host.rocm_packages import aten_headers_cure
 from hipext._host.torch_install import release_of
@@ -101,7 +101,7 @@ class _Checks:
         raise _Advice("none. Install ccache, and a reinstall takes seconds.")
 
     def storage(self) -> str:
-        size, limit = size_text(size_of(cache_folder())), size_text(self._settings.cache_limit)
+        size, limit = size_text(sum(map(size_of, entries_in(cache_folder())))), size_text(self._settings.cache_limit)
         return f"{size} of at most {limit} in {cache_folder()}; `hipext clean` empties it"
 
     def memory(self) -> str:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from hipext import __version__
 from hipext import _console as console
+from hipext._cache import prune_cache
+from hipext._cache.pruning import prune
 from hipext._compile.commands import Commands
 from hipext._compile.editor import write_compile_commands
 from hipext._compile.explain import explain, slowest
@@ -34,12 +36,10 @@ from hipext._compile.stage import stage, translation_digest
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._compile.workspace import Workspace, open_workspace
 from hipext._errors import HipextError
-from hipext._host.cache import cache_folder
 from hipext._host.compilers import Compiler, find_compiler, find_launcher, python_headers, system_header_folders
 from hipext._host.facts import Host, require_linux
 from hipext._host.files import digest_of
 from hipext._host.fingerprints import ABSENT, Fingerprint, was_written_since
-from hipext._host.pruning import prune
 from hipext._host.resources import usable_cores, usable_memory
 from hipext._host.scanner import Scanner
 from hipext._host.tree import Tree, is_inside
@@ -130,7 +130,8 @@ class _Build:
         recorder.prepare(pending)
         failure = run_ninja(graph, pending, jobs.count, variables, recorder.finished, verbose=request.verbose)
         precompiled.report(graph)
-        prune([cache_folder(), host.tree.build_base], request.settings.cache_limit)
+        prune(host.tree.build_base, request.settings.cache_limit)
+        prune_cache(request.settings.cache_limit)
         if failure:
             title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
             message = explain(
@@ -189,12 +190,12 @@ def compiling(request: BuildRequest, plan: Plan, scanner: Scanner) -> Iterator[C
     cxx, ambient = find_compiler("CXX", host.environ), Ambient(host.environ, os.getcwd())
     identity, launcher = _identity(host, cxx, ambient), find_launcher(settings.launcher, host.environ)
     targets = sorted({str(target) for extension in plan.extensions for target in extension.targets})
-    key = digest_of(identity, targets, settings.debug, request.part)
+    key = [identity, targets, settings.debug, request.part]
     has_generators = any(extension.generate for extension in plan.extensions)
     if has_generators:  # They may write into the project too, so nothing that was read before them holds.
         scanner = Scanner(host.tree)
     with (
-        open_workspace(host.tree.build_base / f"{host.backend}-{key[:12]}", scanner) as workspace,
+        open_workspace(host.backend, key, scanner) as workspace,
         own_headers() as include,
     ):
         started, generated = time.time_ns(), {}

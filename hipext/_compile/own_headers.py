@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from hipext._cache import opened
 from hipext._compile.toolchain import INCLUDE
-from hipext._host.cache import cache_folder
 from hipext._host.files import digest_of, write_if_changed
-from hipext._host.pruning import sharing
 
 
 @cache
@@ -26,8 +25,7 @@ def own_headers_digest() -> str:
 
 @contextmanager
 def own_headers() -> Iterator[Path]:
-    folder = cache_folder() / f"include-{own_headers_digest()[:24]}"
-    with sharing(folder):
-        for name, content in _contents().items():
-            write_if_changed(folder / "include" / name, content)
-        yield folder / "include"
+    with opened("own-headers", own_headers_digest()) as folder:
+        for name, content in _contents().items():  # Each time, since a damaged one would be compiled.
+            write_if_changed(folder / name, content)
+        yield folder

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from hipext._cache import remembered
 from hipext._compile.explain import explain
 from hipext._compile.graph import Graph
 from hipext._compile.inputs import Inputs
 from hipext._compile.ninja_file import Step, StepError
-from hipext._host.cache import remembered
 from hipext._host.process import probe
 
 _MOST_PREPROCESSED = 16

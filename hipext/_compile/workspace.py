@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 
 from hipext import _console as console
+from hipext._cache.entries import entry, turn
 from hipext._host.files import digest_of, write_if_changed
-from hipext._host.pruning import using
 from hipext._host.scanner import Scanner
 from hipext._host.tree import is_inside
 
@@ -101,8 +101,11 @@ class Workspace:
 
 
 @contextmanager
-def open_workspace(folder: Path, scanner: Scanner) -> Iterator[Workspace]:
-    with using(folder, on_waiting=lambda: console.say(f"waiting for another build in {folder}")):
+def open_workspace(backend: str, key: object, scanner: Scanner) -> Iterator[Workspace]:
+    with (
+        entry(scanner.tree.build_base, backend, key) as folder,
+        turn(folder, on_waiting=lambda: console.say(f"waiting for another build in {folder}")),
+    ):
         write_if_changed(folder / ".gitignore", "*\n")
         workspace = Workspace(folder.resolve(), scanner)
         try:

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from hipext._cache import remembered
 from hipext._errors import HipextError
-from hipext._host.cache import is_writable, remembered
-from hipext._host.files import hash_file, stamp_of
+from hipext._host.files import hash_file, is_writable, stamp_of
 from hipext._host.process import last_line, probe
 from hipext._variables import SEARCH_PATH_VARIABLES
 

@@ -17,8 +17,8 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from hipext._cache import cache_folder
 from hipext._errors import HipextError
-from hipext._host.cache import cache_folder
 from hipext._host.process import supervised
 
 # These come with torch, and must stay the ones that it was built with.

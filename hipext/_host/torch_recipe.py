@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hipext._cache import remembered
 from hipext._errors import HipextError
-from hipext._host.cache import remembered
 from hipext._host.files import hash_file
 from hipext._host.process import last_line, probe, script_command
 from hipext._host.torch_install import Torch

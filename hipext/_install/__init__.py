@@ -19,11 +19,11 @@ from packaging.version import Version
 
 from hipext import _console as console
 from hipext._archs.target import join
+from hipext._cache import cache_folder
+from hipext._cache.entries import turn as using
 from hipext._errors import HipextError
-from hipext._host.cache import cache_folder
 from hipext._host.files import digest_of, write_if_changed
 from hipext._host.installer import Installer, InstallerError
-from hipext._host.pruning import using
 from hipext._install.arguments import Arguments
 from hipext._install.examine import Examined, examine
 from hipext._install.installed import all_installed, find_installed, origin_of

@@ -4,15 +4,14 @@ import importlib.util
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
+from hipext._cache.entries import hold_until_exit
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, write_if_changed
-from hipext._host.pruning import mark_used
-from hipext._jit.store import Call, Product, find_built, folder_for
+from hipext._jit.store import Call, Product, find_built, folder_for, inline_sources
 
 StrPath = str | os.PathLike[str]
 
@@ -91,19 +90,22 @@ def load(
         folder=folder_for(name, build_directory),
         is_adopted=_is_adopted.get(),
     )
-    if not (path := find_built(call)):
-        from hipext._jit.build import build_and_publish
+    with ExitStack() as held:
+        if not (path := find_built(call, held)):
+            from hipext._jit.build import build_and_publish
 
-        path = build_and_publish(call, verbose=verbose)
-    try:
-        if is_python_module:
-            return _import(name, path)
-        if not is_standalone:
-            torch.ops.load_library(str(path))
-    except (ImportError, OSError) as failure:
-        from hipext._jit.explain import load_error
+            path = build_and_publish(call, held, verbose=verbose)
+        if is_standalone:
+            hold_until_exit(path.parent)
+        try:
+            if is_python_module:
+                return _import(name, path)
+            if not is_standalone:
+                torch.ops.load_library(str(path))
+        except (ImportError, OSError) as failure:
+            from hipext._jit.explain import load_error
 
-        raise load_error(call, path, failure) from failure.__cause__
+            raise load_error(call, path, failure) from failure.__cause__
     return str(path)
 
 
@@ -140,27 +142,24 @@ def load_inline(
 ) -> ModuleType | str:
     """`load`, from strings. The arguments are those of `torch.utils.cpp_extension.load_inline`."""
 
-    def save(file_name: str, headers: list[str], texts: Iterable[str]) -> Path:
+    def joined(headers: list[str], texts: Iterable[str]) -> str:
         includes = [] if no_implicit_headers else [f"#include <{header}>" for header in headers]
-        content = "\n".join([*includes, "#line 1", *texts, ""])
-        path = folder_for(name, build_directory) / f"inline-{digest_of(content)[:24]}" / file_name
-        write_if_changed(path, content.encode())
-        mark_used(path.parent)
-        return path
+        return "\n".join([*includes, "#line 1", *texts, ""])
 
     bindings = [] if functions is None else _bindings(functions, translate_errors=with_pytorch_error_handling)
-    sources = [save("main.cpp", ["torch/extension.h"], [*_strings(cpp_sources), *bindings])]
+    files = {"main.cpp": joined(["torch/extension.h"], [*_strings(cpp_sources), *bindings])}
     if cuda_sources:
-        sources.append(save("cuda.cu", ["torch/types.h", "cuda.h", "cuda_runtime.h"], _strings(cuda_sources)))
-    return load(
-        name,
-        sources,
-        extra_cflags=extra_cflags,
-        extra_cuda_cflags=extra_cuda_cflags,
-        extra_ldflags=extra_ldflags,
-        extra_include_paths=extra_include_paths,
-        build_directory=build_directory,
-        verbose=verbose,
-        with_sycl=with_sycl or bool(sycl_sources),
-        is_python_module=is_python_module,
-    )
+        files["cuda.cu"] = joined(["torch/types.h", "cuda.h", "cuda_runtime.h"], _strings(cuda_sources))
+    with inline_sources(folder_for(name, build_directory), files) as sources:
+        return load(
+            name,
+            sources,
+            extra_cflags=extra_cflags,
+            extra_cuda_cflags=extra_cuda_cflags,
+            extra_ldflags=extra_ldflags,
+            extra_include_paths=extra_include_paths,
+            build_directory=build_directory,
+            verbose=verbose,
+            with_sycl=with_sycl or bool(sycl_sources),
+            is_python_module=is_python_module,
+        )

@@ -3,14 +3,16 @@
 import os
 import shlex
 import sys
-import tempfile
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from hipext import _console as console
 from hipext._archs.parse import parse_request
 from hipext._build import build
+from hipext._cache.entries import boot_id, entry, temporary
+from hipext._cache.pruning import prune
 from hipext._config.kinds import read_table
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import read_settings
@@ -18,7 +20,6 @@ from hipext._errors import HipextError
 from hipext._host.compilers import find_compiler
 from hipext._host.facts import Host, choose_backend, require_linux
 from hipext._host.fingerprints import fingerprint_of
-from hipext._host.pruning import prune
 from hipext._host.torch_install import read_torch
 from hipext._host.tree import Tree
 from hipext._jit.store import Call, publish
@@ -47,35 +48,31 @@ def _project(call: Call) -> Project:
     return Project(extensions=(read_table(Extension, table, f"load({call.name})"),))
 
 
-def _work_folder(call: Call) -> Path:
-    """One for each running kernel: on a shared file system, a lock may hold only within its own machine."""
-    folder = call.folder / f"work-{Path('/proc/sys/kernel/random/boot_id').read_text(encoding='ascii')[:13]}"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def this_host(call: Call) -> Host:
+def this_host(call: Call, work_folder: Path | None = None) -> Host:
     import torch
 
     installed = read_torch(Path(torch.__file__).parent, tuple(filter(None, sys.path)), "this process")
     backend = choose_backend(installed, read_settings({}, os.environ).backend)
-    return Host(installed, backend, os.environ, Tree(call.root, _work_folder(call)))
+    return Host(installed, backend, os.environ, Tree(call.root, work_folder or call.folder))
 
 
-def build_and_publish(call: Call, *, verbose: bool) -> Path:
+def build_and_publish(call: Call, held: ExitStack, *, verbose: bool) -> Path:
+    """The binary stays until `held` is closed."""
     require_linux()
     if not call.sources:
         raise HipextError(f"load({call.name}) was given no source.")
-    project, host = _project(call), this_host(call)
+    project = _project(call)
+    # One for each running kernel: on a shared file system, a lock may hold only within its own machine.
+    host = this_host(call, held.enter_context(entry(call.folder, "jit-work", [call.name, boot_id()])))
     compilers = [find_compiler("CXX", os.environ).program, *([host.toolkit.compiler] if host.toolkit else [])]
     programs = {str(path): fingerprint_of(str(path)) for path in compilers}
-    with console.quiet(not verbose), tempfile.TemporaryDirectory(dir=host.tree.build_base) as scratch:
+    with console.quiet(not verbose), temporary(host.tree.build_base) as scratch:
         request = BuildRequest(
             project=project,
             # This process may have loaded what the binary needs. If not, the import fails and is explained.
             settings=replace(read_settings({}, os.environ), allow_undefined_symbols=True),
             host=host,
-            destination=Path(scratch),
+            destination=scratch,
             files={call.name: call.name if call.product == "program" else f"{call.name}.so"},
             product=call.product,
             gpus=parse_request(host.vendor, " ".join(call.gpus or ())) if host.vendor else (),
@@ -83,6 +80,6 @@ def build_and_publish(call: Call, *, verbose: bool) -> Path:
             is_adopted=call.is_adopted,
         )
         result = build(request)
-        path = publish(call, result.binaries[call.name], {**programs, **result.read})
-    prune([call.folder.parent], request.settings.cache_limit)
+        path = publish(call, result.binaries[call.name], {**programs, **result.read}, held)
+    prune(call.folder, request.settings.cache_limit)
     return path

@@ -4,18 +4,19 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from hipext import __version__
+from hipext._cache import cache_folder
+from hipext._cache.entries import entry, entry_path, holding
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, hash_file, load_checked, save_checked, stamp_of
+from hipext._host.files import digest_of, hash_file, load_checked, save_checked, stamp_of, write_if_changed
 from hipext._host.fingerprints import Fingerprint, fingerprint_of
-from hipext._host.pruning import mark_used
 from hipext._variables import BINARY_VARIABLES, FLAG_VARIABLES, SEARCH_PATH_VARIABLES, TARGET_VARIABLES
 
 Product = Literal["module", "library", "program"]
@@ -26,15 +27,13 @@ def jit_folder(build_directory: str | os.PathLike[str] | None) -> Path:
     chosen = build_directory or os.environ.get("HIPEXT_BUILD_DIR") or os.environ.get("TORCH_EXTENSIONS_DIR")
     if chosen:
         return Path(os.path.abspath(os.path.expanduser(chosen))) / "hipext"
-    from hipext._host.cache import cache_folder
-
-    return cache_folder() / "jit"
+    return cache_folder()
 
 
 def folder_for(name: str, build_directory: str | os.PathLike[str] | None) -> Path:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise HipextError(f"the name of an extension must be a C identifier, not {name!r}.")
-    return jit_folder(build_directory) / name
+    return jit_folder(build_directory)
 
 
 def _stamp(path: str | Path) -> list[int]:
@@ -52,6 +51,7 @@ class Call:
     include_dirs: tuple[str, ...]
     product: Product
     folder: Path
+    """Where its entries are kept."""
     is_adopted: bool = True
 
     @property
@@ -78,8 +78,8 @@ class Call:
         )
 
     @cached_property
-    def record(self) -> Path:
-        """Named for everything but the contents of files, which the record itself lists."""
+    def key(self) -> str:
+        """Of everything but the contents of files, which the call's record lists."""
         import torch
 
         variables = [os.environ.get(name, "") for name in BINARY_VARIABLES]
@@ -95,16 +95,26 @@ class Call:
             _stamp(torch.version.__file__),
         ]
         own = [__version__, _stamp(__file__)]
-        key = digest_of(own, asdict(self), self.gpus, variables, programs, identity, sys.version, sys.abiflags)
-        return self.folder / f"call-{key[:24]}" / "record"
+        return digest_of(own, asdict(self), self.gpus, variables, programs, identity, sys.version, sys.abiflags)
 
 
-def find_built(call: Call) -> Path | None:
-    if not (record := load_checked(call.record)):
+@contextmanager
+def inline_sources(place: Path, texts: Mapping[str, str]) -> Iterator[list[Path]]:
+    """Files of these names and texts. They share a folder, since what encloses the sources counts as the project."""
+    with entry(place, "jit-sources", texts) as folder:
+        for name, text in texts.items():
+            write_if_changed(folder / name, text.encode())
+        yield [folder / name for name in texts]
+
+
+def find_built(call: Call, held: ExitStack) -> Path | None:
+    """The binary stays until `held` is closed."""
+    folder = entry_path(call.folder, "jit-call", call.key)
+    if not held.enter_context(holding(folder)) or not (record := load_checked(folder / "record")):
         return None
     binary, known = record
-    mark_used(call.record.parent)
-    mark_used(Path(binary).parent)
+    if not held.enter_context(holding(Path(binary).parent)):
+        return None
     current = {}
     for path, (digest, stamp) in known.items():
         current[path] = list(fingerprint := fingerprint_of(path, Fingerprint(digest, stamp)))
@@ -112,18 +122,16 @@ def find_built(call: Call) -> Path | None:
             return None
     if current != known:  # The same contents with other times: the next call need not read them again.
         with suppress(OSError):
-            save_checked(call.record, [binary, current])
+            save_checked(folder / "record", [binary, current])
     return Path(binary)
 
 
-def publish(call: Call, built: Path, read: Mapping[str, Fingerprint]) -> Path:
+def publish(call: Call, built: Path, read: Mapping[str, Fingerprint], held: ExitStack) -> Path:
     """Named by its contents, so whichever machine or process wins a race leaves the same file."""
     digest = hash_file(built)
-    path = call.folder / digest[:24] / built.name
+    path = held.enter_context(entry(call.folder, "jit-binary", [built.name, digest])) / built.name
     if not path.is_file() or hash_file(path) != digest:
-        path.parent.mkdir(exist_ok=True)
         built.replace(path)
-    save_checked(call.record, [str(path), {**read, str(path): fingerprint_of(str(path))}])
-    mark_used(path.parent)
-    mark_used(call.record.parent)
+    folder = held.enter_context(entry(call.folder, "jit-call", call.key))
+    save_checked(folder / "record", [str(path), {**read, str(path): fingerprint_of(str(path))}])
     return path

@@ -14,8 +14,7 @@ from hipext._build.prebuilt import prebuilt_for
 from hipext._build.provenance import predict_inputs
 from hipext._config.settings import ConfigSettings
 from hipext._errors import HipextError
-from hipext._host.cache import is_writable
-from hipext._host.files import replacing
+from hipext._host.files import is_writable, replacing
 from hipext._host.scanner import Scanner
 from hipext._host.toolkit import ToolkitError
 from hipext._setup.commands import has_own_build_steps

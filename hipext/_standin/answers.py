@@ -6,7 +6,7 @@ from functools import cache
 
 from hipext import _console as console
 from hipext._archs.cuda import CudaTarget
-from hipext._host.cache import cache_folder
+from hipext._cache import opened_until_exit
 from hipext._host.files import write_if_changed
 from hipext._host.toolkit import Toolkit, ToolkitError
 from hipext._standin.machine import requested_targets, this_host
@@ -39,7 +39,7 @@ def cuda_home() -> str | None:
         if isinstance(search, ToolkitError):  # The package may now go on without its kernels.
             console.notice(str(search))
         return str(search.root) if isinstance(search, Toolkit) else None
-    home = cache_folder() / "cuda-answers" / _VERSION_ON_ROCM
+    home = opened_until_exit("cuda-answers", _VERSION_ON_ROCM) / _VERSION_ON_ROCM
     write_if_changed(home / "bin/nvcc", _NVCC, 0o755)
     write_if_changed(home / "version.json", json.dumps({"cuda": {"version": f"{_VERSION_ON_ROCM}.0"}}))
     write_if_changed(home / "version.txt", f"CUDA Version {_VERSION_ON_ROCM}.0\n")

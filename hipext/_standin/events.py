@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
-from hipext._host.cache import cache_folder
+from hipext._cache import cache_folder
 
 VARIABLE = "HIPEXT_RUN_EVENTS"
 Kind = Literal["line", "error", "built"]

@@ -15,9 +15,9 @@ from packaging.utils import canonicalize_name
 
 from hipext import _console as console
 from hipext._archs.target import join
+from hipext._cache import cache_folder
 from hipext._config.pyproject import Pyproject, read_pyproject
 from hipext._errors import HipextError, naming
-from hipext._host.cache import cache_folder
 from hipext._host.files import digest_of
 from hipext._host.installer import Installer
 from hipext._host.toolkit import ToolkitError

@@ -51,7 +51,7 @@ def test_no_file_is_answered_with_the_wrong_header(project, cpu, monkeypatch, tm
     shutil.rmtree(other.root / "build")
     assert ((wheel := other.build()).answer, *served(wheel)) == (400, 3, 1)
 
-    for path in Path(os.environ["XDG_CACHE_HOME"]).glob("hipext/precompiled/*/*.gch"):
+    for path in Path(os.environ["XDG_CACHE_HOME"]).glob("hipext/*/*.gch"):
         keeping_time(path, b"damaged")
     shutil.rmtree(other.root / "build")
     assert ((wheel := other.build()).answer, *served(wheel)) == (400, 3, 1)

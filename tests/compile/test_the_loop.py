@@ -1,17 +1,14 @@
 """The maintainer's day: an editor, a debugger, the log, an editable install and the disk."""
 
 import json
-import os
 import re
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from hipext._host import pruning
-from tests.support import KERNEL, extension, hipext, keeping_time, python, run
+from tests.support import KERNEL, extension, hipext, keeping_time, run
 
 FILES = {
     "csrc/k.cu": f'#include <cuda_runtime.h>\n#include "shared.h"\ncudaError_t status = cudaSuccess;\n{KERNEL}',
@@ -98,51 +95,3 @@ def test_an_editable_install_says_when_it_is_out_of_date(project, cpu, tmp_path)
     (project.root / "build/hipext/in-place.json").unlink()
     project.write({"include/shared.h": "#define VALUE 3\n"})
     assert "is out of date" in imported()[1]
-
-
-def age(folder, hours):
-    os.utime(folder / pruning.USED, (time.time() - hours * 3600,) * 2)
-
-
-def test_the_least_used_go_first_and_only_hipexts_own(project, cpu, tmp_path):
-    place, theirs = tmp_path / "extensions", tmp_path / "extensions/py311_cu130" / ("a" * 24)
-    theirs.mkdir(parents=True)
-    (theirs / "torchs.so").write_bytes(bytes(2**21))
-    project.write({f"{index}.cpp": f"char data[1 << 20] = {{{index + 1}}};" for index in range(3)})
-    code = f"""
-        import hipext, os
-        from tests.compile.test_the_loop import age, Path
-        def load(index):
-            return Path(hipext.load("ops", [f"{project.root}/{{index}}.cpp"], is_python_module=False))
-        paths = [load(0), load(1)]
-        for folder in Path({str(place)!r}).rglob(".used"):
-            age(folder.parent, 2)
-        load(0)
-        os.environ["HIPEXT_CACHE_LIMIT"] = "3MB"
-        paths.append(load(2))
-        print([path.exists() for path in paths])
-    """
-    repository = Path(__file__).parents[2]
-    variables = {"TORCH_EXTENSIONS_DIR": place, "XDG_CACHE_HOME": tmp_path / "cache"}
-    assert python(code, repository, **variables) == "[True, False, True]"
-    storage = next(
-        row for row in json.loads(hipext("doctor", "--json", **variables).stdout)["checks"] if row["name"] == "storage"
-    )
-    assert re.match(r"\d+ MB of at most 10.0 GB", storage["detail"])
-
-    [busy] = (path.parent for path in place.glob("hipext/ops/work-*/*/record.json"))
-    with pruning.using(busy):
-        report = json.loads(hipext("clean", "--json", **variables).stdout)
-    assert report["in_use"] == [str(busy)] and report["freed"] > 2**21
-    assert [path.name for path in place.rglob("*.so") if busy not in path.parents] == ["torchs.so"]
-    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-
-
-@pytest.mark.parametrize("limit", ["1MB", "1GB"])
-def test_old_build_folders_are_held_to_the_limit(project, cpu, limit):
-    project.configure(extension(sources=["a.cpp"], more='backends = ["cpu"]'), {"a.cpp": "char data[1 << 20] = {1};"})
-    project.build(CXXFLAGS="-DOLD")
-    [old] = project.root.glob("build/hipext/cpu-*")
-    age(old, 1)
-    project.build("--cache-limit", limit)
-    assert old.exists() == (limit == "1GB")

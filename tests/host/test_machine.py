@@ -5,7 +5,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from hipext._errors import HipextError
-from hipext._host import cache, torch_search
+from hipext._host import torch_search
 from hipext._host.resources import usable_cores, usable_memory
 from tests.support import Project, stub_torch
 
@@ -34,14 +34,6 @@ GB = 2**30
 def test_a_containers_limits(tmp_path, files):
     Project(tmp_path).write({"proc/meminfo": "MemAvailable: 500000000 kB\n", **files})
     assert (usable_memory(tmp_path), usable_cores(tmp_path)) == (7 * GB, 1)
-
-
-def test_a_damaged_cache_entry_is_made_again(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert cache.remembered("topic", "key", lambda: [1]) == cache.remembered("topic", "key", lambda: [2]) == [1]
-    [entry] = (tmp_path / "hipext/topic").iterdir()
-    entry.write_text(entry.read_text().replace("[1]", "[7]"))
-    assert cache.remembered("topic", "key", lambda: [3]) == [3]
 
 
 class TestFindingTorch:

@@ -56,7 +56,7 @@ def test_a_warm_call_starts_no_process_and_any_change_is_seen(project, cuda, scr
         assert "a process was started" in python(NO_PROCESS + script, fails=True, **{variable: value})
     edit = "path = root / 'csrc/answer.h'\npath.write_text(path.read_text().replace('42', '43'))"
     assert python(script + edit + script) == "42\n43"
-    for path in project.root.glob("build/hipext/answer/*/answer.so"):
+    for path in project.root.glob("build/hipext/*/answer.so"):
         path.write_bytes(b"damaged")
     assert python(script) == "43"
 

@@ -15,13 +15,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 from hipext import _console as console
+from hipext._cache import cache_folder
 from hipext._compile.graph import Graph
 from hipext._compile.ninja_file import Step
 from hipext._compile.precompiled.opening import OpeningReader
 from hipext._compile.precompiled.order import JOURNAL, ORDERS, Compiler, Order
 from hipext._compile.toolchain import Toolchain
 from hipext._config.settings import read_source_date
-from hipext._host.cache import cache_folder
 from hipext._host.process import probe
 from hipext._host.scanner import Scanner
 
@@ -102,7 +102,7 @@ def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
         files=1,
         build="",
         identity=graph.identity,
-        cache=str(cache_folder() / "precompiled"),
+        cache=str(cache_folder()),
     )
 
 

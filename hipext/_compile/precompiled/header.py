@@ -1,14 +1,16 @@
 """Finding or making the precompiled header for one pass of one compile: the host's, or a GPU target's."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from hipext._cache.entries import entry, turn
 from hipext._compile.precompiled.order import HOST, Order, macro_name
 from hipext._compile.precompiled.survey import TEXT, RefusedError, Survey, run_compiler, survey_of, write_text
-from hipext._host.files import digest_of, load_checked, replacing, save_checked
+from hipext._host.files import load_checked, replacing, save_checked
 from hipext._host.fingerprints import Fingerprint, fingerprint_of
-from hipext._host.pruning import using
 
 # torch's headers mention these, so they are tried first. The survey finds any other.
 _USUAL_MACROS = ("_", "NDEBUG", "USE_ROCM", "HIPBLAS_V2", "HIP_ENABLE_", "TORCH_API_", "TORCH_HIP_", "PYBIND11_")
@@ -56,7 +58,7 @@ class Header:
 
     def provide(self, *, wait: bool) -> bool:
         """Whether it had to be made. Raises `TimeoutError` if another process is at it and this one does not wait."""
-        with using(self.folder, wait=wait):
+        with turn(self.folder, wait=wait):
             write_text(self.folder, self.order.headers)
             if self.is_whole():
                 return False
@@ -81,8 +83,9 @@ def _refuse_another_meaning(order: Order, survey: Survey) -> None:
                 raise RefusedError(f"the project has its own {name}")
 
 
-def header_for(order: Order, target: str) -> Header:
-    """Its folder is named for all that went into it, so it is never out of date."""
+@contextmanager
+def header_for(order: Order, target: str) -> Iterator[Header]:
+    """Its folder is held against removal, and is named for all that went into it, so it is never out of date."""
     names = set(map(macro_name, order.macros))
     mentioned = {name for name in names if name.startswith(_USUAL_MACROS)}
     while True:  # A macro can bring in more headers, which mention more macros.
@@ -94,5 +97,6 @@ def header_for(order: Order, target: str) -> Header:
     _refuse_another_meaning(order, survey)
     tops = {name.removeprefix("./").partition("/")[0] for name in survey.files}
     links = {name: os.readlink(name) for name in tops if os.path.islink(name)}
-    key = digest_of(order.identity, command, order.headers, survey.digest, links)
-    return Header(order, command, survey, Path(order.cache, f"header-{key[:24]}"))
+    key = [order.identity, command, order.headers, survey.digest, links]
+    with entry(Path(order.cache), "precompiled-header", key) as folder:
+        yield Header(order, command, survey, folder)

@@ -7,16 +7,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
+from hipext._cache.entries import entry, turn
 from hipext._compile.precompiled.header import NO_MODULES, Header, header_for
 from hipext._compile.precompiled.order import HOST, JOURNAL, ORDERS, Order
 from hipext._compile.precompiled.survey import TEXT, RefusedError
 from hipext._compile.reports import compiler_report, write_compiler_report
-from hipext._host.files import digest_of
-from hipext._host.pruning import using
 
 # The number of compiles from which making a header costs less than it saves.
 _PAYS_FROM = {"gcc": 3, "clang": 2, "hip": 2}
@@ -31,8 +30,11 @@ def _note(event: str, text: str) -> None:
 
 def _pays(order: Order) -> bool:
     """Earlier builds count too, of any project: a file that is compiled again and again gets its header."""
-    folder = Path(order.cache, f"demand-{digest_of(order.identity, order.command, order.headers)[:24]}")
-    with using(folder), open(folder / "compiles", "a+", encoding="ascii") as tally:
+    with (
+        entry(Path(order.cache), "precompiled-demand", [order.identity, order.command, order.headers]) as folder,
+        turn(folder),
+        open(folder / "compiles", "a+", encoding="ascii") as tally,
+    ):
         tally.seek(0)
         builds = tally.read().split()
         if len(builds) < _PAYS_FROM[order.compiler]:
@@ -105,9 +107,10 @@ def _complete_report(path: Path, output: str, headers: Sequence[Header]) -> None
 def _with_headers(command: list[str], output: str, order: Order) -> int:
     if not _pays(order):
         raise RefusedError("too few files would use it so far")
-    headers = {target: header_for(order, target) for target in (HOST, *order.targets)}
-    _provide(list(headers.values()))
-    status, said = _compile(command, order, headers)
+    with ExitStack() as held:
+        headers = {target: held.enter_context(header_for(order, target)) for target in (HOST, *order.targets)}
+        _provide(list(headers.values()))
+        status, said = _compile(command, order, headers)
     if _ABOUT_THE_HEADER.search(said) or status < 0:
         raise RefusedError(f"the compiler did not take it: {said[:300]!r}")
     # An error is the file's own once the file has compiled with these headers. Until then a plain compile decides.

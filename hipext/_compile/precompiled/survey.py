@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from hipext._cache.entries import entry, turn
 from hipext._compile.reports import compiler_report
 from hipext._host.files import digest_of, load_checked, save_checked, write_if_changed
 from hipext._host.fingerprints import Fingerprint, Snapshot, fingerprint_of
-from hipext._host.pruning import using
 from hipext._variables import SEARCH_PATH_VARIABLES
 
 TEXT = "headers.h"
@@ -97,8 +97,8 @@ def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> Surve
 
 
 def survey_of(command: Sequence[str], headers: Sequence[str], identity: str, cache: Path) -> Survey:
-    folder = cache / f"survey-{digest_of(identity, command, headers, os.path.realpath('.torch'))[:24]}"
-    with using(folder):
+    key = [identity, command, headers, os.path.realpath(".torch")]
+    with entry(cache, "precompiled-survey", key) as folder, turn(folder):
         stored = load_checked(folder / "survey")
         if not stored or not (survey := Survey(**stored)).is_current():
             save_checked(folder / "survey", asdict(survey := _make(command, headers, folder)))
