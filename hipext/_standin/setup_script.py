@@ -27,7 +27,7 @@ from hipext._standin.questions import tell_answers
 _BUILDING_COMMANDS = ("build", "build_ext", "editable_wheel")
 
 
-def _extension(name: str, sources: Iterable[Any], libraries: list[str], *args: Any, **kwargs: Any) -> Any:
+def _extension(name: str, sources: Iterable[Any], libraries: list[str], /, *args: Any, **kwargs: Any) -> Any:
     kwargs["libraries"] = [*(kwargs.get("libraries") or ()), "c10", "torch", "torch_cpu", "torch_python", *libraries]
     kwargs["language"] = "c++"
     return setuptools.Extension(name, list(map(os.fspath, sources)), *args, **kwargs)
