@@ -52,7 +52,8 @@ def remove(folder: Path, *, grace: float = 0) -> bool:
             except BlockingIOError:
                 return False
             except OSError:  # Without the system's locks, a writer's turn still shows, as a file.
-                locks.enter_context(turn(folder, wait=False))
+                for marked in list(folder.rglob(MARK)):  # An entry can hold build folders.
+                    locks.enter_context(turn(marked.parent, wait=False))
                 is_surely_idle = False
             if not is_mark_of(folder, mark) or (not is_surely_idle and abs(time.time() - _last_use(folder)) < grace):
                 return not folder.exists()

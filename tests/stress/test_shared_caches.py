@@ -72,10 +72,12 @@ def test_two_projects_at_once_make_one_header(cache, tmp_path):
 @pytest.mark.parametrize("moment", [MAKING, USING], ids=["making", "using"])
 def test_the_caches_are_emptied_under_a_running_build(project, cache, tmp_path, moment):
     compiler = compiler_that_pauses(tmp_path, moment)
-    with paused(tmp_path, "build", three_files(project).root, CXX=compiler) as build:
+    with paused(tmp_path, "build", three_files(project).root, CXX=compiler, MAX_JOBS="1") as build:
         hipext("clean")
         assert "is in use" in hipext("clean", project.root).stdout
     assert build.returncode == 0
+    [journal] = project.root.glob("build/hipext/*/precompiled.log")
+    assert sorted(line.split()[0] for line in journal.read_text().splitlines()) == ["made", "used", "used", "used"]
     wheel = project.build(CXX=compiler)
     assert (wheel.answer, wheel.compiled) == (100, set())
 
