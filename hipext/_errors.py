@@ -27,6 +27,14 @@ def naming(place: str) -> Iterator[None]:
         raise HipextError(f"{place}: {error}") from None
 
 
+def without_passwords(text: str) -> str:
+    """A URL's user name may be a token, and its query may hold one."""
+    import re
+
+    text = re.sub(r"(?<=://)(?!git@)[^/\s]+@", "****@", text)
+    return re.sub(r"(\bhttps?://[^\s?]+\?)[^\s#'\"`)]+", r"\1****", text)
+
+
 def quoted(value: object) -> str:
     """As `repr`, and short whatever the value."""
     from reprlib import Repr

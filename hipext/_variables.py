@@ -9,6 +9,9 @@ TARGET_VARIABLES = {
 RUN_VARIABLE = "HIPEXT_RUN"
 """Set under `hipext run`. It lists the folders from which any Python can import hipext."""
 
+HELD_BACK_VARIABLE = "HIPEXT_RUN_HELD_BACK"
+"""Set by `hipext install`. An editable build puts a binary that would replace another below this folder."""
+
 FLAG_VARIABLES = ("CXXFLAGS", "CFLAGS", "CPPFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 SEARCH_PATH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
 COMPILER_VARIABLES = (

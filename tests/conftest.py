@@ -23,7 +23,7 @@ _AFFECTS_BUILDS = re.compile(
     r"(HIPEXT|CUDA|ROCM|HIP|HSA|ROCR|NVCC|CCACHE|PIP|UV|CONDA|TORCH|PYTORCH)(_.*)?|(AMD)?GPU_\w+|MAX_JOBS|CC|CXX"
     r"|(C|CXX|LD)FLAGS|VIRTUAL_ENV|PYTHON(PATH|DONTWRITEBYTECODE)|(?i:\w+_proxy)|\w+_CA_BUNDLE|SSL_CERT_FILE"
 )
-_COMPILING_FIXTURES = {"cuda", "rocm", "old_rocm", "each_rocm", "cpu", "gpu", "backend", "release", "wheelhouse"}
+_SLOW_FIXTURES = {"cuda", "rocm", "old_rocm", "each_rocm", "cpu", "gpu", "backend", "release", "wheelhouse", "light"}
 TORCHES = {
     "cuda": {"version": "2.14.1+cu130", "cuda": "13.0"},
     "rocm": {"version": "2.14.1+rocm7.2", "hip": "7.2.53211", "rocm": "7.2.0"},
@@ -171,7 +171,7 @@ def wheelhouse(shared):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if _COMPILING_FIXTURES.intersection(item.fixturenames):
+        if _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")
 
 

@@ -9,8 +9,7 @@ from hipext._cli.common import Report
 from hipext._cli.run import add_owners_settings, export_settings
 from hipext._errors import HipextError
 from hipext._install import install
-from hipext._install.arguments import read_arguments
-from hipext._install.examine import Examined
+from hipext._install.selection import Reported
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,11 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_owners_settings(parser)
 
 
-def _lines(package: Examined) -> Iterator[str]:
+def _lines(package: Reported) -> Iterator[str]:
     yield f"{package.name} {package.version}" + (", built here" if package.built else "")
     for extension in package.extensions:
         loads = f"does not load here: {extension.load_failure}" if extension.load_failure else "loads"
         yield f"  {extension.name}: {join(extension.archs or ['host code'])}; {loads}"
+    if package.note:
+        yield f"  {package.note}"
     if package.compiles_when_run:
         yield "  It compiles its kernels when it is run. Start your program with `hipext run -- python ...`."
 
@@ -34,9 +35,7 @@ def run(arguments: argparse.Namespace) -> Report:
     if not arguments.passed_on:
         raise HipextError("name a package, a folder or a git URL, or give -r FILE.")
     export_settings(arguments)
-    request = read_arguments(arguments.passed_on)
-    outcome = install(request)
-    verb = "Would install" if request.dry_run else "Installed"
-    lines = [f"{verb} {join(outcome.changed)}", *(line for one in outcome.examined for line in _lines(one))]
-    packages = [{key: value for key, value in asdict(one).items() if key != "misfit"} for one in outcome.examined]
-    return Report({"installed": outcome.changed, "packages": packages}, lines)
+    outcome = install(arguments.passed_on)
+    verb = "Would install" if outcome.is_dry_run else "Installed"
+    lines = [f"{verb} {join(outcome.changed)}", *(line for one in outcome.reported for line in _lines(one))]
+    return Report({"installed": outcome.changed, "packages": list(map(asdict, outcome.reported))}, lines)

@@ -1,31 +1,46 @@
-"""Run in a child process: load binaries beside torch, and write down how each went as soon as that is known.
+"""Run in a child process: load binaries and packages beside torch, and write down how each went as soon as it is known.
 
-Arguments: the file to write, and a JSON list of each binary's path and module name. This file imports nothing of
-hipext.
+Arguments: the file to write, and one with the request. This file imports nothing of hipext.
 """
 
 import ctypes
+import importlib
 import importlib.util
 import json
+import site
 import sys
 
 
+def _load(path: str, name: str) -> None:
+    if not path:
+        importlib.import_module(name)
+    elif not name:
+        ctypes.CDLL(path)
+    else:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
 def main() -> None:
-    report, binaries = sys.argv[1:]
+    report, request_file = sys.argv[1:]
+    with open(request_file, "rb") as stream:
+        request = json.load(stream)
+    sys.dont_write_bytecode = True  # The view's folders lead into the environment.
+    real, view = request["site"], request["view"]
+    sys.path.insert(sys.path.index(real) if real in sys.path else len(sys.path), view)
+    if request["has_new_paths"]:
+        site.addsitedir(view)
     importlib.import_module("torch")
-    with open(report, "w", encoding="utf-8", buffering=1) as stream:
-        for path, name in json.loads(binaries):
+    with open(report, "w", encoding="utf-8", buffering=1) as results:
+        for path, name in request["items"]:
             try:
-                if name:
-                    spec = importlib.util.spec_from_file_location(name, path)
-                    assert spec and spec.loader
-                    spec.loader.exec_module(importlib.util.module_from_spec(spec))
-                else:
-                    ctypes.CDLL(path)
-                failure = ""
-            except Exception as error:
-                failure = str(error).removeprefix(f"{path}: ") or type(error).__name__
-            print(json.dumps(failure), file=stream)
+                _load(path, name)
+                result = ["", False]
+            except BaseException as error:
+                text = str(error).removeprefix(f"{path}: ") or type(error).__name__
+                result = [text, isinstance(error, ModuleNotFoundError)]
+            print(json.dumps(result), file=results)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from hipext._plan.build_request import BuildRequest, Package
 from hipext._plan.extension import abi3_of
 from hipext._setup.compiler_changes import compiler_changes
 from hipext._setup.description import describe
-from hipext._setup.editable import record_in_place
+from hipext._setup.editable import held_back, record_in_place
 from hipext._setup.extension import Declared, declare_extensions, extended, is_ours, project_with
 from hipext._setup.outcome import combined_manifest, guarded_packages
 from hipext._setup.sdist import files_for_sdist
@@ -58,6 +58,8 @@ class BuildExtension(build_ext):
         self.manifest: Manifest | None = None
         self.in_place: dict[str, Path] = {}
         """The binaries that were put beside the sources."""
+        self._times: dict[Path, int] = {}
+        """When each of those was written."""
         self.failure = ""
         self._placed: dict[str, str] = {}
         self._is_running = self._in_place = False
@@ -121,7 +123,7 @@ class BuildExtension(build_ext):
             yield
             return
         self._is_running, self._in_place = True, bool(self.inplace)  # setuptools hides `inplace` while it builds.
-        self.results, modules = [], list(self.extensions)
+        self.results, self._times, modules = [], {}, list(self.extensions)
         project = self._project(modules)
         self._guarded_packages(project)
         self._remove_binaries(project, in_place=False)
@@ -196,17 +198,21 @@ class BuildExtension(build_ext):
         for extension in project.extensions:
             *packages, module = extension.name.split(".")
             folder = self._source_folder(extension.name) if in_place else Path(self.build_lib, *packages)
-            for suffix in EXTENSION_SUFFIXES:
-                (folder / f"{module}{suffix}").unlink(missing_ok=True)
+            for path in (folder / f"{module}{suffix}" for suffix in EXTENSION_SUFFIXES):
+                if path.absolute() not in self._times:
+                    path.unlink(missing_ok=True)
 
     def copy_extensions_to_source(self) -> None:
         """setuptools would write over a binary that a process has loaded."""
-        self._remove_binaries(project := self._project(self.extensions), in_place=True)
+        project = self._project(self.extensions)
         for extension in project.extensions:
             if (built := Path(self.build_lib, self.get_ext_filename(extension.name))).is_file():
-                with replacing(beside := self._source_folder(extension.name) / built.name) as temporary:
+                beside = self._source_folder(extension.name) / built.name
+                with replacing(held_back(beside)) as temporary:
                     shutil.copy(built, temporary)
+                    self._times[beside.absolute()] = temporary.stat().st_mtime_ns
                 self._placed[str(built)], self.in_place[extension.name] = str(beside), beside.absolute()
+        self._remove_binaries(project, in_place=True)
         with self._only_others():
             super().copy_extensions_to_source()
 
@@ -227,14 +233,14 @@ class BuildExtension(build_ext):
         made_otherwise = {one.name for one in project.extensions if self._has_binary(one.name)} - built.keys()
         self.manifest = combined_manifest(request, self.results, self.failure, made_otherwise)
         if self._in_place:
-            record_in_place(self.checkout, self.manifest, self.in_place.values())
+            record_in_place(self.checkout, self.manifest, self._times)
         assert request.package
         source = guard_file.guard_source(self.manifest, request.package.name)
         for package in self._guarded_packages(project):
             path = beside = Path(self.build_lib, *package.split("."), guard_file.FILE_NAME)
             write_if_changed(path, source)
             if self._in_place:
-                write_if_changed(beside := self._source_folder(f"{package}._") / path.name, source)
+                write_if_changed(held_back(beside := self._source_folder(f"{package}._") / path.name), source)
             self._placed[str(path)] = str(beside)
 
     def _has_binary(self, name: str) -> bool:

@@ -1,9 +1,10 @@
 """What an in-place build leaves, so that an editable install can tell when it is out of date."""
 
 import json
+import os
 import shlex
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hipext._build.checkout import Checkout
 from hipext._config.kinds import keys_of
 from hipext._config.settings import Settings
 from hipext._host.files import hash_file, stamp_of, write_if_changed
+from hipext._variables import HELD_BACK_VARIABLE
 from hipext._wheels import stale_check
 from hipext._wheels.manifest import Manifest
 
@@ -25,13 +27,19 @@ def _files(checkout: Checkout, manifest: Manifest) -> dict[str, str]:
     return read | {str(path): hash_file(path) for path in tables if path.is_file()}
 
 
-def record_in_place(checkout: Checkout, manifest: Manifest, binaries: Iterable[Path]) -> None:
+def held_back(path: Path) -> Path:
+    """Where to write a project's file. Under `hipext install`, the old one stays until the new one has passed."""
+    folder = os.environ.get(HELD_BACK_VARIABLE)
+    return Path(folder, os.path.realpath(path.parent)[1:], path.name) if folder and path.exists() else path
+
+
+def record_in_place(checkout: Checkout, manifest: Manifest, binaries: Mapping[Path, int]) -> None:
     # A stamp spares reading the file again, so it is kept only for one that still holds what was built.
     files = {
         path: [stamp if (stamp := stamp_of(path)) and hash_file(path) == digest else [], digest]
         for path, digest in _files(checkout, manifest).items()
     }
-    times = {str(path): path.stat().st_mtime_ns for path in binaries}
+    times = {str(path): time for path, time in binaries.items()}
     with suppress(OSError):
         write_if_changed(_record_of(checkout), json.dumps({"binaries": times, "files": files}))
 

@@ -1,21 +1,28 @@
 """The start of a Python that is about to build a package, before any of the package's code has run."""
 
+import atexit
 import json
 import os
 import re
 import shutil
+import site
 import subprocess
 import sys
+import traceback
 from importlib import import_module, invalidate_caches
 from pathlib import Path
+from types import TracebackType
 
 from hipext import _console as console
 from hipext._errors import HipextError
 from hipext._standin import events
 from hipext._standin.callers import note_setup_script
 from hipext._standin.scripts import Script, read_setup_script
-from hipext._variables import RUN_VARIABLE
+from hipext._variables import HELD_BACK_VARIABLE, RUN_VARIABLE
 
+ASKING_VARIABLE = "HIPEXT_RUN_ASKING"
+"""Set for the hook that hipext itself calls, to learn what a backend needs."""
+_QUOTED_LINES = 4
 _FORCE_BUILD = re.compile(r"[A-Z0-9_]+_FORCE_BUILD")
 
 
@@ -31,22 +38,49 @@ def _prepend(variable: str, folder: str, position: int = 0) -> None:
     os.environ[variable] = os.pathsep.join([*entries[:position], folder, *entries[position:]])
 
 
+def _put_first(folder: str) -> None:
+    """A site-packages, with its scripts."""
+    sys.path.insert(0, folder)
+    site.addsitedir(folder)
+    _prepend("PYTHONPATH", folder, 1)  # After the stand-in's own folder.
+    _prepend("PATH", str(Path(folder).parents[2] / "bin"))
+
+
 def _add_build_requirements(*, is_editable: bool) -> None:
     """A child works them out, so that this process has imported nothing that they may replace."""
-    code = "import sys; sys.path += sys.argv[2:]; from hipext._standin.requirements import main; main(sys.argv[1])"
-    folders = os.environ[RUN_VARIABLE].split(os.pathsep)
-    environ = {name: value for name, value in os.environ.items() if name != RUN_VARIABLE}
-    command = [sys.executable, "-c", f"import sys; del sys.path[0]; {code}", "editable" if is_editable else "wheel"]
-    child = subprocess.run([*command, *folders], env=environ, stdout=subprocess.PIPE, check=False)
-    answer = json.loads(child.stdout.splitlines()[-1]) if child.returncode == 0 else {}
+    code = "del sys.path[0]; sys.path += sys.argv[3:]; import hipext._standin.requirements as r; r.main(*sys.argv[1:3])"
+    arguments = ["editable" if is_editable else "wheel", str(os.getppid()), *os.environ[RUN_VARIABLE].split(os.pathsep)]
+    child = subprocess.Popen(
+        [sys.executable, "-c", f"import sys; {code}", *arguments],
+        env={name: value for name, value in os.environ.items() if name != RUN_VARIABLE},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
+    assert child.stdout
+    lines = (line for line in child.stdout if line.startswith(b'{"'))  # A `.pth` file may print, too.
+    answer = json.loads(next(lines, "{}"))
     if not answer or "error" in answer:
-        _stop(answer.get("error", f"the build requirements of {Path.cwd()} cannot be worked out."))
+        child.communicate()
+        _stop(answer.get("error", "hipext has crashed while it looked for build requirements. That is its own fault."))
+    atexit.register(child.communicate)
     for folder in answer["first"]:
-        sys.path.insert(0, folder)
-        _prepend("PYTHONPATH", folder, 1)  # After the stand-in's own folder.
-        _prepend("PATH", os.path.join(folder, "bin"))
+        _put_first(folder)
     sys.path += answer["last"]
     invalidate_caches()
+
+
+def _report_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """What the package's own code has raised. The installer would bury it in its output."""
+    frames = traceback.extract_tb(trace)
+    start = max((index for index, frame in enumerate(frames) if frame.name == "run_setup"), default=len(frames))
+    # Below its `run_setup`, setuptools runs a setup.py as a string.
+    lines = [frame.lineno for frame in frames[start:] if Path(frame.filename).name in ("<string>", "setup.py")]
+    place = f" (at line {lines[-1]} of a setup.py)" if lines else ""
+    text = "".join(traceback.format_exception_only(kind, error)[-1:]).strip().splitlines()
+    events.send("raised", " ".join(map(str.strip, text[:_QUOTED_LINES])) + place)
+    if any(isinstance(one, ImportError | FileNotFoundError) for one in (error, error.__context__)):
+        events.send("needs", "")
+    sys.__excepthook__(kind, error, trace)
 
 
 def _set_switches(script: Script) -> None:
@@ -95,5 +129,11 @@ def start_script(file: str) -> None:
 
 def start_hook(*, is_editable: bool) -> None:
     console.copy_lines_to(lambda line: events.send("line", line))
-    _add_build_requirements(is_editable=is_editable)
+    sys.excepthook = _report_exception
+    if (briefing := events.read_briefing()) and briefing.staged:
+        _put_first(briefing.staged)
+    if not is_editable:
+        os.environ.pop(HELD_BACK_VARIABLE, None)
+    if not os.environ.pop(ASKING_VARIABLE, None):
+        _add_build_requirements(is_editable=is_editable)
     start_script("setup.py")

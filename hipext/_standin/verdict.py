@@ -1,6 +1,7 @@
 """A `setup.py`'s result is judged by its binaries, whatever it has printed or caught."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,15 @@ from hipext import _console as console
 from hipext._archs.target import join
 from hipext._build.checkout import Checkout
 from hipext._errors import HipextError
+from hipext._host.facts import Host
 from hipext._standin import events
 from hipext._standin.arguments import DEVICE_SUFFIXES
 from hipext._standin.machine import requested_targets
 from hipext._standin.scripts import read_if_builder, read_setup_script
-from hipext._wheels.inspect import inspect_wheel
+from hipext._wheels.archive import open_wheel
+from hipext._wheels.contents import read_contents
+from hipext._wheels.fit import build_in_use, judge_fit, wheel_problems
+from hipext._wheels.repack import WheelName
 
 _OVERRIDE = "To install it without them, pass --allow-no-kernels."
 
@@ -55,15 +60,14 @@ def judge_build(distribution: Any, checkout: Checkout) -> None:
         raise HipextError(f"{problem} {_OVERRIDE}")
 
 
-def _misfit(wheel: Path, checkout: Checkout) -> str:
-    report, host = inspect_wheel(wheel, checkout.host), checkout.host
-    if report["load_problems"]:
-        return str(report["load_problems"][0])
-    held = {name for binary in report["binaries"] for name in binary["targets"].get(host.backend, ())}
-    targets = list(filter(None, map(host.vendor.parse_target, held))) if host.vendor else []
-    release = host.toolkit.release if host.toolkit else host.torch.release
-    missing = [gpu for gpu in requested_targets() if not any(one.runs_on(gpu, release) for one in targets)]
-    return f"it has no code for {join(missing)}" if missing else ""
+def _why_unfit(wheel: Path, host: Host) -> str:
+    with open_wheel(wheel) as archive, tempfile.TemporaryDirectory(prefix="hipext-") as scratch:
+        contents = build_in_use(read_contents(archive, WheelName.of(wheel.name), Path(scratch)), host)
+        if isinstance(contents, str):
+            return contents
+        if host.vendor and not contents.backends:
+            return "it has no GPU code"
+        return next(wheel_problems(contents, host), "") or judge_fit(contents, host, requested_targets()).problem
 
 
 def make_fitting_wheel(distribution: Any, checkout: Checkout, run_theirs: Callable[[], None]) -> None:
@@ -79,7 +83,7 @@ def make_fitting_wheel(distribution: Any, checkout: Checkout, run_theirs: Callab
     if distribution.have_run.get("build") or distribution.have_run.get("build_ext"):
         return
     for wheel, _ in wheels() - before:
-        if problem := _misfit(wheel, checkout):
+        if problem := _why_unfit(wheel, checkout.host):
             console.notice(f"the wheel that setup.py supplied is not used, and one is built: {problem}")
             wheel.unlink()
             classes = (base for base in type(command).__mro__ if base.__module__.startswith(("setuptools.", "wheel.")))

@@ -4,20 +4,23 @@ import ctypes
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
-from hipext._archs.target import join
+from hipext._archs.parse import VENDORS
+from hipext._archs.target import Target, join
 from hipext._host.facts import Host
 from hipext._host.torch_install import Torch, release_of
 from hipext._wheels.binary import Binary, provided_versions
+from hipext._wheels.builds import is_merged
 from hipext._wheels.contents import Contents
-from hipext._wheels.guard_file import torch_mismatch
+from hipext._wheels.guard_file import chosen_build, torch_mismatch
 from hipext._wheels.linkage import unresolved
 
 
@@ -53,7 +56,46 @@ def load_problems(binary: Binary, torch: Torch | None) -> Iterator[str]:
         yield f"its C++ ABI is the {'new' if binary.cxx11_abi else 'old'} one, and that of torch {torch.version} is not"
 
 
+@dataclass(frozen=True)
+class Fit:
+    """What a wheel's tables say against this torch and these GPUs."""
+
+    other_vendor: str = ""
+    other_torch: str = ""
+    unserved: tuple[Target, ...] = ()
+    """The GPUs that none of its code runs on. Empty for a wheel with no GPU code."""
+
+    @property
+    def problem(self) -> str:
+        no_code = f"it has no code for {join(self.unserved)}" if self.unserved else ""
+        return self.other_vendor or self.other_torch or no_code
+
+
+def build_in_use(contents: Contents, host: Host | None) -> Contents | str:
+    """Of a merged wheel, the build that an import would choose here, or why there is none."""
+    if not is_merged(contents.builds):
+        return contents
+    if not host:
+        return "no torch was found"
+    chosen = chosen_build([build.manifest for build in contents.builds], host.torch)
+    return chosen if isinstance(chosen, str) else contents.only(contents.builds[chosen])
+
+
+def judge_fit(contents: Contents, host: Host, gpus: Sequence[Target]) -> Fit:
+    torch, manifest = host.torch, contents.manifest
+    if contents.backends and torch.backend not in contents.backends:
+        vendors = join(VENDORS[name].title for name in sorted(contents.backends))
+        return Fit(other_vendor=f"it is for {vendors}, and torch is {torch.version}")
+    targets = [target for binary in contents.binaries.values() for target in binary.targets.get(host.backend, ())]
+    unserved: tuple[Target, ...] = ()
+    if targets:
+        release = release_of(manifest.toolkit.version if manifest and manifest.toolkit else host.toolkit_version)
+        unserved = tuple(gpu for gpu in gpus if not any(target.runs_on(gpu, release) for target in targets))
+    return Fit(other_torch=(manifest and torch_mismatch(manifest, torch)) or "", unserved=unserved)
+
+
 def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
+    """Why it would not load on this machine. None of its code is run."""
     if parse_wheel_filename(str(contents.name))[3].isdisjoint(sys_tags()):
         yield f"this Python does not take wheels tagged {contents.name.tags}"
     for file, binary in contents.binaries.items():
@@ -62,10 +104,10 @@ def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
         if any(binary.torch_symbols for binary in contents.binaries.values()):
             yield "no torch was found"
         return
-    if contents.backends and host.torch.backend not in contents.backends:
-        yield f"it is for {join(sorted(contents.backends))}, and torch {host.torch.version} is for {host.torch.backend}"
-    elif contents.manifest and (problem := torch_mismatch(contents.manifest, host.torch)):
-        yield problem
+    has_gpu_code = any(host.backend in binary.targets for binary in contents.binaries.values())
+    fit = judge_fit(contents, host, host.gpus if has_gpu_code else ())
+    if fit.other_vendor or fit.other_torch:
+        yield fit.problem
     else:
         bundled = {name for binary in contents.binaries.values() for name in binary.libraries}
         for file, binary in contents.binaries.items():
@@ -73,9 +115,5 @@ def wheel_problems(contents: Contents, host: Host | None) -> Iterator[str]:
             # A library that the wheel bundles is loaded for one of its modules, which may supply its symbols.
             if binary.initialisers or path.name not in bundled:
                 yield from (f"{file} {one.text}" for one in unresolved(path, binary, host, [path.parent]))
-    targets = [target for binary in contents.binaries.values() for target in binary.targets.get(host.backend, ())]
-    if targets:
-        toolkit = contents.manifest and contents.manifest.toolkit
-        release = release_of(toolkit.version if toolkit else host.toolkit_version)
-        if host.gpus and not any(target.runs_on(gpu, release) for target in targets for gpu in host.gpus):
-            yield f"it has no code for this machine's GPU ({join(host.gpus)})"
+    if fit.unserved and fit.unserved == host.gpus:
+        yield f"it has no code for this machine's GPU ({join(host.gpus)})"

@@ -15,9 +15,8 @@ from hipext._wheels.archive import open_wheel
 from hipext._wheels.binary import Binary
 from hipext._wheels.builds import MERGED_FORMAT, Build, is_merged
 from hipext._wheels.contents import Contents, read_contents
-from hipext._wheels.fit import version_text, wheel_problems
+from hipext._wheels.fit import build_in_use, version_text, wheel_problems
 from hipext._wheels.guard_file import FILE_NAME as GUARD
-from hipext._wheels.guard_file import chosen_build
 from hipext._wheels.interface import import_wheel, read_interface
 from hipext._wheels.name_check import name_problems
 from hipext._wheels.repack import WheelName
@@ -42,16 +41,6 @@ def _manifest_document(builds: list[Build]) -> dict[str, Any] | None:
         entries = [{"manifest": json.loads(build.manifest.to_json()), "files": build.files} for build in builds]
         return {"format": MERGED_FORMAT, "builds": entries}
     return json.loads(builds[0].manifest.to_json()) if builds else None
-
-
-def _in_use(contents: Contents, host: Host | None) -> Contents | str:
-    """Of a merged wheel, the build that an import would choose here, or why there is none."""
-    if not is_merged(contents.builds):
-        return contents
-    if not host:
-        return "no torch was found"
-    chosen = chosen_build([build.manifest for build in contents.builds], host.torch)
-    return chosen if isinstance(chosen, str) else contents.only(contents.builds[chosen])
 
 
 def _run(archive: zipfile.ZipFile, used: Contents | str, host: Host | None, run: Collection[str]) -> dict[str, Any]:
@@ -84,7 +73,7 @@ def inspect_wheel(path: Path, host: Host | None, *, run: Collection[str] = ()) -
         tempfile.TemporaryDirectory(prefix="hipext-inspect-") as scratch,
     ):
         contents = read_contents(archive, WheelName.of(path.name), Path(scratch))
-        used = _in_use(contents, host)
+        used = build_in_use(contents, host)
         report = {
             "wheel": path.name,
             "manifest": _manifest_document(contents.builds),

@@ -5,15 +5,14 @@ import random
 import subprocess
 
 import pytest
+from hipext._install.arguments import read_arguments
 
-from hipext import HipextError
 from hipext._compile.hipify import hipify
 from hipext._compile.precompiled.opening import OpeningReader
 from hipext._compile.reports import compiler_report, write_compiler_report
 from hipext._host.scanner import Scanner
 from hipext._host.torch_install import read_torch
 from hipext._host.tree import Tree
-from hipext._install.arguments import read_arguments
 from hipext._translate.edits import Context
 from hipext._translate.mend import mend
 from hipext._wheels.mangling import qualified_name
@@ -114,11 +113,11 @@ def test_a_merged_package_gains_one_import_and_nothing_else(encoding, line_end):
 
 
 def test_any_arguments_of_install():
+    table = options_in_help(run(sys.executable, "-m", "pip", "install", "--help").stdout)
+
     def read(text):
-        try:
-            read_arguments(text.replace("\0", "").split("\t"))
-        except SystemExit as usage:  # argparse has said what is wrong.
-            raise HipextError(usage) from None
+        arguments = read_arguments(text.replace("\0", "").split("\t"), table, abbreviates=True)
+        return [(line.name, line.is_wheel) for line in arguments.lines if line.applies]
 
     words = ["torchsort", "a>=1", "a[b]", "; python_version", "git+https://h/a@v1", "--no-deps", "--target", "-U", "."]
     words += ["-rabsent.txt", "--index-url=x", "@", "==", "; extra ~= 'x'", "; os_name < '1'", *"\t\t\t"]

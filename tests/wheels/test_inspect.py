@@ -126,7 +126,7 @@ def test_whether_it_would_load(release, cli, tmp_path):
         return "\n".join(cli("inspect", wheel, *words)["wheels"][0]["load_problems"])
 
     assert problems(release.wheel.path) == ""
-    assert "it is for cuda, and torch 2.13.0+cpu is for cpu" in problems(
+    assert "it is for CUDA, and torch is 2.13.0+cpu" in problems(
         release.wheel.path, "--torch", stub_torch(tmp_path, "2.13.0+cpu")
     )
     assert "It would load here." in hipext("inspect", release.wheel.path).stdout

@@ -1,0 +1,48 @@
+"""An editable package's binaries lie in its own folder. Those that work stay there until new ones have passed."""
+
+import filecmp
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hipext._host.files import replacing
+from hipext._host.tree import Tree
+from hipext._install.journal import signals_waiting
+from hipext._wheels.guard_file import FILE_NAME as GUARD
+
+
+def files_in(project: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    return list(map(Path, Tree(project, project / "build").walk(str(project), suffixes, deep=True)))
+
+
+def _swap_back(path: Path, copy: Path, new: Path) -> dict[Path, Path | None]:
+    if path.exists() and (copy.is_symlink() or filecmp.cmp(path, copy, shallow=False)):
+        return {path: new} if new.exists() else {}
+    if is_overwritten := path.exists():
+        new.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(path, new)
+    with replacing(path) as temporary:
+        shutil.copy2(copy, temporary, follow_symlinks=False)
+    return {path: new if is_overwritten else None}
+
+
+@contextmanager
+def holding_back(project: Path | None, held_back: Path) -> Iterator[dict[Path, Path | None]]:
+    """Around a build. Afterwards the project has its old binaries, and the result says what would replace them.
+
+    hipext's builder writes below `held_back` by itself. What any other builder overwrites is swapped back.
+    """
+    changes: dict[Path, Path | None] = {}
+    copies = Path(tempfile.mkdtemp(dir=held_back.parent))
+    binaries = files_in(project, (".so", GUARD)) if project else []
+    olds = {path: copies / str(index) for index, path in enumerate(binaries)}
+    for path, copy in olds.items():
+        shutil.copy2(path, copy, follow_symlinks=False)
+    try:
+        yield changes
+    finally:
+        with signals_waiting():
+            for path, copy in olds.items():
+                changes |= _swap_back(path, copy, held_back / path.relative_to(path.anchor))

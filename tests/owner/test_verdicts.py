@@ -1,0 +1,99 @@
+"""What becomes of a wheel: it is installed, built from its source, installed with a note, or refused."""
+
+import pytest
+
+from tests.owner.owners import TAG, binary, commit_all, only_uv
+from tests.owner.test_options import IS_FROM_SOURCE
+
+OPTIONAL = "try:\n    from . import _C\nexcept ImportError:\n    pass\n"
+OF_ANOTHER_TORCH = "namespace c10 { extern int removed; }\nint* use = &c10::removed;\n"
+
+
+def test_a_wheel_for_the_other_vendor(light):
+    light.publish_native(binary("libc10_cuda.so"), version="1.0+cu130")
+    refusal = light.refuses("theirs")
+    assert "theirs 1.0+cu130 does not fit: it is for CUDA" in refusal
+    assert "No index has its source" in refusal
+    assert "libc10_cuda.so" in light.refuses("theirs", "--allow-no-kernels")
+    light.publish_source(light.source("theirs"))
+    light.install("theirs")
+    assert light.ask(IS_FROM_SOURCE) == "True"
+
+
+def test_one_that_imports_without_its_gpu_code_and_has_no_source_is_installed_with_a_note(light):
+    light.publish_source(light.source("dependency"))
+    light.publish_source(light.source("theirs", "0.9"))
+    light.publish_native(binary("libc10_cuda.so"), init="import dependency\n" + OPTIONAL, requires=["dependency"])
+    light.publish("app", "1.0", requires=["theirs"])
+    assert "The GPU code in theirs._C will not run, since it is for CUDA" in light.install("app").stdout
+    assert light.ask("import theirs; print(theirs.dependency.version)") == "1.0"
+
+
+def test_one_whose_source_fails_needs_the_users_word(light):
+    light.publish_native(binary("libc10_cuda.so"), init=OPTIONAL)
+    light.publish_source(light.source("theirs", on_build="raise RuntimeError('not today')"))
+    refusal = light.refuses("theirs")
+    assert "not today" in refusal
+    assert "pass --allow-no-kernels" in refusal
+    assert "will not run" in light.install("theirs", "--allow-no-kernels").stdout
+    assert (light.site / "theirs/_C.so").exists()
+
+
+@pytest.mark.any_rocm
+def test_every_requested_gpu_counts(rocm, light):
+    light.publish_native(binary(target="gfx942"))
+    assert "theirs._C: gfx942; loads" in light.install("theirs").stdout
+    assert "since it has no code for gfx1100" in light.install("theirs", "--archs", "gfx942 gfx1100").stdout
+    light.publish_source(light.source("theirs"))
+    light.install("theirs", "--archs", "gfx942 gfx1100")
+    assert light.ask(IS_FROM_SOURCE) == "True"
+
+
+def test_a_wheel_for_another_torch(light):
+    wheel = light.publish_native(binary(more=OF_ANOTHER_TORCH), init="")
+    light.publish_source(light.source("theirs"))
+    assert "undefined symbol: c10::removed" in light.refuses(wheel)
+    assert "does not load here" in light.install(wheel, "--allow-no-kernels").stdout
+    (light.site / "theirs-1.0.dist-info/direct_url.json").unlink()
+    assert "It is built from its source" in light.install("theirs").stderr
+    assert light.ask(IS_FROM_SOURCE) == "True"
+
+
+@only_uv
+def test_a_wheel_that_lacks_a_library_is_refused_if_it_cannot_be_imported(light):
+    wheel = light.publish_native(binary("libtorch_gone.so").replace(b"libstdc++", b"libabsent"))
+    assert "does not load beside torch" in light.refuses(wheel)
+
+
+def test_what_came_from_a_repository_is_built_again_from_there(light):
+    light.publish_source(light.source("theirs", on_start="raise SystemExit('a stranger')"))
+    commit_all(repository := light.source("theirs", files={"theirs/__init__.py": "", "theirs/_C.so": binary()}))
+    light.install(f"git+{repository.as_uri()}")
+    (light.site / "theirs/_C.so").write_bytes(binary("libc10_cuda.so"))
+    assert "theirs._C: host code; loads" in light.install("theirs").stdout
+
+
+@only_uv
+def test_a_binary_is_tried_beside_the_other_packages_as_they_will_be(light):
+    light.has("space", "1.0", {"space/__init__.py": "", "space/old.py": ""})
+    files = {"space/ops/__init__.py": "import space.old", "space/ops/_C.so": binary("libc10_cuda.so")}
+    light.publish("space_ops", "1.0", files, tag=TAG)
+    assert "space.ops._C will not run" in light.install("space-ops").stdout
+    light.has("base", "1.0", {"base/__init__.py": "", "base/gone.py": ""})
+    light.publish("base", "2.0", {"base/__init__.py": ""})
+    light.publish_native(binary("libc10_cuda.so"), init="import base.gone", requires=["base>=2"])
+    assert "No module named 'base.gone'" in light.refuses("theirs")
+
+
+def test_a_wheel_with_no_gpu_code_says_so_and_names_a_cure(light):
+    light.publish_native(binary())
+    light.publish_source(light.source("theirs"))
+    cure = light.install("theirs").stdout.partition("It has no GPU code")[2].split("`")[1]
+    light.install("theirs", *cure.split())
+    assert light.ask(IS_FROM_SOURCE) == "True"
+
+
+@only_uv
+def test_a_package_that_compiles_when_it_is_run_says_so(light):
+    files = {"lazy/__init__.py": "from torch.utils.cpp_extension import load\n", "lazy/kernel.cu": ""}
+    assert "hipext run -- python" in light.install(light.publish("lazy", "1.0", files)).stdout
