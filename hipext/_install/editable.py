@@ -1,9 +1,10 @@
 """An editable package's binaries lie in its own folder. Those that work stay there until new ones have passed."""
 
 import filecmp
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +16,12 @@ from hipext._wheels.guard_file import FILE_NAME as GUARD
 
 def files_in(project: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return list(map(Path, Tree(project, project / "build").walk(str(project), suffixes, deep=True)))
+
+
+def import_root(project: Path, path_files: Iterable[Path]) -> Path:
+    """The folder that its `.pth` file puts on the path. One that installs an import hook names none."""
+    lines = (Path(os.fsdecode(line)) for file in path_files for line in file.read_bytes().splitlines())
+    return next((folder for folder in lines if folder.is_relative_to(project)), project)
 
 
 def _swap_back(path: Path, copy: Path, new: Path) -> dict[Path, Path | None]:

@@ -143,7 +143,7 @@ def judge(candidate: Candidate, host: Host, gpus: Sequence[Target], trial: Trial
         return Verdict(contents.partition(" It holds:")[0].rstrip("."))
     fit = judge_fit(contents, host, gpus)
     if fit.other_vendor or fit.other_torch:
-        return Verdict(fit.problem, is_usable_in_part=bool(fit.other_vendor))
+        return Verdict(fit.problem, is_usable_in_part=bool(fit.other_vendor) and not candidate.is_built_here)
     # A package may hold binaries for both vendors, and choose among them.
     paths = [
         path

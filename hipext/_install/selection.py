@@ -11,7 +11,7 @@ from hipext._config.settings import read_settings
 from hipext._errors import HipextError
 from hipext._install.builds import BuildError, Builds
 from hipext._install.changes import Plan, plan_changes
-from hipext._install.editable import files_in
+from hipext._install.editable import files_in, import_root
 from hipext._install.judge import Candidate, Extension, Verdict, judge, try_import
 from hipext._install.stage import Stage
 from hipext._install.trial import Trial
@@ -66,10 +66,10 @@ class Selection:
                 {path: path for file in package.files or () if (path := path_in(package.site, file)).is_file()},
             )
         if project := package.project:  # No list has the files of an editable package.
+            root = import_root(project, (file for file in files.values() if file.suffix == ".pth"))
             own = {path: path for path in files_in(project, (".so", ".py", *DEVICE_SUFFIXES))}
             changed = own | self._stage.in_projects.get(name, {})
             files |= {path: file for path, file in changed.items() if file}
-            root = project / "src" if (project / "src").is_dir() else project
         return Candidate(package, root, files, is_built_here=bool(staged and not staged.pick.is_wheel))
 
     def _judge(self, names: Sequence[str], trial: Trial) -> list[str]:

@@ -93,6 +93,14 @@ class Staged:
                 shutil.copy2(file, path)
 
 
+def _unmark(package: Package) -> None:
+    """An installer marks all that it is given as the user's own request, and it is given the dependencies too."""
+    (package.info / "REQUESTED").unlink(missing_ok=True)
+    rows = (package.info / "RECORD").read_bytes().splitlines(keepends=True)
+    mark = os.fsencode(f"{package.info.name}/REQUESTED,")
+    (package.info / "RECORD").write_bytes(b"".join(row for row in rows if not row.startswith(mark)))
+
+
 class Installer(ABC):
     site: Path
     """The site-packages that it would install into."""
@@ -124,6 +132,10 @@ class Installer(ABC):
         """`None` if the user's indexes and options offer no source of that version."""
 
     @abstractmethod
+    def _is_requested(self, pick: Pick) -> bool:
+        """By the user, and not only as a dependency."""
+
+    @abstractmethod
     def _lay_out(self, picks: Sequence[Pick], root: Path) -> Iterable[tuple[Package, Path]]:
         """Installs below `root`. Gives each package with the site-packages that it belongs in."""
 
@@ -138,6 +150,8 @@ class Installer(ABC):
             is_other_version = not pick.url and Version(package.version).public != Version(pick.version).public
             if is_other_version or pick.commit not in ("", commit):
                 raise HipextError(f"{pick} has changed since it was resolved. Run the command again.")
+            if not self._is_requested(pick):
+                _unmark(package)
         return [Staged(pick, *found[pick.name]) for pick in picks]
 
     def remove_checkouts(self) -> None:

@@ -49,14 +49,6 @@ def _pick_of(item: Any) -> Pick:
     )
 
 
-def _unmark(package: Package) -> None:
-    """pip marks all that it is given as the user's own request, and it is given the dependencies too."""
-    (package.info / "REQUESTED").unlink(missing_ok=True)
-    rows = (package.info / "RECORD").read_bytes().splitlines(keepends=True)
-    mark = os.fsencode(f"{package.info.name}/REQUESTED,")
-    (package.info / "RECORD").write_bytes(b"".join(row for row in rows if not row.startswith(mark)))
-
-
 class Pip(Installer):
     def __init__(
         self, arguments: Arguments, scratch: Path, environ: Mapping[str, str], while_waiting: Callable[[], None]
@@ -192,6 +184,9 @@ class Pip(Installer):
         versions = ", ".join(re.findall(r"(?m)^Available versions: (.*)$", listed)).split(", ")
         return Pick(wheel.name, version, is_wheel=False) if Version(version) in map(Version, versions) else None
 
+    def _is_requested(self, pick: Pick) -> bool:
+        return pick.name in self._requested
+
     def _lay_out(self, picks: Sequence[Pick], root: Path) -> Iterable[tuple[Package, Path]]:
         sources = [f"--no-binary={pick.name}" for pick in picks if not pick.is_wheel and not pick.url]
         # Without `--ignore-installed`, pip would remove the old version from the real environment.
@@ -205,6 +200,4 @@ class Pip(Installer):
         self._install([*self._requirements(lines), *sources, *aside])
         for folder in {info.parent for info in root.glob("**/*-packages/*.dist-info")}:
             for package in packages_in(folder):
-                if package.name not in self._requested:
-                    _unmark(package)
                 yield package, Path("/", folder.relative_to(root))

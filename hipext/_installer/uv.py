@@ -83,6 +83,7 @@ class Uv(Installer):
     ) -> None:
         super().__init__(arguments, scratch, environ, while_waiting)
         self.site = Path(sysconfig.get_path("purelib"))
+        self._cache: Path | None = self._new_folder()
         self._environ |= {"UV_NO_WRAP": "1", "UV_LINK_MODE": "copy"}
         arguments.build_constraints += self._environ.pop("UV_BUILD_CONSTRAINT", "").split()
         for file in self._environ.pop("UV_CONSTRAINT", "").split():
@@ -97,7 +98,7 @@ class Uv(Installer):
 
     def _call(self, verb: str, words: Sequence[str | Path], *, own_cache: bool = True) -> str:
         own = ["--python", sys.executable, "--color", "never", "--no-build-isolation"]
-        variables = {"UV_CACHE_DIR": str(self._scratch / "uv"), "UV_NO_CACHE": "0"} if own_cache else {}
+        variables = {"UV_CACHE_DIR": str(self._cache or self._new_folder()), "UV_NO_CACHE": "0"} if own_cache else {}
         return self._run([*command(), "pip", verb, *own, *words], **variables)
 
     def _also(self, option: str, value: str) -> list[str]:
@@ -139,6 +140,8 @@ class Uv(Installer):
         planned = [
             Pick(canonicalize_name(name), version, _is_wheel(url), url) for name, version, url in _PLANNED.findall(plan)
         ]
+        if any("****@" in pick.url and not self.own_line(pick) for pick in planned):
+            self._cache = None  # In cached metadata, a dependency's URL has lost its password.
         kept = {package.name for package in packages_in(seen)} - {pick.name for pick in planned}
         locked = self._lock(lines, planned, kept) if planned else {}
         return [locked.get(pick.name, pick) for pick in planned]
@@ -148,13 +151,13 @@ class Uv(Installer):
         pins = [Line(f"{pick.name}==={pick.version}") for pick in planned if not pick.url]
         left_out = self._write("overrides.txt", [f"{name}; sys_platform == 'none'" for name in kept])
         options = [option for option in self.arguments.options if option[0] not in _NOT_FOR_A_LOCK]
-        lock = self._new_folder() / "pylock.toml"
         words = [
             *words_of([*options, *self.arguments.projects]),
             *self._also("--override", left_out.as_uri()),  # uv would split a plain path at its spaces.
             f"--requirement={self._requirements_file([*map(_for_a_file, lines), *pins])}",
         ]
         words = [word.removeprefix("--requirement=") for word in words]
+        lock = self._new_folder() / "pylock.toml"
         self._call("compile", [*words, "--output-file", lock], own_cache=not self._is_offline)
         picks = [_pick_of(package, lock) for package in tomllib.loads(lock.read_text("utf-8")).get("packages", ())]
         return {pick.name: pick for pick in picks}
@@ -193,6 +196,9 @@ class Uv(Installer):
             ]
             (folder / pick.name / "index.html").write_text("\n".join(links), encoding="utf-8")
         return folder.as_uri()
+
+    def _is_requested(self, pick: Pick) -> bool:
+        return bool(self.own_line(pick) or self.arguments.projects)
 
     def _lay_out(self, picks: Sequence[Pick], root: Path) -> Iterable[tuple[Package, Path]]:
         words = [*self._also("--index", self._index_of(picks)), *self._options, "--prefix", str(root)]

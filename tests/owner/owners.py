@@ -89,7 +89,7 @@ def binary(library="libc10.so", more="", target=""):
             run(f"{rocm}/llvm/bin/clang++", *flags, "-c", "kernel.hip", cwd=root)
             objects.append("kernel.o")
         run("g++", "-shared", "-xc++", "/dev/null", f"-Wl,-soname,{library}", "-o", library, cwd=root)
-        flags = [f"-I{sysconfig.get_path('include')}", "-Wl,--no-as-needed", "-Wl,-rpath,$ORIGIN/../torch/lib"]
+        flags = [f"-I{sysconfig.get_path('include')}", "-Wl,--no-as-needed"]
         run("g++", "-shared", "-fPIC", *flags, "module.cpp", *objects, library, "-o", "_C.so", cwd=root)
         return (root / "_C.so").read_bytes()
 
@@ -135,9 +135,10 @@ class Owner:
                 (self.site / entry.name).symlink_to(entry)
         (self.site / "hipext").symlink_to(REPOSITORY / "hipext")
         (self.site / "torch").symlink_to(torch)
-        if not (torch / "lib").exists():
+        if not (torch / "lib").exists():  # A stub gets the one library that the tests' binaries need.
             (torch / "lib").mkdir()
-            run("cc", "-shared", "-xc", "/dev/null", "-o", torch / "lib/libc10.so")
+            run("cc", "-shared", "-xc", "/dev/null", "-Wl,-soname,libc10.so", "-o", torch / "lib/libc10.so")
+            (torch / "__init__.py").write_text("import ctypes\nctypes.CDLL(f'{__path__[0]}/lib/libc10.so')\n")
         self.torch_version = metadata.version("torch").partition("+")[0] + "+owners"
         self.has("torch", self.torch_version, {})
 
@@ -161,7 +162,7 @@ class Owner:
         before = self.snapshot()
         words = ["--no-index", "--find-links", "links", *words] if offline else words
         said = self.hipext("install", *words, fails=True, **variables).stderr
-        assert self.snapshot() == before
+        assert differences(self.snapshot(), before) == {}
         return said.partition("hipext: error: ")[2]
 
     def own_installer(self, *words, **options):
@@ -205,6 +206,12 @@ class Owner:
 
     def snapshot(self):
         return snapshot(self.folder)
+
+
+def differences(first, second):
+    """Of two snapshots. pytest would take minutes to show them."""
+    pairs = {key: (first.get(key), second.get(key)) for key in first.keys() | second.keys()}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def snapshot(root):

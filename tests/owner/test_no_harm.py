@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.owner.owners import binary, commit_all, only_pip, only_uv, snapshot
+from tests.owner.owners import binary, commit_all, differences, only_pip, only_uv, snapshot
 from tests.support import UNSHARE, Project, need_mounts, run, wait_until
 
 FAILS = "raise RuntimeError('not today')"
@@ -31,13 +31,13 @@ def test_the_result_is_the_installers_own(light, tmp_path):
         files = {path: one for path, one in light.snapshot().items() if not path.name.startswith("uv_")}
         for path in (path for path in files if path.name == "RECORD" and not path.parent.is_symlink()):
             files[path] = sorted(line for line in path.read_text().splitlines() if "/uv_" not in line)
-        return files, light.own_installer("freeze")
+        return files | {"freeze": light.own_installer("freeze")}
 
     expected = state()
     shutil.rmtree(light.folder)
     (tmp_path / "start").rename(light.folder)
     light.install(*words)
-    assert state() == expected
+    assert differences(state(), expected) == {}
 
 
 def test_a_project_on_pythonpath_keeps_its_files(light, package):

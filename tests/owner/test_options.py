@@ -10,7 +10,7 @@ import pytest
 
 from tests.owner.owners import binary, only_pip, only_uv, serve_index, snapshot
 from tests.support import Project, hipext
-from tests.wheels.servers import serving
+from tests.wheels.servers import closed_port, serving
 
 ONLINE = {"PIP_NO_INDEX": "0", "UV_OFFLINE": "0"}
 IS_FROM_SOURCE = "import theirs; print(theirs.is_from_source)"
@@ -53,10 +53,9 @@ def all_that_was_kept():
 
 
 def test_a_private_hashed_wheel_that_does_not_fit(light, public, private, tmp_path, monkeypatch):
-    if light.installer == "uv":  # Its variable would outrank the file, as it does without hipext.
+    if light.installer == "uv":  # Any setting of the default index would outrank the file, as it does without hipext.
         monkeypatch.delenv("UV_INDEX_URL")
-        (tmp_path / "uv.toml").write_text(f'[pip]\nindex-url = "{public.url}/simple"\n')
-        monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{closed_port()}")
     wheel, ran = light.publish_native(binary("libc10_cuda.so")), tmp_path / "ran"
     source = light.publish_source(light.source("theirs", on_start=f"open({str(ran)!r}, 'w')"))
     index = serve_index(private, [wheel], "me:s3cret")

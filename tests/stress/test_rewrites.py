@@ -3,9 +3,9 @@
 import ast
 import random
 import subprocess
+import sys
 
 import pytest
-from hipext._install.arguments import read_arguments
 
 from hipext._compile.hipify import hipify
 from hipext._compile.precompiled.opening import OpeningReader
@@ -13,12 +13,14 @@ from hipext._compile.reports import compiler_report, write_compiler_report
 from hipext._host.scanner import Scanner
 from hipext._host.torch_install import read_torch
 from hipext._host.tree import Tree
+from hipext._installer.arguments import options_in_help, read_arguments
 from hipext._translate.edits import Context
 from hipext._translate.mend import mend
 from hipext._wheels.mangling import qualified_name
 from hipext._wheels.merge.first_import import with_guard_first
 from tests.fuzz import SEED, both_outcomes, texts
 from tests.rig.rocm_torch import TORCH
+from tests.support import run
 
 CUDA_CODE = [
     *("k << <1, 2 >> > (x);", "k<<\n<1, 2>>\n>(x);", "cudaFree(p);", "std::min(a,\nb)", "warpSize", "__shfl_sync("),

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import TORCHES
-from tests.owner.owners import Owner, binary, snapshot
+from tests.owner.owners import Owner, binary, differences, snapshot
 from tests.support import Project, stub_torch
 
 SEEDS = [f"{os.environ.get('FUZZ_SEED', '0')}-{index}" for index in range(int(os.environ.get("STOPPED_INSTALLS", 1)))]
@@ -139,7 +139,7 @@ def test_all_or_nothing(seed, installer, tmp_path, monkeypatch):
             # Its own builder wrote it, and nobody was left to put the old one back.
             now = now if now == finished else now | {scene.build_output: old[scene.build_output]}
         is_finished = status == 0 or (now == finished and "as it was" not in said)
-        assert now == (finished if is_finished else old), (stop, stops, after, said)
+        assert differences(now, finished if is_finished else old) == {}, (stop, stops, after, said)
 
 
 @pytest.mark.slow

@@ -16,6 +16,8 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(OSError):
             route(self) if callable(route) else self.reply(route or b"", 200 if route else 404)
 
+    do_HEAD = do_GET
+
     def do_CONNECT(self):
         self.server.seen.append((self.path, dict(self.headers)))
         with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far, suppress(OSError):
@@ -30,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content_Length": len(body), "Content_Type": "text/html", **headers}.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
     def log_message(self, *arguments):
         pass
