@@ -106,6 +106,7 @@ class Nvcc(Toolchain):
         for path in candidates:
             if path.endswith(".a") and os.path.isfile(path) and self.can_spell(os.path.basename(path)):
                 archives.setdefault(os.path.basename(path), os.path.dirname(path))
+        archives.pop("libcudadevrt.a", None)  # nvcc adds its own, and nvlink takes nothing after it.
         return [
             *self._driver(flags),
             "-dlink",
