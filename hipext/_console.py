@@ -9,10 +9,15 @@ from hipext._errors import FULL_DISK, HipextError, is_full_disk
 
 _quiet = ContextVar("quiet", default=False)
 _listeners: list[Callable[[str], None]] = []
+_notice_listeners: list[Callable[[str], None]] = []
 
 
 def copy_lines_to(listener: Callable[[str], None]) -> None:
     _listeners.append(listener)
+
+
+def copy_notices_to(listener: Callable[[str], None]) -> None:
+    _notice_listeners.append(listener)
 
 
 def _tell(line: str) -> None:
@@ -27,7 +32,9 @@ def say(message: str) -> None:
 
 
 def notice(message: str) -> None:
-    _tell(f"hipext: notice: {message}")
+    _tell(line := f"hipext: notice: {message}")
+    for listener in _notice_listeners:
+        listener(line)
 
 
 def error_text(failure: Exception) -> str:

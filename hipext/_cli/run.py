@@ -3,6 +3,8 @@
 import argparse
 import os
 import signal
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from hipext import _console as console
@@ -11,6 +13,7 @@ from hipext._config.kinds import keys_of
 from hipext._config.settings import Settings, read_settings, variable_for
 from hipext._errors import HipextError
 from hipext._standin.environment import under_stand_in
+from hipext._standin.notices import share_stderr
 
 
 def add_owners_settings(parser: argparse.ArgumentParser) -> None:
@@ -34,12 +37,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the command and its arguments")
 
 
+def _restore_locale() -> None:
+    """In the C locale, Python sets LC_CTYPE as it starts. Other programs would then read their input as UTF-8."""
+    with suppress(OSError):
+        given = dict(entry.partition(b"=")[::2] for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
+        os.environb.pop(b"LC_CTYPE", None)
+        if b"LC_CTYPE" in given:
+            os.environb[b"LC_CTYPE"] = given[b"LC_CTYPE"]
+
+
 def run(arguments: argparse.Namespace) -> NoReturn:
     """The command takes this process's place, so its exit status, signals and streams are its own."""
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not words or not words[0]:
         raise HipextError("name a command, as in `hipext run -- python train.py`.")
     export_settings(arguments)
+    _restore_locale()
+    share_stderr()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -24,6 +24,9 @@ from hipext._host.torch_install import read_torch
 from hipext._host.tree import Tree
 from hipext._jit.store import Call, publish
 from hipext._plan.build_request import BuildRequest
+from hipext._plan.options import read_options
+
+_PREPROCESSOR_OPTIONS = ("define-macro", "undefine-macro", "include-path", "system-include", "pre-include")
 
 
 def _as_a_shell_would(flags: Iterable[str]) -> list[str]:
@@ -34,6 +37,16 @@ def _as_a_shell_would(flags: Iterable[str]) -> list[str]:
         raise HipextError(f"the flags {list(flags)} cannot be read: {error}.") from None
 
 
+def _inherited_by_device(call: Call) -> list[str]:
+    """On ROCm, torch gives device files the host's flags too. The other flags may be for gcc alone."""
+    import torch
+
+    if not (torch.version.hip and call.is_adopted):
+        return []
+    options = read_options(_as_a_shell_would(call.cxx_flags))
+    return [token for option in options if option.name in _PREPROCESSOR_OPTIONS for token in option.tokens]
+
+
 def _project(call: Call) -> Project:
     table = {
         "name": call.name,
@@ -41,7 +54,7 @@ def _project(call: Call) -> Project:
         "sources": call.sources,
         "include-dirs": [folder for folder in call.include_dirs if os.path.isdir(folder)],
         "cxx-flags": ["-UNDEBUG", *_as_a_shell_would(call.cxx_flags)],  # torch's JIT keeps assertions.
-        "flags": _as_a_shell_would(call.flags),
+        "flags": [*_inherited_by_device(call), *_as_a_shell_would(call.flags)],
         "link-flags": _as_a_shell_would(call.link_flags),
         "rocm": {"flags": ["-DWITH_HIP"]},
     }

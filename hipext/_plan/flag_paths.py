@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+C_AS_CXX = "-xc++"
+"""torch's builder compiles `.c` files as C++, and gives their functions C++'s names."""
 HEADER_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
 FORCED_HEADERS = ("-include", "-imacros", "--pre-include")
 _FOLDERS = (*HEADER_FOLDERS, "-L")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hipext._config.model import Block
 from hipext._errors import HipextError
 from hipext._host.tree import HEADER_SUFFIXES, Tree
+from hipext._plan.flag_paths import C_AS_CXX
 from hipext._plan.model import OUT, Language
 from hipext._plan.packages import PACKAGE, package_folder
 
@@ -68,6 +69,8 @@ def choose_sources(blocks: Sequence[Block], files: Files, backend: str) -> dict[
         for name in files.matching(block.sources, f"{block.where}.sources"):
             if name not in excluded and name not in for_device and not name.endswith(HEADER_SUFFIXES):
                 sources[name] = _language(name, backend, f"{block.where}.sources")
+    if any(C_AS_CXX in block.cxx_flags for block in blocks):
+        sources = {name: "c++" if language == "c" else language for name, language in sources.items()}
     sources |= {name: "device" for name in for_device if name not in excluded}
     return {name: language for name, language in sources.items() if language != "device" or backend != "cpu"}
 

@@ -66,9 +66,16 @@ def _compile_arguments(extension: setuptools.Extension, where: str) -> tuple[lis
     by_compiler = given if isinstance(given, Mapping) else {"cxx": given, "nvcc": given}
     if unknown := sorted(set(by_compiler) - {"cxx", "nvcc", "nvcc_dlink", "sycl"}):
         raise HipextError(f"{where}: extra_compile_args takes 'cxx' and 'nvcc', not {unknown[0]!r}.")
-    undefines = [f"-U{name}" for name in extension.undef_macros]
-    cxx, nvcc = ([flag for flag in by_compiler.get(name) or () if flag] + undefines for name in ("cxx", "nvcc"))
+    # In `define_macros`, a name that stands alone is undefined. setuptools puts them all before the flags.
+    alone = [macro[0] for macro in extension.define_macros if len(macro) < 2]
+    undefines = [f"-U{name}" for name in (*alone, *extension.undef_macros)]
+    cxx, nvcc = (undefines + [flag for flag in by_compiler.get(name) or () if flag] for name in ("cxx", "nvcc"))
     return cxx, nvcc
+
+
+def _defines(extension: setuptools.Extension) -> list[str]:
+    pairs = (macro for macro in extension.define_macros if len(macro) > 1)
+    return [name if value is None else f"{name}={value}" for name, value in pairs]
 
 
 def read_extension(extension: setuptools.Extension) -> Extension:
@@ -86,7 +93,7 @@ def read_extension(extension: setuptools.Extension) -> Extension:
             if os.path.isdir(folder) or str(folder).startswith((OUT, PACKAGE))
         ],
         "library-dirs": [folder for folder in extension.library_dirs if os.path.isdir(folder)],
-        "defines": [name if value is None else f"{name}={value}" for name, value in extension.define_macros],
+        "defines": _defines(extension),
         "cxx-flags": cxx,
         "flags": nvcc,
         "link-flags": [*extension.extra_objects, *rpath, *filter(None, extension.extra_link_args)],
@@ -122,6 +129,6 @@ def project_with(table: Project, modules: Iterable[setuptools.Extension], packag
 def limited_api_macro(extension: setuptools.Extension) -> Release | None:
     """The Python that its own `Py_LIMITED_API` names."""
     cxx, _ = _compile_arguments(extension, f"setup.py: {extension.name}")
-    text = " ".join([*(f"{name}={value}" for name, value in extension.define_macros), *cxx])
+    text = " ".join([*_defines(extension), *cxx])
     found = re.search(r"Py_LIMITED_API=0x0?3([0-9A-Fa-f]{2})[0-9A-Fa-f]{4}", text)
     return (3, int(found[1], 16)) if found else None

@@ -6,12 +6,17 @@ import copy
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from hipext._host.tree import is_inside
+from hipext._plan.flag_paths import C_AS_CXX, operands
 from hipext._plan.flags import is_about_targets
 from hipext._plan.options import read_options
+from hipext._standin.callers import caller_knows_rocm
 from hipext._standin.machine import requested_targets, this_host
+from hipext._standin.originals import BUILDER, edited_flags, original
 
 if TYPE_CHECKING:
     import setuptools
@@ -49,14 +54,33 @@ def _without_leftovers(sources: Sequence[str]) -> list[str]:
     return [source for source in sources if source not in copies or either_spelling(source) not in originals]
 
 
+def _torchs_folders() -> list[str]:
+    """What torch's functions add to an extension. Its toolkit may be another than the one that hipext uses."""
+    builder = import_module(BUILDER)
+    try:
+        folders = [*builder.include_paths("cuda"), *builder.library_paths("cuda")]
+    except OSError:  # It has no toolkit.
+        folders = [*builder.include_paths(), *builder.library_paths()]
+    return [folder for folder in folders if folder != os.environ.get("CUDA_INC_PATH")]
+
+
 def _own_folders(folders: Iterable[Any]) -> list[str]:
-    """hipext adds torch's and the toolkit's headers itself, and they must not be translated as the package's are."""
+    """hipext adds torch's and the toolkit's itself, and their headers must not be translated as the package's are."""
     host = this_host()
-    toolkit = list(host.toolkit.include_dirs) if host.toolkit else []
-    known = {os.path.realpath(folder) for folder in toolkit}
+    toolkit = list(map(str, host.toolkit.include_dirs)) if host.toolkit else []
+    known = {os.path.realpath(folder) for folder in (*toolkit, *_torchs_folders())}
     torch = [os.path.realpath(host.torch.folder / "include")]
     real = {os.fspath(folder): os.path.realpath(folder) for folder in folders}
     return [folder for folder, path in real.items() if path not in known and not is_inside(path, torch)]
+
+
+def _hip_twins(flags: list[str]) -> list[str]:
+    """Newer releases of torch turn `-DWITH_CUDA` into `-DWITH_HIP`, and older ones do not. Ports expect either."""
+    rename = getattr(original("BuildExtension"), "_hipify_compile_flags", None)
+    extension = SimpleNamespace(extra_compile_args={"nvcc": flags[:]})
+    if rename:
+        rename(None, extension)
+    return [flag for flag in extension.extra_compile_args["nvcc"] if flag not in flags and flag.startswith("-D")]
 
 
 def has_device_sources(extension: setuptools.Extension) -> bool:
@@ -73,17 +97,28 @@ def needs_torch(extension: setuptools.Extension) -> bool:
     )
 
 
-def adapted(original: setuptools.Extension) -> setuptools.Extension:
+def adapted(written: setuptools.Extension, *, use_ninja: bool) -> setuptools.Extension:
     """A copy, since the package's own command may go on to change its object."""
-    extension = copy.copy(original)
-    extension.sources = _without_leftovers(list(map(str, extension.sources)))
-    extension.include_dirs = _own_folders(extension.include_dirs)
-    extension.library_dirs = list(map(str, extension.library_dirs))
-    given: Any = extension.extra_compile_args
+    given: Any = written.extra_compile_args
     by_compiler = given if isinstance(given, Mapping) else {"cxx": given, "nvcc": given}
-    flags: Any = {
-        "cxx": list(by_compiler.get("cxx") or ()),
-        "nvcc": for_own_gpu([flag for flag in by_compiler.get("nvcc") or () if flag]),
-    }
+    host, device, dlink = (list(filter(None, by_compiler.get(key) or ())) for key in ("cxx", "nvcc", "nvcc_dlink"))
+
+    extension = copy.copy(written)
+    extension.sources = _without_leftovers(list(map(str, written.sources)))
+    extension.include_dirs = _own_folders(written.include_dirs)
+    extension.library_dirs = _own_folders([*written.library_dirs, *operands(dlink, ["-L"])])
+    # hipext links the GPU's runtime itself, after the package's own libraries.
+    runtimes = ("cudart", "amdhip64") if this_host().vendor else ()
+    extension.libraries = [name for name in (*written.libraries, *operands(dlink, ["-l"])) if name not in runtimes]
+
+    knows_rocm = this_host().backend == "rocm" and caller_knows_rocm()
+    if knows_rocm and isinstance(given, Mapping):
+        device += _hip_twins(device)
+    if dlink:
+        device.insert(0, "-rdc=true")
+    if use_ninja and any(source.endswith(".c") for source in extension.sources):
+        host.append(C_AS_CXX)
+    for_host, for_device = edited_flags(knows_rocm=knows_rocm)
+    flags: Any = {"cxx": for_host + host, "nvcc": for_own_gpu(for_device + device)}
     extension.extra_compile_args = flags
     return extension

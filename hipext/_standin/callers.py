@@ -11,7 +11,11 @@ from types import FrameType
 from hipext._standin.scripts import parse_script, read_if_builder, read_setup_script
 
 # These only pass a question on.
-_GO_BETWEENS = ("hipext._standin.callers", "hipext._standin.questions", "setuptools._distutils.spawn")
+_GO_BETWEENS = (
+    *(f"hipext._standin.{name}" for name in ("callers", "cpp_extension", "questions")),
+    "setuptools._distutils.spawn",
+)
+_BUILDER_MODULES = ("torch", "hipext", "setuptools")
 _running_setup: list[Path] = []
 
 
@@ -40,22 +44,46 @@ def _caller_in(file: str) -> Caller | None:
     return Caller(path.name, bool(_running_setup), any(one.asks_about_rocm for one in scripts))
 
 
-def frames() -> Iterator[FrameType]:
-    """From here up to the first that is not the standard library's."""
+def _stack() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame:
         yield frame
-        module = str(frame.f_globals.get("__name__"))
+        frame = frame.f_back
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _caller_at(frame: FrameType) -> Caller | None:
+    if _module_of(frame).partition(".")[0] in _BUILDER_MODULES:
+        return None
+    file = frame.f_globals.get("__file__")
+    if not file and _module_of(frame) == "__main__" and sys.argv[:1] == ["-c"]:
+        file = "-c"
+    return _caller_in(str(file)) if file else None
+
+
+def frames() -> Iterator[FrameType]:
+    """From here up to the first that is not the standard library's."""
+    for frame in _stack():
+        yield frame
+        module = _module_of(frame)
         if module not in _GO_BETWEENS and module.partition(".")[0] not in sys.stdlib_module_names:
             return
-        frame = frame.f_back
 
 
 def find_caller() -> Caller | None:
     *_, frame = frames()
-    module, file = str(frame.f_globals.get("__name__")), frame.f_globals.get("__file__")
-    if module.partition(".")[0] in ("torch", "hipext", "setuptools"):
-        return None
-    if not file and module == "__main__" and sys.argv[:1] == ["-c"]:
-        file = "-c"
-    return _caller_in(str(file)) if file else None
+    return _caller_at(frame)
+
+
+def caller_knows_rocm() -> bool:
+    """Of the nearest module on the stack that uses the builder."""
+    caller = next(filter(None, map(_caller_at, _stack())), None)
+    return bool(caller and caller.asks_about_rocm)
+
+
+def is_in_setup_script() -> bool:
+    files = (str(frame.f_globals.get("__file__")) for frame in _stack())
+    return bool(_running_setup) or "setup.py" in map(os.path.basename, files)

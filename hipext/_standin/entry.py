@@ -9,28 +9,46 @@ import site
 import subprocess
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import TracebackType
 
 from hipext import _console as console
 from hipext._errors import HipextError
-from hipext._standin import events
+from hipext._standin import crashes, events, notices
 from hipext._standin.callers import note_setup_script
 from hipext._standin.scripts import Script, read_setup_script
 from hipext._variables import HELD_BACK_VARIABLE, RUN_VARIABLE
 
 ASKING_VARIABLE = "HIPEXT_RUN_ASKING"
 """Set for the hook that hipext itself calls, to learn what a backend needs."""
+_REQUIREMENTS_MAIN = """\
+import sys
+sys.path[:] = [*sys.path[1:], sys.argv[3]]
+from hipext._standin.borrowing import borrow_from
+sys.path.pop()
+borrow_from(sys.argv[3:])
+from hipext._standin.requirements import main
+main(*sys.argv[1:3])
+"""
 _QUOTED_LINES = 4
 _FORCE_BUILD = re.compile(r"[A-Z0-9_]+_FORCE_BUILD")
 
 
-def _stop(message: str) -> None:
+@contextmanager
+def _stopping_on_failure() -> Iterator[None]:
     """An exception here would only be printed, and Python would go on to build."""
-    events.send("error", message)
-    console.error(HipextError(message))
-    os._exit(1)
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, HipextError | OSError):
+            traceback.print_exc()
+        if not crashes.report(error):
+            events.send("error", str(error))
+            console.error(error)
+        os._exit(1)
 
 
 def _prepend(variable: str, folder: str, position: int = 0) -> None:
@@ -48,10 +66,9 @@ def _put_first(folder: str) -> None:
 
 def _add_build_requirements(*, is_editable: bool) -> None:
     """A child works them out, so that this process has imported nothing that they may replace."""
-    code = "del sys.path[0]; sys.path += sys.argv[3:]; import hipext._standin.requirements as r; r.main(*sys.argv[1:3])"
     arguments = ["editable" if is_editable else "wheel", str(os.getppid()), *os.environ[RUN_VARIABLE].split(os.pathsep)]
     child = subprocess.Popen(
-        [sys.executable, "-c", f"import sys; {code}", *arguments],
+        [sys.executable, "-c", _REQUIREMENTS_MAIN, *arguments],
         env={name: value for name, value in os.environ.items() if name != RUN_VARIABLE},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -61,7 +78,8 @@ def _add_build_requirements(*, is_editable: bool) -> None:
     answer = json.loads(next(lines, "{}"))
     if not answer or "error" in answer:
         child.communicate()
-        _stop(answer.get("error", "hipext has crashed while it looked for build requirements. That is its own fault."))
+        crash = "hipext has crashed while it looked for build requirements. That is its own fault."
+        raise HipextError(answer.get("error", crash))
     atexit.register(child.communicate)
     for folder in answer["first"]:
         _put_first(folder)
@@ -70,7 +88,13 @@ def _add_build_requirements(*, is_editable: bool) -> None:
 
 
 def _report_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """What the package's own code has raised. The installer would bury it in its output."""
+    """The installer would bury it in its output."""
+    sys.__excepthook__(kind, error, trace)
+    if any(crashes.report(one) for one in (error, error.__cause__, error.__context__) if one):
+        return
+    if isinstance(error, HipextError):
+        events.send_failure(str(error))
+        return
     frames = traceback.extract_tb(trace)
     start = max((index for index, frame in enumerate(frames) if frame.name == "run_setup"), default=len(frames))
     # Below its `run_setup`, setuptools runs a setup.py as a string.
@@ -80,7 +104,6 @@ def _report_exception(kind: type[BaseException], error: BaseException, trace: Tr
     events.send("raised", " ".join(map(str.strip, text[:_QUOTED_LINES])) + place)
     if any(isinstance(one, ImportError | FileNotFoundError) for one in (error, error.__context__)):
         events.send("needs", "")
-    sys.__excepthook__(kind, error, trace)
 
 
 def _set_switches(script: Script) -> None:
@@ -112,23 +135,24 @@ def _offer_hipcc() -> None:
         questions.tell_later("setup.py", f"hipcc is in {folder}")
 
 
+@_stopping_on_failure()
 def start_script(file: str) -> None:
     script = read_setup_script(path := Path(file).absolute())
     if not script.uses_builder:
         return
     note_setup_script(path)
     import_module("hipext._standin.questions").watch_environment()
-    try:
-        _set_switches(script)
-        if script.runs_hipcc:
-            _offer_hipcc()
-    except HipextError as error:
-        _stop(str(error))
+    _set_switches(script)
+    if script.runs_hipcc:
+        _offer_hipcc()
     import_module("hipext._standin.setup_script")
 
 
-def start_hook(*, is_editable: bool) -> None:
+@_stopping_on_failure()
+def start_hook(*, is_editable: bool, is_build: bool) -> None:
     console.copy_lines_to(lambda line: events.send("line", line))
+    if is_build and events.VARIABLE not in os.environ:  # The hooks before it would only say the same.
+        console.copy_notices_to(notices.show)
     sys.excepthook = _report_exception
     if (briefing := events.read_briefing()) and briefing.staged:
         _put_first(briefing.staged)

@@ -1,17 +1,19 @@
 """The variables that put a command, and all that it starts, under the stand-in."""
 
 import os
-import site
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import hipext
+from hipext._standin import borrowing
 from hipext._variables import RUN_VARIABLE
 
 
 def own_folders() -> list[str]:
-    """From where another Python can import hipext and what it needs."""
-    return list(dict.fromkeys([str(Path(hipext.__file__).parent.parent), *site.getsitepackages()]))
+    """From where another Python can import hipext, which is in the first, and what it needs."""
+    sites = [folder for folder in sys.path if folder.endswith("-packages")]
+    return borrowing.folders or list(dict.fromkeys([str(Path(hipext.__file__).parent.parent), *sites]))
 
 
 def under_stand_in(environ: Mapping[str, str]) -> dict[str, str]:

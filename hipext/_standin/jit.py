@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import wraps
 from importlib.util import find_spec
@@ -17,29 +17,62 @@ from hipext import _console as console
 from hipext import _jit
 from hipext._errors import HipextError
 from hipext._host.files import replacing
+from hipext._plan.flag_paths import C_AS_CXX, rooted
+from hipext._standin import crashes
+from hipext._standin.callers import caller_knows_rocm
+from hipext._standin.originals import edited_flags
 from hipext._standin.questions import tell_answers
 
+_FLAG_PARAMETERS = ("extra_cflags", "extra_cuda_cflags", "extra_ldflags")
+_NINJA_ESCAPE = re.compile(r"\$(?:([$ :])|\{[\w.-]+\}|[\w-]+)")
 _loaded: dict[str, ModuleType] = {}
 """By the path of the binary."""
 
 
-def _device_flags(flags: list[str] | None) -> list[str] | None:
+def _words(flags: Iterable[str] | None, folder: str) -> list[str]:
+    """torch writes flags into a ninja file as they are, and ninja has a shell run them in the build directory."""
+    text = " ".join(flag.strip() for flag in flags or ())
+    if not re.search(r"[$`*~]", text):
+        with suppress(ValueError):
+            return rooted(shlex.split(text), folder)
+    from hipext._host.process import last_line, probe
+
+    os.makedirs(folder, exist_ok=True)
+    shell = probe(["/bin/sh", "-c", "printf '%s\\0' " + _NINJA_ESCAPE.sub(r"\1", text)], cwd=folder)
+    if shell.returncode:
+        raise HipextError(f"the flags {text} cannot be read: {last_line(shell.stderr)}")
+    return rooted(filter(None, shell.stdout.split("\0")), folder)
+
+
+def _flags(given: Mapping[str, Any], folder: str) -> dict[str, list[str]]:
     import torch
 
-    text = " ".join(flags or ())
-    if torch.version.hip or not re.search(r"-(gencode|generate-code|arch|gpu-architecture)\b", text):
-        return flags
-    from hipext._standin.arguments import for_own_gpu
+    host, device, link = (_words(given[name], folder) for name in _FLAG_PARAMETERS)
+    knows_rocm = bool(torch.version.hip) and caller_knows_rocm()
+    if knows_rocm:  # torch gives hipcc the host's flags too. It does not give them to nvcc, which the others expect.
+        device = [*host, *device]
+    elif not torch.version.hip and re.search(r"-(gencode|generate-code|arch|gpu-architecture)\b", " ".join(device)):
+        from hipext._standin.arguments import for_own_gpu
 
-    return list(map(shlex.quote, for_own_gpu(shlex.split(text))))
+        device = for_own_gpu(device)
+    if any(str(source).endswith(".c") for source in given["sources"]):
+        host.append(C_AS_CXX)
+    link = [re.sub(r"\$(ORIGIN|\{ORIGIN\})", lambda _: folder, word) for word in link]  # The binary is kept elsewhere.
+    for_host, for_device = edited_flags(knows_rocm=knows_rocm)
+    lists = (for_host + host, for_device + device, link)
+    return {name: list(map(shlex.quote, words)) for name, words in zip(_FLAG_PARAMETERS, lists, strict=True)}
 
 
-def _link_into(folder: str, name: str, binary: str) -> None:
-    """Packages look for the result where torch's builder leaves it."""
+def _link_into(folder: str, name: str, binary: str) -> str:
+    """Packages look for the result where torch's builder leaves it. Gives that path, if the link can be made."""
     link = Path(folder, name)
     if os.path.realpath(link) != os.path.realpath(binary):
-        with suppress(OSError), replacing(link) as temporary:
-            temporary.symlink_to(os.path.relpath(binary, folder))
+        try:
+            with replacing(link) as temporary:
+                temporary.symlink_to(os.path.relpath(binary, folder))
+        except OSError:
+            return binary
+    return os.path.join(folder, name)
 
 
 def _make_importable(name: str, module: ModuleType) -> None:
@@ -49,22 +82,21 @@ def _make_importable(name: str, module: ModuleType) -> None:
     _loaded[os.path.realpath(str(module.__file__))] = module
 
 
-def _load(name: str, build_directory: str, extra_cuda_cflags: list[str] | None, **options: Any) -> ModuleType | str:
+def _load(name: str, build_directory: str, **options: Any) -> ModuleType | str:
     tell_answers()
-    options.pop("keep_intermediates", None)
     # Only a module's name has to be an identifier.
     identifier = name if options["is_python_module"] else re.sub(r"\W|^(?=\d)", "_", name)
-    flags = _device_flags(extra_cuda_cflags)
     try:
+        options |= _flags(options, os.path.abspath(build_directory))
         with _jit.unadopted():
-            result = _jit.load(identifier, build_directory=build_directory, extra_cuda_cflags=flags, **options)
+            result = _jit.load(identifier, build_directory=build_directory, **options)
     except HipextError as failure:
         console.error(failure)  # Many packages catch it, and go on in silence without their kernels.
         raise failure.with_traceback(None) from None
-    binary = result if isinstance(result, str) else str(result.__file__)
-    _link_into(build_directory, name if options["is_standalone"] else f"{name}.so", binary)
-    if isinstance(result, ModuleType):
-        _make_importable(name, result)
+    if isinstance(result, str):
+        return _link_into(build_directory, name if options["is_standalone"] else f"{name}.so", result)
+    _link_into(build_directory, f"{name}.so", str(result.__file__))
+    _make_importable(name, result)
     return result
 
 
@@ -73,14 +105,18 @@ def in_place_of(theirs: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(theirs)
     def jit_compile(*arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
         try:
             given = inspect.signature(theirs).bind(*arguments, **options).arguments
         except TypeError:
             return theirs(*arguments, **options)  # Packages tell torch's releases apart by the text of this error.
         if given.get("with_sycl") or any(str(source).endswith(".sycl") for source in given["sources"]):
             return theirs(*arguments, **options)
+        if given["is_python_module"] and given["is_standalone"]:
+            return theirs(*arguments, **options)  # It refuses.
         known = inspect.signature(_jit.load).parameters
-        return _load(**{name: value for name, value in given.items() if name in known})
+        with crashes.reporting():
+            return _load(**{name: value for name, value in given.items() if name in known})
 
     return jit_compile
 

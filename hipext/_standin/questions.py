@@ -1,4 +1,8 @@
-"""The ways in which a package asks about CUDA. Each looks at who is asking, and tells all others the truth."""
+"""The ways in which a package asks about CUDA. Each looks at who is asking, and tells all others the truth.
+
+Any program that imports torch has these in place. So every object keeps its type, and every function pickles by its
+usual name.
+"""
 
 import atexit
 import os
@@ -6,22 +10,25 @@ import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from hipext import _console as console
-from hipext._standin.callers import find_caller, frames
+from hipext._standin import crashes
+from hipext._standin.callers import find_caller, frames, is_in_setup_script
 
 Answer = Callable[[Any], Any]
 """Takes the module of answers, which is slow to import and seldom needed."""
 
 _ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAHOME")
-_VARIABLES = frozenset([*_HOME_VARIABLES, _ARCH_LIST, "PATH"])
+_VARIABLES = (*_HOME_VARIABLES, _ARCH_LIST, "PATH")
 _ABOUT_NVCC = re.compile(r"\bnvcc\b|\$\{?CUDA_(HOME|PATH)\b")
 _untold: dict[str, dict[str, None]] = defaultdict(dict)
+_own_arch_list: list[str] = []
+"""A package's own list of NVIDIA's targets is kept from the build, which is for the user's GPU."""
 
 
 def tell_later(asker: str, text: str) -> None:
@@ -36,51 +43,35 @@ def tell_answers() -> None:
 
 def answer_to(question: str, answer: Answer, *, setup_only: bool = False) -> Any:
     """`None` where the asker gets the truth."""
-    caller = find_caller()
-    if not caller or (setup_only and not caller.is_setup):
-        return None
-    answers = import_module("hipext._standin.answers")
-    backend = answers.this_host().backend
-    if backend == "cpu" or (backend == "rocm" and caller.asks_about_rocm):
-        return None
-    if (value := answer(answers)) is not None and question:
-        tell_later(caller.name, f"{question} is {value}")
-    return value
+    with crashes.reporting():
+        caller = find_caller()
+        if not caller or (setup_only and not caller.is_setup):
+            return None
+        answers = import_module("hipext._standin.answers")
+        backend = answers.this_host().backend
+        if backend == "cpu" or (backend == "rocm" and caller.asks_about_rocm):
+            return None
+        if (value := answer(answers)) is not None and question:
+            tell_later(caller.name, f"{question} is {value}")
+        return value
 
 
-def value_for_asker(name: str, question: str, answer: Answer) -> property:
-    """An attribute of a module. Its real value stays in the module's dictionary, where the module's own code looks."""
+def _intercept(owner: object, name: str, instead: Callable[..., Any]) -> None:
+    """`instead` gets the function's arguments first. If it gives `None`, the function runs."""
+    if not (real := getattr(owner, name, None)):
+        return
 
-    def get(module: ModuleType) -> Any:
-        given = answer_to(question, answer)
-        return vars(module)[name] if given is None else given
+    @wraps(real)
+    def intercepted(*arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        given = instead(*arguments, **options)
+        return real(*arguments, **options) if given is None else given
 
-    return attribute(name, get)
-
-
-def function_for_asker(name: str, answer: Answer, *, setup_only: bool = False) -> property:
-    """All others get the very function, which `torch.compile` knows by its identity."""
-
-    def get(module: ModuleType) -> Any:
-        real = vars(module)[name]
-
-        def answered(*arguments: Any, **options: Any) -> Any:
-            given = answer_to(f"{name}()", answer, setup_only=setup_only)
-            return real(*arguments, **options) if given is None else given
-
-        return answered if answer_to("", lambda _: True, setup_only=setup_only) else real
-
-    return attribute(name, get)
+    setattr(owner, name, intercepted)
 
 
-def attribute(name: str, get: Callable[[ModuleType], Any]) -> property:
-    return property(
-        get, lambda module, value: vars(module).update({name: value}), lambda module: vars(module).pop(name)
-    )
-
-
-def give_attributes(module: ModuleType, attributes: Mapping[str, property]) -> None:
-    module.__class__ = type("module", (type(module),), dict(attributes))
+def answer_function(module: ModuleType, name: str, answer: Answer, *, setup_only: bool = False) -> None:
+    _intercept(module, name, lambda *_, **__: answer_to(f"{name}()", answer, setup_only=setup_only))
 
 
 def _home_for(question: str) -> str | None:
@@ -100,37 +91,33 @@ def _folder_of_nvcc() -> str | None:
     return folder
 
 
-class _Environ(os._Environ[str]):
-    """A package's own list of NVIDIA's targets is kept from the build, which is for the user's GPU."""
+def _get_variable(environ: object, name: str) -> str | None:
+    if name not in _VARIABLES:
+        return None
+    if name == "PATH":
+        folder = _folder_of_nvcc() if _is_search_for_nvcc() else None
+        return folder and os.pathsep.join([folder, os.fsdecode(os.environb[b"PATH"])])
+    if name != _ARCH_LIST:
+        return _home_for(name)
+    if _own_arch_list and find_caller():
+        return _own_arch_list[0]
+    archs: str | None = answer_to(name, lambda answers: answers.arch_list(), setup_only=True)
+    return archs
 
-    own_arch_list: str | None = None
 
-    def __getitem__(self, name: str) -> str:
-        given = self._answer(name) if name in _VARIABLES else None
-        return super().__getitem__(name) if given is None else given
+def _set_variable(environ: object, name: str, value: str) -> bool | None:
+    if name != _ARCH_LIST or not answer_to("", lambda answers: answers.arch_list()):
+        return None
+    _own_arch_list[:] = [value]
+    return True
 
-    def _answer(self, name: str) -> str | None:
-        if name == "PATH":
-            folder = _folder_of_nvcc() if _is_search_for_nvcc() else None
-            return folder and os.pathsep.join([folder, super().__getitem__(name)])
-        if name != _ARCH_LIST:
-            return _home_for(name)
-        if self.own_arch_list is not None and find_caller():
-            return self.own_arch_list
-        archs: str | None = answer_to(name, lambda answers: answers.arch_list(), setup_only=True)
-        return archs
 
-    def __setitem__(self, name: str, value: str) -> None:
-        if name == _ARCH_LIST and answer_to("", lambda answers: answers.arch_list()):
-            self.own_arch_list = value
-        else:
-            super().__setitem__(name, value)
-
-    def __delitem__(self, name: str) -> None:
-        if name not in _VARIABLES or name == "PATH" or self._answer(name) is None:
-            super().__delitem__(name)
-        elif name == _ARCH_LIST:
-            self.own_arch_list = None
+def _delete_variable(environ: object, name: str) -> bool | None:
+    if name == "PATH" or _get_variable(environ, name) is None:
+        return None
+    if name == _ARCH_LIST:
+        _own_arch_list.clear()
+    return True
 
 
 def _with_nvcc(command: object, environ: Mapping[Any, Any] | None) -> dict[Any, Any] | None:
@@ -142,50 +129,73 @@ def _with_nvcc(command: object, environ: Mapping[Any, Any] | None) -> dict[Any, 
     return {**environ, **dict.fromkeys(_HOME_VARIABLES, os.path.dirname(folder)), "PATH": path}
 
 
+def _run_in_shell(command: Any) -> int | None:
+    environ = _with_nvcc(command, None)
+    return subprocess.call(command, shell=True, env=environ) << 8 if environ else None  # As `wait` packs a status.
+
+
 @cache
 def watch_environment() -> None:
-    os.environ.__class__ = _Environ
-    start, system = subprocess.Popen.__init__, os.system
+    _intercept(type(os.environ), "__getitem__", _get_variable)
+    _intercept(type(os.environ), "__setitem__", _set_variable)
+    _intercept(type(os.environ), "__delitem__", _delete_variable)
+    _intercept(os, "system", _run_in_shell)
+    os.system.__module__ = "os"  # pickle would look in `posix`, and find the real one there.
+    start = subprocess.Popen.__init__
 
     @wraps(start)
     def start_for_asker(self: Any, args: Any, *others: Any, **options: Any) -> None:
+        __tracebackhide__ = True
         if environ := _with_nvcc(args, options.get("env")):
             options["env"] = environ
         start(self, args, *others, **options)
 
-    @wraps(system)
-    def system_for_asker(command: Any) -> int:
-        if environ := _with_nvcc(command, None):
-            return subprocess.call(command, shell=True, env=environ) << 8  # As `wait` packs an exit status.
-        return system(command)
-
     subprocess.Popen.__init__ = start_for_asker  # type: ignore[method-assign]
-    os.system = system_for_asker
 
 
 def _as_torch_writes(flags: list[str] | None) -> str | None:
     return " ".join(flags).replace("-gencode=arch=", "-gencode compute=") if flags else None
 
 
+def _answer_version(module: ModuleType) -> None:
+    """Python asks a module's `__getattr__` only for what its dictionary lacks."""
+    names = vars(module)
+    real = names.pop("cuda", None)
+
+    def get(name: str) -> Any:
+        __tracebackhide__ = True
+        if name != "cuda":
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+        return answer_to("torch.version.cuda", lambda answers: answers.cuda_version()) or real
+
+    names.update(__getattr__=get, __dir__=lambda: list({*names, "cuda"} - {"__getattr__", "__dir__"}))
+
+
+@cache
+def _pretend_a_gpu(cuda: ModuleType) -> None:
+    for name, value in {"is_available": True, "device_count": 1, "current_device": 0}.items():
+        answer_function(cuda, name, partial(_without_gpu, value), setup_only=True)
+
+
+def _without_gpu(value: int, answers: Any) -> int | None:
+    return value if answers.gpu_is_missing() else None
+
+
+def answer_setup_script(torch: Any) -> None:
+    """Only a setup.py is told of a GPU that is not there. Any other module would go on to use it."""
+    if is_in_setup_script():
+        _pretend_a_gpu(torch.cuda)
+
+
+@cache
 def attach(torch: Any) -> None:
     """Called once torch has been imported."""
     if not (hasattr(torch, "cuda") and hasattr(torch, "version")):
         return
     watch_environment()
-    version = value_for_asker("cuda", "torch.version.cuda", lambda answers: answers.cuda_version())
-    give_attributes(torch.version, {"cuda": version})
-    # A module that compiles when it is run goes on to use the GPU, so only a setup.py is told of one that is not there.
-    of_setup: dict[str, Answer] = {
-        "is_available": lambda answers: answers.gpu_is_missing() or None,
-        "device_count": lambda answers: 1 if answers.gpu_is_missing() else None,
-        "current_device": lambda answers: 0 if answers.gpu_is_missing() else None,
-    }
-    of_all: dict[str, Answer] = {
-        "get_device_capability": lambda answers: answers.capability(),
-        "get_arch_list": lambda answers: answers.arch_names(),
-        "get_gencode_flags": lambda answers: _as_torch_writes(answers.gencode_flags()),
-    }
-    functions = {**of_setup, **of_all}.items()
-    give_attributes(
-        torch.cuda, {name: function_for_asker(name, answer, setup_only=name in of_setup) for name, answer in functions}
-    )
+    answer_setup_script(torch)
+    answer_function(torch.cuda, "get_device_capability", lambda answers: answers.capability())
+    if getattr(torch.version, "hip", None):
+        _answer_version(torch.version)
+        answer_function(torch.cuda, "get_arch_list", lambda answers: answers.arch_names())
+        answer_function(torch.cuda, "get_gencode_flags", lambda answers: _as_torch_writes(answers.gencode_flags()))

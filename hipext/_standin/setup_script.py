@@ -2,11 +2,14 @@
 
 import copy
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, wraps
+from importlib import import_module
+from inspect import isfunction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import setuptools
 
@@ -18,35 +21,55 @@ from hipext._plan.build_request import BuildRequest
 from hipext._setup import build_ext, extension, plugin
 from hipext._setup.commands import join_build_ext, join_clean
 from hipext._setup.description import describe
-from hipext._standin import events, verdict
+from hipext._standin import crashes, events, verdict
 from hipext._standin.arguments import adapted, needs_torch
 from hipext._standin.machine import host_for
+from hipext._standin.originals import original
 from hipext._standin.questions import tell_answers
 
 # Not `develop`: it runs `build_ext`, or from setuptools 80 leaves the build to pip, in another process.
 _BUILDING_COMMANDS = ("build", "build_ext", "editable_wheel")
 
 
-def _extension(name: str, sources: Iterable[Any], libraries: list[str], /, *args: Any, **kwargs: Any) -> Any:
-    kwargs["libraries"] = [*(kwargs.get("libraries") or ()), "c10", "torch", "torch_cpu", "torch_python", *libraries]
-    kwargs["language"] = "c++"
-    return setuptools.Extension(name, list(map(os.fspath, sources)), *args, **kwargs)
+@contextmanager
+def _without_hipify() -> Iterator[None]:
+    """It would write its copies beside the package's sources."""
+    if not import_module("torch").version.hip:
+        yield
+        return
+    module: Any = import_module("torch.utils.hipify.hipify_python")
+    hipify, module.hipify = module.hipify, lambda *_, **__: {}
+    try:
+        yield
+    finally:
+        module.hipify = hipify
 
 
-def CppExtension(name: str, sources: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-    return _extension(name, sources, [], *args, **kwargs)
+def _cuda_extension(name: str, sources: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    files = list(map(os.fspath, sources))
+    try:
+        with _without_hipify():
+            made = original("CUDAExtension")(name, files, *args, **kwargs)
+    except OSError:  # There is no toolkit. Metadata needs none, and a build says what to install.
+        made = original("CppExtension")(name, files, *args, **kwargs)
+        made.libraries = [*made.libraries, "c10_cuda"]
+    made.sources = files  # On ROCm, torch has put them through a set.
+    return made
 
 
-def CUDAExtension(name: str, sources: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-    device_libraries = list(kwargs.pop("dlink_libraries", None) or ())
-    if kwargs.pop("dlink", False) or device_libraries:
-        flags = kwargs.get("extra_compile_args", {})
-        kwargs["extra_compile_args"] = {**flags, "nvcc": [*flags.get("nvcc", ()), "-rdc=true"]}
-    return _extension(name, sources, [*device_libraries, "c10_cuda", "torch_cuda"], *args, **kwargs)
-
-
-def _all_adapted(modules: Iterable[setuptools.Extension]) -> list[setuptools.Extension]:
-    return [adapted(module) if extension.is_ours(module) else module for module in modules]
+@cache
+def in_place_of(name: str) -> Any:
+    """torch's own code makes the extensions, so that they are what a setup.py expects in this release."""
+    theirs = original(name)
+    if name == "CUDAExtension":
+        return wraps(theirs)(_cuda_extension)
+    if name == "CppExtension":
+        return theirs
+    for key, helper in vars(theirs).items():  # Subclasses call such helpers as `_add_compile_flag`.
+        if key.startswith("_") and isfunction(helper) and not hasattr(BuildExtension, key):
+            setattr(BuildExtension, key, helper)
+    return BuildExtension
 
 
 class _UnadoptedCheckout(Checkout):
@@ -58,19 +81,41 @@ class _UnadoptedCheckout(Checkout):
 class BuildExtension(build_ext.BuildExtension):
     use_ninja = True
 
+    @classmethod
+    def with_options(cls, **options: Any) -> type["BuildExtension"]:
+        """They reach a subclass's `__init__`, and setuptools makes attributes of them."""
+
+        def __init__(self: BuildExtension, *arguments: Any, **others: Any) -> None:
+            __tracebackhide__ = True
+            super(made, self).__init__(*arguments, **(others | options))
+
+        made: Any = type(cls.__name__, (cls,), {"__init__": __init__})
+        return cast(type[BuildExtension], made)
+
     def __init__(self, dist: setuptools.Distribution, **options: Any) -> None:
-        self.no_python_abi_suffix = options.pop("no_python_abi_suffix", self.no_python_abi_suffix)
         if not hasattr(self, "checkout"):
             self.checkout = _UnadoptedCheckout.at(Path.cwd())
         super().__init__(dist, **options)
+        self.use_ninja = options.get("use_ninja", self.use_ninja)
+
+    def get_ext_filename(self, ext_name: str) -> str:
+        file = super().get_ext_filename(ext_name)
+        return f"{file.partition('.')[0]}.so" if self.no_python_abi_suffix else file  # Plain extensions too.
+
+    def _adapted(self, modules: Iterable[setuptools.Extension]) -> list[setuptools.Extension]:
+        return [adapted(one, use_ninja=self.use_ninja) if extension.is_ours(one) else one for one in modules]
 
     def _project(self, modules: Sequence[setuptools.Extension]) -> Project:
-        return super()._project(_all_adapted(modules))
+        return super()._project(self._adapted(modules))
 
     def _description(self) -> Description:
         distribution: Any = copy.copy(self.distribution)
-        distribution.ext_modules = _all_adapted(distribution.ext_modules or ())
+        distribution.ext_modules = self._adapted(distribution.ext_modules or ())
         return describe(self.checkout, distribution)
+
+    def _build(self, modules: Sequence[setuptools.Extension], *, one_by_one: bool = False) -> None:
+        with crashes.reporting():
+            super()._build(modules, one_by_one=one_by_one)
 
     def request_for(self, modules: Sequence[setuptools.Extension]) -> BuildRequest:
         request = super().request_for(modules)
@@ -102,9 +147,14 @@ def _judge_commands(distribution: Any, checkout: Checkout) -> None:
             else:
                 run_command(name)
             if is_outermost_build:
+                if crashes.reported:  # The package has caught it, and is not to blame for what it now lacks.
+                    raise HipextError(next(iter(crashes.reported.values())))
                 verdict.judge_build(distribution, checkout)
         except HipextError as error:
             events.send_failure(f"{distribution.get_name()}: {error}")
+            raise
+        except Exception as error:
+            crashes.report(error)
             raise
         finally:
             running.pop()
@@ -112,6 +162,7 @@ def _judge_commands(distribution: Any, checkout: Checkout) -> None:
     distribution.run_command = run_and_judge
 
 
+@crashes.reporting()
 def _prepare(distribution: Any) -> None:
     tell_answers()
     if _is_adopted(distribution):
@@ -127,6 +178,8 @@ def _prepare(distribution: Any) -> None:
     if issubclass(theirs, BuildExtension) or any(map(extension.is_ours, modules)):
         join_build_ext(distribution, checkout, has_own_sdist=False, ours=BuildExtension)
         join_clean(distribution, checkout)
+        if not issubclass(theirs, BuildExtension):
+            distribution.cmdclass["build_ext"].use_ninja = False
     _judge_commands(distribution, checkout)
 
 

@@ -24,6 +24,7 @@ from hipext._compile.toolchain import Toolchain
 from hipext._config.settings import read_source_date
 from hipext._host.process import probe
 from hipext._host.scanner import Scanner
+from hipext._variables import RUN_VARIABLE
 
 _HELPER = "support/precompiled.sh"
 # ccache wants absolute paths here, and cuts them at spaces.
@@ -132,7 +133,9 @@ def arrange(graph: Graph, pending: Sequence[Step]) -> None:
         for output, order in orders.items()
     }
     workspace.write(ORDERS, json.dumps(counted))
-    start = f"import sys; sys.path[:] = {list(map(os.path.abspath, sys.path))!a}; "
+    # Under `hipext run`, this may be the Python of an environment that has no hipext.
+    folders = [*sys.path, *filter(None, os.environ.get(RUN_VARIABLE, "").split(os.pathsep))]
+    start = f"import sys; sys.path[:] = {list(map(os.path.abspath, folders))!a}; "
     start += "from hipext._compile.precompiled.helper import main; main()"
     workspace.write(_HELPER, f'exec {shlex.join([sys.executable, "-I", "-S", "-c", start])} "$@"\n')
     for output in orders:

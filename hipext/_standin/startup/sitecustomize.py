@@ -6,15 +6,23 @@ That may be any Python, with or without hipext. So this file imports nothing, an
 import os
 import sys
 
-_VARIABLE = "HIPEXT_RUN"
+_FOLDERS = os.environ.get("HIPEXT_RUN", "").split(os.pathsep)
+_HANDLERS = {"torch": "questions", "torch.utils.cpp_extension": "cpp_extension"}
+_EARLY_HOOKS = ("get_requires_for_build_", "prepare_metadata_for_build_")
+_HOOKS = (*_EARLY_HOOKS, "build_wheel", "build_editable", "build_sdist")
 
 
 def _hipext_module(name):  # type: ignore[no-untyped-def]
     from importlib import import_module
     from importlib.util import find_spec
 
-    if not find_spec("hipext"):  # The command's Python is not the one that hipext is installed in.
-        sys.path += os.environ[_VARIABLE].split(os.pathsep)
+    spec = find_spec("hipext")
+    if not (spec and spec.origin):  # The command's Python is not the one that hipext is installed in.
+        sys.path.append(_FOLDERS[0])
+        try:
+            import_module("hipext._standin.borrowing").borrow_from(_FOLDERS)
+        finally:
+            sys.path.pop()
     return import_module("hipext._standin." + name)
 
 
@@ -22,46 +30,51 @@ class _AfterImport:
     """Gives a module to hipext once Python has run it in the usual way."""
 
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
-        handler = {"torch": "questions", "torch.utils.cpp_extension": "cpp_extension"}.get(name)
-        if not handler:
+        if name not in _HANDLERS:
             return None
         others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.origin:
-            run_module = spec.loader.exec_module  # type: ignore[union-attr]
+            loader = spec.loader
+            run_module = loader.exec_module  # type: ignore[union-attr]
 
             def exec_module(module):  # type: ignore[no-untyped-def]
+                if module.__name__ != name:  # An archive's modules share one loader.
+                    return run_module(module)
+                vars(loader).pop("exec_module", None)
                 run_module(module)
-                _hipext_module(handler).attach(module)  # type: ignore[no-untyped-call]
+                with _hipext_module("crashes").reporting():  # type: ignore[no-untyped-call]
+                    return _hipext_module(_HANDLERS[name]).attach(module)  # type: ignore[no-untyped-call]
 
-            spec.loader.exec_module = exec_module  # type: ignore[union-attr,method-assign]
+            loader.exec_module = exec_module  # type: ignore[union-attr,method-assign]
         return spec
 
 
 def _run_users_own() -> None:
+    """Where there is none, `site` takes the ImportError as it would have without this file."""
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
-    this = sys.modules.pop("sitecustomize")
-    try:
-        __import__("sitecustomize")
-    except ImportError as error:
-        if error.name != "sitecustomize":
-            raise
-    finally:
-        sys.modules.setdefault("sitecustomize", this)
+    sys.path_importer_cache.pop(here, None)
+    del sys.modules["sitecustomize"]
+    __import__("sitecustomize")
 
 
 def _join_build() -> None:
-    script, *_ = getattr(sys, "argv", [""])
+    script = getattr(sys, "argv", [""])[0]
     code = " ".join(getattr(sys, "orig_argv", ())) if script == "-c" else ""
-    # How pip calls a build backend, how uv does, and how an older pip runs a setup.py.
-    if script.endswith("_in_process.py") or " as backend\n" in code or "<pip-setuptools-caller>" in code:
-        _hipext_module("entry").start_hook(is_editable="editable" in code + " ".join(sys.argv[:2]))  # type: ignore[no-untyped-call]
+    # How uv calls a build backend, how pip does, and how an older pip runs a setup.py.
+    is_from_uv = " as backend\n" in code and any(hook in code for hook in _HOOKS)
+    if is_from_uv or os.path.basename(script) == "_in_process.py" or "<pip-setuptools-caller>" in code:
+        call = code + " ".join(sys.argv[:2])
+        is_build = not any(hook in call for hook in _EARLY_HOOKS)
+        _hipext_module("entry").start_hook(is_editable="editable" in call, is_build=is_build)  # type: ignore[no-untyped-call]
     elif os.path.basename(script) == "setup.py":
         _hipext_module("entry").start_script(script)  # type: ignore[no-untyped-call]
+    elif os.path.basename(script).rstrip("0123456789.") == "pip" or (script == "-m" and "pip" in sys.orig_argv):
+        _hipext_module("notices").share_stderr()  # type: ignore[no-untyped-call]
 
 
-_is_active = _VARIABLE in os.environ and sys.version_info[:2] >= (3, 10)
+_is_active = "HIPEXT_RUN" in os.environ and sys.version_info[:2] >= (3, 10)
 if _is_active:
     sys.meta_path.insert(0, _AfterImport())
 try:
