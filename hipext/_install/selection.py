@@ -121,6 +121,8 @@ class Selection:
         if imported.fails:
             is_new = imported.failure not in verdict.problem
             also = f"\nIt cannot be imported either: {imported.failure}" if is_new else ""
+            if library := imported.system_library:
+                cure = f"\nInstall your system's package that has {library}, and run this again."
             raise HipextError(f"{self._headline(name)}.{also}{cure}")
         if not (verdict.is_usable_in_part or self._allows_no_kernels):
             raise HipextError(f"{self._headline(name)}.{cure}\nTo install it anyway, pass --allow-no-kernels.")

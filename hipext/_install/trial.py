@@ -16,6 +16,7 @@ _OTHER_TORCH = re.compile(
     r"undefined symbol: (_Z[A-Z]*(3c10|2at|5torch)|aoti_)|lib(c10|torch|cudart|amdhip)\S*: cannot"
 )
 _DRIVER = re.compile(r"(libcuda|libnvidia-ml)\.so\S*: cannot open")
+_LIBRARY = re.compile(r"\b(lib(?!c10|torch|cu|nv|nccl|amdhip|hip|roc)[\w.+-]+): cannot open shared")
 
 Item = tuple[Path | None, str]
 """A binary and its module's name. A plain library has no name, and a package no binary."""
@@ -28,6 +29,11 @@ class Loaded:
     lacks_driver: bool = False
     """As in a container's build. It may well load where there is a GPU."""
     is_for_other_torch: bool = False
+
+    @property
+    def system_library(self) -> str:
+        """One that is missing, and is neither torch's nor a GPU vendor's."""
+        return found[1] if (found := _LIBRARY.search(self.failure)) else ""
 
     @property
     def fails(self) -> bool:

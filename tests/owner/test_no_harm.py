@@ -18,7 +18,7 @@ def test_the_result_is_the_installers_own(light, tmp_path):
     scripts = {"tool.py": "", "tool-2.0.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main\n"}
     light.publish("tool", "2.0", scripts | {"tool-2.0.data/data/share/tool/notes": "a"}, requires=["dependency"])
     light.publish("dependency", "1.0")
-    light.has("tool", "1.0", {"tool.py": "old", "tool_data/deep/gone.py": "", "../../../bin/old-tool": ""})
+    light.has("tool", "1.0", {"tool.py": "old", "tool_data/gone.py": "", "../../../bin/old-tool": ""})
     commit_all(repository := light.source("cloned"))
     run("git", "tag", "v1", cwd=repository)
     words = ["tool>1", light.source("folder"), "-e", light.source("edited"), f"git+{repository.as_uri()}@v1"]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.owner.owners import TAG, binary, commit_all, only_uv
 from tests.owner.test_options import IS_FROM_SOURCE
+from tests.support import run
 
 OPTIONAL = "try:\n    from . import _C\nexcept ImportError:\n    pass\n"
 OF_ANOTHER_TORCH = "namespace c10 { extern int removed; }\nint* use = &c10::removed;\n"
@@ -60,9 +61,12 @@ def test_a_wheel_for_another_torch(light):
 
 
 @only_uv
-def test_a_wheel_that_lacks_a_library_is_refused_if_it_cannot_be_imported(light):
-    wheel = light.publish_native(binary("libtorch_gone.so").replace(b"libstdc++", b"libabsent"))
-    assert "does not load beside torch" in light.refuses(wheel)
+@pytest.mark.any_rocm
+def test_a_missing_library_of_the_system_is_named(rocm, light, tmp_path):
+    wheel = light.publish_native(binary("libusb-9.so", target="gfx942"))
+    assert "Install your system's package that has libusb-9.so" in light.refuses(wheel)
+    run("cc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libusb-9.so")
+    assert "theirs._C: gfx942; loads" in light.install(wheel, LD_LIBRARY_PATH=tmp_path).stdout
 
 
 def test_what_came_from_a_repository_is_built_again_from_there(light):
