@@ -75,7 +75,7 @@ def compared(tmp_path, under_run):
             if side == "hipext":
                 result = under_run(file, cwd=root, **variables)
             else:
-                for runtime in Path(os.environ.get("CUDA_HOME", root)).glob("lib/libcudart.so.*"):
+                for runtime in Path(os.environ.get("CUDA_HOME", root)).glob("lib/libcudart.so.??"):
                     (root / "libs/libcudart.so").symlink_to(runtime)  # NVIDIA's wheels lack the name that torch links.
                 result = run(sys.executable, file, cwd=root, LIBRARY_PATH=root / "libs", **variables)
             answers.append(json.loads(result.stdout.splitlines()[-1]))
@@ -195,7 +195,6 @@ for path in pathlib.Path("out").iterdir():
 """
 
 
-@pytest.mark.any_rocm
 def test_what_an_extensions_files_are_compiled_and_linked_with(gpu, compared):
     results = compared(_EDITED_LISTS + _SETUP, "setup.py")
     every = results["every"]
@@ -266,7 +265,6 @@ results["a program"] = [path, subprocess.call([path])]
 """
 
 
-@pytest.mark.any_rocm
 def test_what_load_and_load_inline_compile_and_link_with(gpu, compared):
     results = compared(_EDITED_LISTS + _LOAD)
     first = results["by position"]
