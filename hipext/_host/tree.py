@@ -97,7 +97,7 @@ class Tree:
         return self._installed[folder]
 
     def _is_source_folder(self, folder: Path) -> bool:
-        made = folder in (self.build_base, self.root / "build") or (folder / "pyvenv.cfg").exists()
+        made = folder in (self.build_base, self.root / "build") or _is_environment(folder)
         return not made and not folder.name.startswith(".")
 
     def _cure(self, pattern: str) -> str:

@@ -26,7 +26,7 @@ from hipext._install.stage import Stage
 from hipext._installer.arguments import Arguments
 from hipext._installer.base import Installer, InstallerError, refuse_elsewhere, require_writable
 from hipext._installer.choose import has_pip, open_installer, parse
-from hipext._installer.packages import installed_packages
+from hipext._installer.packages import conflicts, installed_packages
 from hipext._standin import events
 
 _ELSEWHERE = ("--target", "--prefix", "--root", "--python", "--system", "--ignore-installed", "--directory")
@@ -86,6 +86,8 @@ def _install(installer: Installer, builds: Builds, scratch: Path) -> Outcome:
         installer.check_destination()
     console.say(f"resolving, for torch {selection.host.torch.version}")
     picks = stage.resolve(reinstalls=reinstalls)
+    for warning in sorted(installer.warnings):
+        console.notice(warning)
     if is_dry_run:
         return Outcome(list(map(str, picks)), [], is_dry_run=True)
     if picks:
@@ -94,11 +96,14 @@ def _install(installer: Installer, builds: Builds, scratch: Path) -> Outcome:
     reported = selection.get_and_judge(picks)
     outcome = Outcome([str(one.pick) for one in stage.packages.values()], reported)
     if stage.packages:
-        plan = selection.plan()
+        plan, new = selection.plan(), {name: one.package for name, one in stage.packages.items()}
+        broken = list(conflicts(installer.installed, new))
         with Journal(installer.site).applying(plan.changes):
             installer.checkouts.clear()
             for path, kept in plan.displaced.items():
                 console.notice(f"no package listed {path}, and a new one has that file. Yours is now {kept.name}.")
+            for conflict in broken:
+                console.notice(conflict)
             if signal.sigpending():
                 console.notice(f"the install of {join(outcome.changed)} was too far on to stop, and is complete.")
     return outcome

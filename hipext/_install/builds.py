@@ -64,7 +64,8 @@ class Builds:
         try:
             yield
         except InstallerError as error:
-            if not (message := self._reports.get("error") or self._reports.get("raised")):
+            if not self._reports:
                 raise
+            message = self._reports.get("error") or self._reports.get("raised") or str(error)
             needs = self._reports["needs"].split() if "needs" in self._reports else None
             raise BuildError(message, error.output, needs) from None

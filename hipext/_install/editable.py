@@ -24,6 +24,10 @@ def import_root(project: Path, path_files: Iterable[Path]) -> Path:
     return next((folder for folder in lines if folder.is_relative_to(project)), project)
 
 
+def is_in_a_package(path: Path, root: Path) -> bool:
+    return all((folder / "__init__.py").exists() for folder in path.parents if root in folder.parents)
+
+
 def _swap_back(path: Path, copy: Path, new: Path) -> dict[Path, Path | None]:
     if path.exists() and (copy.is_symlink() or filecmp.cmp(path, copy, shallow=False)):
         return {path: new} if new.exists() else {}

@@ -9,9 +9,10 @@ from hipext import _console as console
 from hipext._archs.target import join
 from hipext._config.settings import read_settings
 from hipext._errors import HipextError
+from hipext._host.fingerprints import was_written_since
 from hipext._install.builds import BuildError, Builds
 from hipext._install.changes import Plan, plan_changes
-from hipext._install.editable import files_in, import_root
+from hipext._install.editable import files_in, import_root, is_in_a_package
 from hipext._install.judge import Candidate, Extension, Verdict, judge, try_import
 from hipext._install.stage import Stage
 from hipext._install.trial import Trial
@@ -67,7 +68,13 @@ class Selection:
             )
         if project := package.project:  # No list has the files of an editable package.
             root = import_root(project, (file for file in files.values() if file.suffix == ".pth"))
-            own = {path: path for path in files_in(project, (".so", ".py", *DEVICE_SUFFIXES))}
+            # Its folder may hold other projects' binaries too.
+            binaries = [
+                path
+                for path in files_in(project, (".so",))
+                if (was_written_since(str(path), self._stage.started) if staged else is_in_a_package(path, root))
+            ]
+            own = {path: path for path in [*binaries, *files_in(project, (".py", *DEVICE_SUFFIXES))]}
             changed = own | self._stage.in_projects.get(name, {})
             files |= {path: file for path, file in changed.items() if file}
         return Candidate(package, root, files, is_built_here=bool(staged and not staged.pick.is_wheel))

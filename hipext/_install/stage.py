@@ -1,6 +1,7 @@
 """Resolving, and getting what was resolved. Nothing here touches the environment."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class Stage:
         self.packages: dict[str, Staged] = {}
         self.in_projects: dict[str, dict[Path, Path | None]] = {}
         """For each editable package, the binaries in its own folder that are to change."""
+        self.started = time.time_ns()
         self._asked_for: list[list[str]] = []
 
     def _resolve(self, lines: Sequence[Line]) -> list[Pick]:

@@ -62,13 +62,14 @@ class Trial:
             text = text.replace(str(view), str(root))
         return Loaded(text, lacks_module, bool(_DRIVER.search(failure)), bool(_OTHER_TORCH.search(failure)))
 
-    def _run(self, items: Sequence[Item]) -> list[Loaded]:
+    def _run(self, items: Sequence[Item], *, through_package: bool = False) -> list[Loaded]:
         """Shorter than `items` if one of them ends the process."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         request = {
             "site": str(self._site),
             "view": self._in_view(self._site),
             "has_new_paths": any(path.suffix == ".pth" and file for path, file in self._changes.items()),
+            "through_package": through_package,
             "items": [(self._in_view(path) if path else "", name) for path, name in items],
         }
         (folder / "request").write_text(json.dumps(request), encoding="utf-8")
@@ -78,11 +79,18 @@ class Trial:
         results = [self._loaded(*json.loads(line)) for line in (folder / "report").read_bytes().splitlines()]
         return results or [Loaded(f"it ends the process that loads it: {last_line(child.stderr)}")]
 
+    def _with_its_package(self, item: Item, alone: Loaded) -> Loaded:
+        """A module may import its own package, or need what that loads. Alone, it needs no GPU and no dependency."""
+        if not (alone.failure and item[0] and "." in item[1]) or alone.is_for_other_torch:
+            return alone
+        [result] = self._run([item], through_package=True)
+        return alone if result.failure else result
+
     def load(self, items: Sequence[Item]) -> Iterator[Loaded]:
         """Two binaries of one package may exclude each other, so one that fails after another is tried by itself."""
         while items:
             results = self._run(items)
             doubtful = (index for index, one in enumerate(results) if one.failure and not results[0].failure)
             done = next(doubtful, len(results))
-            yield from results[:done]
+            yield from map(self._with_its_package, items[:done], results)
             items = items[done:]

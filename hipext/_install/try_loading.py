@@ -9,9 +9,20 @@ import importlib.util
 import json
 import site
 import sys
+from importlib.machinery import ModuleSpec
 
 
-def _load(path: str, name: str) -> None:
+class _Finder:
+    """Gives one module from its new binary, where the package's folder may still hold the old one."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        return self._spec if name == self._spec.name else None
+
+
+def _load(path: str, name: str, *, through_package: bool) -> None:
     if not path:
         importlib.import_module(name)
     elif not name:
@@ -19,7 +30,11 @@ def _load(path: str, name: str) -> None:
     else:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        if through_package:
+            sys.meta_path.insert(0, _Finder(spec))
+            importlib.import_module(name)
+        else:
+            spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 def main() -> None:
@@ -35,7 +50,7 @@ def main() -> None:
     with open(report, "w", encoding="utf-8", buffering=1) as results:
         for path, name in request["items"]:
             try:
-                _load(path, name)
+                _load(path, name, through_package=request["through_package"])
                 result = ["", False]
             except BaseException as error:
                 text = str(error).removeprefix(f"{path}: ") or type(error).__name__

@@ -4,14 +4,16 @@ import getopt
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hipext._errors import HipextError
-from hipext._installer.lines import Line, beside, expanded, logical_lines, parse_line
+from hipext._installer.lines import Line, beside, expanded, logical_lines, parse_line, with_whole_path
 
 Option = tuple[str, str | None]
 """Its long name, and its value if it takes one."""
+OptionTable = dict[str, tuple[str, bool]]
+"""Each spelling of an option, with its long name and whether it takes a value."""
 
 _SHORT_IN_FILES = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links"}
 _SYNONYMS = {
@@ -114,20 +116,15 @@ def _options_in(line: str, file: str) -> list[Option]:
     return options
 
 
-def options_in_help(text: str) -> dict[str, tuple[str, bool]]:
-    """Each spelling of an option, with its long name and whether it takes a value."""
-    table: dict[str, tuple[str, bool]] = {}
+def options_in_help(text: str) -> OptionTable:
+    table: OptionTable = {}
     for short, name, value in re.findall(r"(?m)^ {2,6}(?:(-\w), )?(--[\w-]+)( <)?", text):
         table |= dict.fromkeys(filter(None, [short, name]), (name, bool(value)))
     return table
 
 
-def _split(
-    words: Sequence[str], table: Mapping[str, Sequence[object]], *, abbreviates: bool
-) -> tuple[list[Option], list[str]]:
-    known = {name: (name, True) for name in _UNLISTED} | {
-        key: (str(one[0]), bool(one[1])) for key, one in table.items()
-    }
+def _split(words: Sequence[str], table: OptionTable, *, abbreviates: bool) -> tuple[list[Option], list[str]]:
+    known = {**{name: (name, True) for name in _UNLISTED}, **table}
     for name, equals, _ in (word.partition("=") for word in words if re.match(r"--\w", word)):
         if not (abbreviates and any(one.startswith(name) for one in known)):  # The installer may know it after all.
             known.setdefault(name, (name, bool(equals)))
@@ -141,15 +138,14 @@ def _split(
     return [(_SYNONYMS.get(name, name), value if has_value else None) for name, has_value, value in named], others
 
 
-def read_arguments(words: Sequence[str], table: Mapping[str, Sequence[object]], *, abbreviates: bool) -> Arguments:
-    """`table` comes from `options_in_help`."""
+def read_arguments(words: Sequence[str], table: OptionTable, *, abbreviates: bool) -> Arguments:
     options, others = _split(words, table, abbreviates=abbreviates)
-    arguments = Arguments(lines=[Line(text, is_argument=True) for text in others])
+    arguments = Arguments(lines=[Line(with_whole_path(text), is_argument=True) for text in others])
     for name, value in sorted(options, key=lambda option: option[0] == "--requirement"):  # pip's order.
         if name in ("--requirement", "--constraint"):
             arguments.add_file(value or "", is_constraint=name == "--constraint")
         elif name == "--editable":
-            arguments.lines.append(Line(value or "", is_editable=True, is_argument=True))
+            arguments.lines.append(Line(with_whole_path(value or ""), is_editable=True, is_argument=True))
         elif name == "--build-constraint":
             arguments.build_constraints.append(value or "")
         elif name in ("--group", "--extra", "--all-extras", "--requirements-from-script", "--only-deps"):

@@ -24,6 +24,7 @@ from hipext._installer.torch_family import torch_family
 from hipext._installer.views import prefix_of
 
 _POLL_SECONDS = 0.25
+_ABOUT_A_PACKAGE = re.compile(r"(?im)^\s*warning: (.*\b(?:extra|yanked)\b.*)")
 
 
 class InstallerError(HipextError):
@@ -65,6 +66,13 @@ class Pick:
 
     def __str__(self) -> str:
         return without_passwords(f"{self.name} @ {self.url}") if self.url else f"{self.name}=={self.version}"
+
+    def is_met_by(self, version: str) -> bool:
+        """A build may add a label such as `+rocm7.2`, and only it knows the version of a folder."""
+        if self.url:
+            return True
+        wanted, found = Version(self.version), Version(version)
+        return wanted == found or (not self.is_wheel and Version(wanted.public) == Version(found.public))
 
     @property
     def folder(self) -> Path | None:
@@ -114,6 +122,7 @@ class Installer(ABC):
         self._environ = dict(environ)
         self.checkouts: list[Path] = []
         """The clones that it has made for editable installs, until those are installed."""
+        self.warnings: set[str] = set()
 
     @abstractmethod
     def check_destination(self) -> None:
@@ -147,8 +156,7 @@ class Installer(ABC):
                 raise HipextError(f"the installer did not supply {pick}. Look for a dry run in its configuration.")
             package = found[pick.name][0]
             commit = package.origin.get("vcs_info", {}).get("commit_id", "")
-            is_other_version = not pick.url and Version(package.version).public != Version(pick.version).public
-            if is_other_version or pick.commit not in ("", commit):
+            if not pick.is_met_by(package.version) or pick.commit not in ("", commit):
                 raise HipextError(f"{pick} has changed since it was resolved. Run the command again.")
             if not self._is_requested(pick):
                 _unmark(package)
@@ -179,11 +187,15 @@ class Installer(ABC):
             return line
         if pick.url:
             return Line(pick.url, is_editable=True) if pick.is_editable else Line(f"{pick.name} @ {pick.url}")
-        return replace(line or Line(""), text=f"{pick.name}=={pick.version}")
+        # `==1.0` would also take `1.0+cu130`.
+        return replace(line or Line(""), text=f"{pick.name}{'===' if pick.is_wheel else '=='}{Version(pick.version)}")
 
     def _source_version(self, wheel: Pick) -> str:
         """A source has no label such as `+cu130`. A line with hashes means the very version that it names."""
         return wheel.version if self._line_for(wheel).has_hashes else Version(wheel.version).public
+
+    def _note_warnings(self, output: str) -> None:
+        self.warnings.update(map(without_passwords, _ABOUT_A_PACKAGE.findall(output)))
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))

@@ -11,7 +11,7 @@ from hipext._errors import HipextError
 from hipext._host.files import stamp_of
 from hipext._host.process import last_line, probe
 from hipext._installer import pip, uv
-from hipext._installer.arguments import Arguments, options_in_help, read_arguments
+from hipext._installer.arguments import Arguments, OptionTable, options_in_help, read_arguments
 from hipext._installer.base import Installer
 
 
@@ -19,7 +19,7 @@ def has_pip() -> bool:
     return bool(find_spec("pip"))
 
 
-def _options_of(command: Sequence[str]) -> dict[str, tuple[str, bool]]:
+def _options_of(command: Sequence[str]) -> OptionTable:
     answer = probe([*command, "--help"])
     if answer.returncode:
         raise HipextError(f"`{' '.join(command)} --help` fails: {last_line(answer.stderr)}")

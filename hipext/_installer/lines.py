@@ -44,6 +44,12 @@ def vcs_url(vcs: str, url: str, revision: str, subdirectory: str) -> str:
     return "".join(parts)
 
 
+def with_whole_path(requirement: str) -> str:
+    """pip takes `file:a/b`, and then reports it as `file:///a/b`."""
+    relative = r"(?<![\w/+])file:(?![/$])([^\s#;\[]+)"
+    return re.sub(relative, lambda found: Path(os.path.abspath(unquote(found[1]))).as_uri(), requirement)
+
+
 @dataclass(frozen=True)
 class Line:
     text: str
@@ -146,4 +152,5 @@ def parse_line(text: str) -> Line | None:
     if text.startswith("-") and not editable:
         return None
     requirement, *options = re.split(r"\s+(?=--hash|--config-setting|-C|--global-option)", text, maxsplit=1)
-    return Line(requirement[editable.end() if editable else 0 :], "".join(options), is_editable=bool(editable))
+    requirement = with_whole_path(requirement[editable.end() if editable else 0 :])
+    return Line(requirement, "".join(options), is_editable=bool(editable))

@@ -5,7 +5,7 @@ import json
 import os
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
 
 from hipext._installer.lines import vcs_url
 
@@ -59,6 +61,14 @@ class Package:
             return None
         return Path(unquote(urlsplit(self.origin["url"]).path), self.origin.get("subdirectory", "")).resolve()
 
+    def requirements(self, extras: Iterable[str] = ()) -> Iterator[Requirement]:
+        """Those that apply here. One that cannot be read is passed over."""
+        for text in self.distribution.requires or ():
+            with suppress(ValueError, LookupError):
+                one = Requirement(text)
+                if not one.marker or any(one.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+                    yield one
+
     @cached_property
     def files(self) -> list[str] | None:
         """Relative to `site`, or `None` where no installer has listed them. `SOURCES.txt` is no such list."""
@@ -97,3 +107,14 @@ def installed_packages(folders: Iterable[Path] | None = None) -> dict[str, Packa
         for package in packages_in(folder):
             found.setdefault(package.name, package)
     return found
+
+
+def conflicts(installed: Mapping[str, Package], new: Mapping[str, Package]) -> Iterator[str]:
+    """An installer resolves only for what it is asked for, so a package that stays may need what is replaced."""
+    replaced = installed.keys() & new.keys()
+    for package in (one for name, one in installed.items() if replaced and name not in new):
+        for need in (one for one in package.requirements() if canonicalize_name(one.name) in replaced):
+            version = new[canonicalize_name(need.name)].version
+            with suppress(InvalidVersion):
+                if not need.specifier.contains(version, prereleases=True):
+                    yield f"{package.title} {package.version} requires {need}, and that is now {version}."

@@ -56,7 +56,8 @@ class Pip(Installer):
         super().__init__(arguments, scratch, environ, while_waiting)
         if Version(metadata.version("pip")) < Version(_OLDEST):
             raise HipextError(f"this needs pip {_OLDEST} or later. Run `python -m pip install --upgrade pip`.")
-        self._environ["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
+        # A quiet pip prints no settings and no versions.
+        self._environ |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_QUIET": "0"}
         self._settings = self._read_settings()
         for key in ("target", "prefix", "root", "python"):
             if self._settings.get(key):
@@ -79,7 +80,9 @@ class Pip(Installer):
 
     def _read_settings(self) -> dict[str, str]:
         """From its configuration files and its variables."""
-        listed = self._run([*COMMAND, "config", "list", *(["--isolated"] if self.arguments.has("--isolated") else [])])
+        # `--isolated` ignores PIP_QUIET, and each `--verbose` undoes one step of a file's `quiet`.
+        isolated = ["--isolated", *["--verbose"] * 3] if self.arguments.has("--isolated") else []
+        listed = self._run([*COMMAND, "config", "list", *isolated])
         rows = re.findall(r"(?m)^(global|install|:env:)\.([\w-]+)=(.*)$", listed)
         rows.sort(key=lambda row: ["global", "install", ":env:"].index(row[0]))
         return {key: value for _, key, text in rows if (value := ast.literal_eval(text))}
@@ -104,11 +107,11 @@ class Pip(Installer):
             self.arguments.options.append(("--user", None))  # As pip decides, but it would look below `--root`.
         return Path(site.getusersitepackages()) if is_user else own
 
-    def _install(self, words: Sequence[str | Path]) -> None:
+    def _install(self, words: Sequence[str | Path]) -> str:
         own: list[str | Path] = ["--no-input", "--cache-dir", self._cache]
         # Without `--use-pep517`, an older pip runs `setup.py develop`, which writes into the environment.
         own += ["--no-build-isolation", "--use-pep517"]
-        self._run([*COMMAND, "install", *own, *self._options, *words])
+        return self._run([*COMMAND, "install", *own, *self._options, *words])
 
     def check_destination(self) -> None:
         # With `--report` or `--root`, pip does not look whether the system manages this Python.
@@ -117,7 +120,7 @@ class Pip(Installer):
 
     def _report(self, words: Sequence[str]) -> list[Any]:
         report = self._new_folder() / "report.json"
-        self._install([*words, "--dry-run", "--report", report, "--src", self._clones])
+        self._note_warnings(self._install([*words, "--dry-run", "--report", report, "--src", self._clones]))
         items: list[Any] = json.loads(report.read_bytes())["install"] if report.exists() else []
         texts = (text for item in items for text in item["metadata"].get("requires_dist", ()))
         self._by_url += [Line(text.partition(" ;")[0]) for text in texts if "@" in text]
@@ -170,7 +173,7 @@ class Pip(Installer):
                 variables["PIP_EXTRA_INDEX_URL"] = _EMPTY_LIST
             options.append((name, value and expanded(value)))
         options = [option for option in options if option[0] not in _NOT_FOR_A_LOOKUP]
-        return words_of(options), variables | {"PIP_QUIET": "0"}
+        return words_of(options), variables
 
     def find_source(self, wheel: Pick) -> Pick | None:
         if self._forbids_source(wheel.name):

@@ -1,8 +1,7 @@
 """torch and what came with it, which are never replaced or overwritten."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,15 +13,6 @@ from hipext._installer.packages import Package
 
 _TRITONS = ("triton-rocm", "pytorch-triton-rocm", "pytorch-triton", "triton")
 _RUNTIMES = re.compile(r"nvidia-|cuda-toolkit$|rocm|amd-")
-
-
-def _runtime_of(name: str, extras: set[str], installed: Mapping[str, Package]) -> Iterator[Requirement]:
-    for text in (installed[name].distribution.requires or ()) if name in installed else ():
-        with suppress(ValueError, LookupError):
-            one = Requirement(text)
-            applies = not one.marker or any(one.marker.evaluate({"extra": extra}) for extra in {"", *extras})
-            if applies and _RUNTIMES.match(canonicalize_name(one.name)):
-                yield one
 
 
 def torch_family(installed: Mapping[str, Package]) -> dict[str, str]:
@@ -38,7 +28,8 @@ def torch_family(installed: Mapping[str, Package]) -> dict[str, str]:
         if (name := canonicalize_name(one.name)) in installed and (name, *sorted(one.extras)) not in seen:
             seen.add((name, *sorted(one.extras)))
             family[name] = installed[name].version
-            waiting += _runtime_of(name, one.extras, installed)
+            needs = installed[name].requirements(one.extras)
+            waiting += (need for need in needs if _RUNTIMES.match(canonicalize_name(need.name)))
     if triton := next((installed[name] for name in _TRITONS if name in installed), None):
         family |= {name: installed.get(name, triton).version for name in _TRITONS}
     return family

@@ -90,8 +90,8 @@ class Uv(Installer):
             arguments.add_file(file, is_constraint=True)
         arguments.take("--link-mode", "--output-format")
         if arguments.take("--upgrade"):  # It would reach every dependency, torch too.
-            names = {line.name for line in arguments.lines if line.name} - self.torch_family.keys()
-            arguments.options += [("--upgrade-package", name) for name in sorted(names)]
+            names = set(self.installed if arguments.projects else (line.name for line in arguments.lines if line.name))
+            arguments.options += [("--upgrade-package", name) for name in sorted(names - self.torch_family.keys())]
         self._settings = self._call("install", ["--show-settings", *self._options, "torch"])
         if found := re.search(r"(?m)^ +(target|prefix): Some\(", self._settings):
             raise refuse_elsewhere(f"uv's setting `{found[1]}`")
@@ -137,6 +137,7 @@ class Uv(Installer):
         requirements = self._requirements(lines, [f"{name}=={version}" for name, version in pins.items()])
         words = [*self._options, *words_of(self.arguments.projects), *requirements, *more]
         plan = self._call("install", [*words, "--dry-run", "--target", seen], own_cache=not self._is_offline)
+        self._note_warnings(plan)
         planned = [
             Pick(canonicalize_name(name), version, _is_wheel(url), url) for name, version, url in _PLANNED.findall(plan)
         ]

@@ -106,6 +106,13 @@ def _report_exception(kind: type[BaseException], error: BaseException, trace: Tr
         events.send("needs", "")
 
 
+def _report_missing_backend() -> None:
+    """pip's caller of the hooks catches an ImportError in the backend's own module."""
+    backend = os.environ.get("_PYPROJECT_HOOKS_BUILD_BACKEND") or os.environ.get("PEP517_BUILD_BACKEND")
+    if backend and backend.partition(":")[0] not in sys.modules:
+        events.send("needs", "")
+
+
 def _set_switches(script: Script) -> None:
     """Variables that packages offer for just this case. The user's own values stand."""
     from hipext._standin import answers, machine, questions
@@ -154,6 +161,7 @@ def start_hook(*, is_editable: bool, is_build: bool) -> None:
     if is_build and events.VARIABLE not in os.environ:  # The hooks before it would only say the same.
         console.copy_notices_to(notices.show)
     sys.excepthook = _report_exception
+    atexit.register(_report_missing_backend)
     if (briefing := events.read_briefing()) and briefing.staged:
         _put_first(briefing.staged)
     if not is_editable:

@@ -54,7 +54,11 @@ prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
 _MODULE = """
 #include <Python.h>
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};
-PyMODINIT_FUNC PyInit__C() { return PyModule_Create(&definition); }
+__attribute__((weak)) bool start(PyObject*);
+PyMODINIT_FUNC PyInit__C() {
+  PyObject* module = PyModule_Create(&definition);
+  return !start || start(module) ? module : nullptr;
+}
 """
 _KERNEL = "#include <hip/hip_runtime.h>\n__global__ void kernel(float* x) { *x = 1; }\n"
 _RUNTIME = """

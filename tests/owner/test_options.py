@@ -199,7 +199,7 @@ def test_it_says_when_another_environment_is_active(light, tmp_path):
 
 def test_what_is_named_by_its_place_is_installed_again(light, tmp_path):
     project = light.source("app")
-    (tmp_path / "r.txt").write_text(f"{project}\n")
+    (tmp_path / "r.txt").write_text(f"file:{project.relative_to(tmp_path)}\n")
     for number in (1, 2):
         wheel = light.publish("plain", "1.0", {"plain.py": f"number = {number}"})
         (project / "files/app.py").write_text(f"number = {number}")
@@ -213,3 +213,30 @@ def test_a_dry_run_changes_nothing(light):
     before = light.snapshot()
     assert light.install("--dry-run", "plain").stdout == "Would install plain==1.0\n"
     assert light.snapshot() == before
+
+
+@only_pip
+def test_a_quiet_pip_keeps_its_settings(light, tmp_path):
+    light.publish("plain", "1.0")
+    light.publish("plain", "2.0")
+    (tmp_path / "c.txt").write_text("plain<2\n")
+    assert light.install("plain", PIP_QUIET=1, PIP_CONSTRAINT="c.txt").stdout == "Installed plain==1.0\n"
+
+
+def test_the_very_version_is_installed_and_the_user_hears_what_the_installer_would_say(light):
+    light.has("plain", "0.9")
+    light.has("keeper", "1.0", requires=["plain<1"])
+    light.publish("plain", "1.0")
+    light.publish("plain", "1.0+cu121", requires=["torch==2.1.0"])
+    said = light.install("--upgrade", "plain[absent]").stderr
+    assert light.ask("import plain; print(plain.version)") == "1.0"
+    assert "keeper 1.0 requires plain<1, and that is now 1.0." in said
+    assert "absent" in said
+
+
+@only_uv
+def test_an_upgrade_holds_for_a_projects_dependencies(light, tmp_path):
+    light.has("plain", "1.0")
+    light.publish("plain", "2.0")
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "a"\nversion = "1"\ndependencies = ["plain", "torch"]')
+    assert light.install("--upgrade", "-r", "pyproject.toml").stdout == "Installed plain==2.0\n"

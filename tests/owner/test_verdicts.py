@@ -101,3 +101,18 @@ def test_a_wheel_with_no_gpu_code_says_so_and_names_a_cure(light):
 def test_a_package_that_compiles_when_it_is_run_says_so(light):
     files = {"lazy/__init__.py": "from torch.utils.cpp_extension import load\n", "lazy/kernel.cu": ""}
     assert "hipext run -- python" in light.install(light.publish("lazy", "1.0", files)).stdout
+
+
+@only_uv
+def test_an_editable_package_is_not_judged_by_other_binaries_in_its_folder(light):
+    project = light.source("app", files={"app/__init__.py": "", "third_party/old/_C.so": binary("libc10_cuda.so")})
+    assert light.install("-e", project).stdout.startswith("Installed app")
+    assert light.install("app").stdout == "Installed nothing\n"
+
+
+@only_uv
+def test_a_module_may_need_its_package_to_be_imported_first(light):
+    needs = 'bool start(PyObject*) { return PySys_GetObject("is_prepared"); }'
+    files = {"theirs/__init__.py": "import sys; sys.is_prepared = True", "theirs/_C.so": binary(more=needs)}
+    assert "theirs._C: host code; loads" in light.install(light.source("theirs", files=files)).stdout
+    assert "does not load" in light.refuses(light.source("theirs", files=files | {"theirs/__init__.py": ""}))
