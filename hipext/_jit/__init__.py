@@ -30,6 +30,7 @@ def unadopted() -> Iterator[None]:
 
 
 def _import(name: str, path: Path) -> ModuleType:
+    __tracebackhide__ = True  # What a module raises as it starts is its own.
     if path not in _modules:
         # pybind11 hands back the module that it already made under a name, so a changed one needs another.
         taken = any(known.name == path.name for known in _modules)

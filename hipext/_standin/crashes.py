@@ -34,7 +34,9 @@ def _is_crash(error: BaseException) -> bool:
 
 def report(error: BaseException) -> bool:
     """Whether it is a crash of hipext's. If so, the user is told once, also through `hipext install`."""
-    if error not in reported and _is_crash(error):
+    if not _is_crash(error):
+        return False
+    if error not in reported:
         from hipext._standin import events
 
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -44,7 +46,7 @@ def report(error: BaseException) -> bool:
         )
         events.send_failure(reported[error])
         console.error(HipextError(reported[error]))
-    return error in reported
+    return True
 
 
 @contextmanager

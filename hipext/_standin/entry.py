@@ -90,10 +90,10 @@ def _add_build_requirements(*, is_editable: bool) -> None:
 def _report_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """The installer would bury it in its output."""
     sys.__excepthook__(kind, error, trace)
-    if any(crashes.report(one) for one in (error, error.__cause__, error.__context__) if one):
-        return
     if isinstance(error, HipextError):
         events.send_failure(str(error))
+        return
+    if any(crashes.report(one) for one in (error, error.__cause__, error.__context__) if one):
         return
     frames = traceback.extract_tb(trace)
     start = max((index for index, frame in enumerate(frames) if frame.name == "run_setup"), default=len(frames))

@@ -77,7 +77,8 @@ def _link_into(folder: str, name: str, binary: str) -> str:
 
 def _make_importable(name: str, module: ModuleType) -> None:
     """Older releases of torch left it in `sys.modules`, and packages rely on that. It hides no other module."""
-    if sys.modules[name] in _loaded.values() if name in sys.modules else not find_spec(name):
+    is_ours = sys.modules.get(name) in _loaded.values()
+    if is_ours or (name not in sys.modules and not find_spec(name)):
         sys.modules[name] = module
     _loaded[os.path.realpath(str(module.__file__))] = module
 

@@ -29,6 +29,8 @@ _ABOUT_NVCC = re.compile(r"\bnvcc\b|\$\{?CUDA_(HOME|PATH)\b")
 _untold: dict[str, dict[str, None]] = defaultdict(dict)
 _own_arch_list: list[str] = []
 """A package's own list of NVIDIA's targets is kept from the build, which is for the user's GPU."""
+_is_traced: Callable[[], bool] = bool
+"""True in code that `torch.compile` traces. It cannot follow a look at the stack, and no such code builds."""
 
 
 def tell_later(asker: str, text: str) -> None:
@@ -43,6 +45,8 @@ def tell_answers() -> None:
 
 def answer_to(question: str, answer: Answer, *, setup_only: bool = False) -> Any:
     """`None` where the asker gets the truth."""
+    if _is_traced():
+        return None
     with crashes.reporting():
         caller = find_caller()
         if not caller or (setup_only and not caller.is_setup):
@@ -92,7 +96,7 @@ def _folder_of_nvcc() -> str | None:
 
 
 def _get_variable(environ: object, name: str) -> str | None:
-    if name not in _VARIABLES:
+    if name not in _VARIABLES or _is_traced():
         return None
     if name == "PATH":
         folder = _folder_of_nvcc() if _is_search_for_nvcc() else None
@@ -190,8 +194,11 @@ def answer_setup_script(torch: Any) -> None:
 @cache
 def attach(torch: Any) -> None:
     """Called once torch has been imported."""
+    global _is_traced
     if not (hasattr(torch, "cuda") and hasattr(torch, "version")):
         return
+    if hasattr(torch, "compiler"):
+        _is_traced = torch.compiler.is_dynamo_compiling
     watch_environment()
     answer_setup_script(torch)
     answer_function(torch.cuda, "get_device_capability", lambda answers: answers.capability())

@@ -98,12 +98,16 @@ def test_on_cuda_the_home_is_the_toolkit_that_builds(cuda, package, under_run, t
     assert os.path.exists(nvcc)
 
 
-def test_torch_compile_still_traces_through_the_questions(under_run):
+@pytest.mark.any_rocm
+def test_torch_compile_still_traces_through_the_questions(gpu, under_run):
     code = """\
-        import os, torch
+        import os, types, torch
+        torch.cuda.get_device_properties = lambda device: types.SimpleNamespace(major=9, minor=4)
         def double(x):
-            is_plain = not torch.cuda.is_available() and torch.version.cuda and not os.environ.get("ABSENT")
-            return x * 2 if is_plain else x
+            is_plain = not torch.cuda.is_available() and (torch.version.cuda or torch.version.hip)
+            is_plain = is_plain and torch.cuda.get_device_capability() == (9, 4)
+            has_variables = os.environ["PATH"] and not (os.environ.get("ABSENT") or os.getenv("CUDA_PATH"))
+            return x * 2 if is_plain and has_variables else x
         print(torch.compile(double, backend="eager", fullgraph=True)(torch.ones(1)).item())
     """
     assert under_run("-c", textwrap.dedent(code)).stdout == "2.0\n"

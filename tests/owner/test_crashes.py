@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.owner.conftest import MODULE
 from tests.owner.owners import only_pip
 from tests.support import Project
 
@@ -22,8 +23,9 @@ options["cmdclass"] = {"build_ext": Hiding}
 
 
 @pytest.mark.any_rocm
-@pytest.mark.parametrize("reaction", ["self.extensions = []", "raise SystemExit('Is CUDA installed?')"])
-@only_pip
+@pytest.mark.parametrize(
+    ("installer", "reaction"), [("pip", "self.extensions = []"), ("uv", "raise SystemExit('Is CUDA installed?')")]
+)
 def test_a_crash_that_the_package_hides(owner, package, reaction):
     package.setup(_FAULT_IN_THE_BUILD + _HIDING % reaction)
     message = owner.refuses(package.root)
@@ -33,6 +35,7 @@ def test_a_crash_that_the_package_hides(owner, package, reaction):
 
 
 @pytest.mark.any_rocm
+@only_pip
 def test_a_crash_while_a_setup_script_makes_its_extensions(owner, package):
     package.setup("import hipext._standin.originals as o; o._originals = None\nCUDAExtension('a', [])")
     message = owner.refuses(package.root)
@@ -53,6 +56,9 @@ import json, os, subprocess, torch
 from torch.utils import cpp_extension as builder
 from hipext._standin import crashes, scripts
 
+def unhashable():
+    raise type("Own", (Exception,), {"__hash__": None})
+
 def in_load():
     import hipext._plan.sources
     hipext._plan.sources.LANGUAGES = None
@@ -72,6 +78,8 @@ theirs = {
     "no name": lambda: builder.CUDAExtension(1, []),
     "no such keyword": lambda: builder.include_paths(absent=1),
     "no distribution": lambda: builder.BuildExtension.with_options(use_ninja=False)(None),
+    "no start": lambda: builder.load("failing", "failing.cpp"),
+    "no hash": unhashable,
     "no source": lambda: builder.load("a", "absent.cpp"),
 }
 verdicts = {}
@@ -79,14 +87,15 @@ for name, call in {**theirs, "in load": in_load, "in a library": in_a_library}.i
     try:
         call()
     except Exception as error:
-        verdicts[name] = [error in crashes.reported, crashes.report(error)]
+        verdicts[name] = [any(error is one for one in crashes.reported), crashes.report(error)]
 print(json.dumps([list(theirs), verdicts]))
 """
 
 
 @pytest.mark.any_rocm
 def test_whose_exception_it_is(rocm, package, under_run):
-    package.setup(files={"main.py": _CASES})
+    failing = MODULE.replace("return module;", 'return PyErr_Format(PyExc_ValueError, "no GPU");')
+    package.setup(files={"main.py": _CASES, "failing.cpp": failing})
     result = under_run("main.py", cwd=package.root)
     theirs, verdicts = json.loads(result.stdout)
     assert [verdicts.pop("in load"), verdicts.pop("in a library")] == [[True, True], [False, True]]
