@@ -66,10 +66,9 @@ def _compile_arguments(extension: setuptools.Extension, where: str) -> tuple[lis
     by_compiler = given if isinstance(given, Mapping) else {"cxx": given, "nvcc": given}
     if unknown := sorted(set(by_compiler) - {"cxx", "nvcc", "nvcc_dlink", "sycl"}):
         raise HipextError(f"{where}: extra_compile_args takes 'cxx' and 'nvcc', not {unknown[0]!r}.")
-    # In `define_macros`, a name that stands alone is undefined. setuptools puts them all before the flags.
-    alone = [macro[0] for macro in extension.define_macros if len(macro) < 2]
+    alone = [macro[0] for macro in extension.define_macros if len(macro) < 2]  # setuptools undefines these too.
     undefines = [f"-U{name}" for name in (*alone, *extension.undef_macros)]
-    cxx, nvcc = (undefines + [flag for flag in by_compiler.get(name) or () if flag] for name in ("cxx", "nvcc"))
+    cxx, nvcc = ([flag for flag in by_compiler.get(name) or () if flag] + undefines for name in ("cxx", "nvcc"))
     return cxx, nvcc
 
 

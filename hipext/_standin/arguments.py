@@ -119,6 +119,8 @@ def adapted(written: setuptools.Extension, *, use_ninja: bool) -> setuptools.Ext
     if use_ninja and any(source.endswith(".c") for source in extension.sources):
         host.append(C_AS_CXX)
     for_host, for_device = edited_flags(knows_rocm=knows_rocm)
-    flags: Any = {"cxx": for_host + host, "nvcc": for_own_gpu(for_device + device)}
+    # Under torch's builder these come first, so a flag can define such a name again.
+    undefines, extension.undef_macros = [f"-U{name}" for name in written.undef_macros], []
+    flags: Any = {"cxx": undefines + for_host + host, "nvcc": for_own_gpu(undefines + for_device + device)}
     extension.extra_compile_args = flags
     return extension
