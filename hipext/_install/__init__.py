@@ -80,6 +80,9 @@ def _undo_killed_install() -> None:
 
 def _install(installer: Installer, builds: Builds, scratch: Path) -> Outcome:
     is_dry_run, reinstalls = installer.arguments.take("--dry-run"), installer.arguments.take("--force-reinstall")
+    named = sorted({line.name for line in installer.arguments.lines} & installer.torch_family.keys())
+    if named and reinstalls:
+        console.notice(f"hipext never replaces your {join(named)}.")
     stage = Stage(installer, builds, scratch)
     selection = Selection(installer, stage, builds, scratch)
     if not is_dry_run:
@@ -93,7 +96,7 @@ def _install(installer: Installer, builds: Builds, scratch: Path) -> Outcome:
     if picks:
         require_writable(installer.site)
         console.say(f"getting {join(pick.name for pick in picks)}")
-    reported = selection.get_and_judge(picks)
+    reported = selection.get_and_judge(picks, reinstalls=reinstalls)
     outcome = Outcome([str(one.pick) for one in stage.packages.values()], reported)
     if stage.packages:
         plan, new = selection.plan(), {name: one.package for name, one in stage.packages.items()}

@@ -28,15 +28,14 @@ def is_in_a_package(path: Path, root: Path) -> bool:
     return all((folder / "__init__.py").exists() for folder in path.parents if root in folder.parents)
 
 
-def _swap_back(path: Path, copy: Path, new: Path) -> dict[Path, Path | None]:
+def _swap_back(path: Path, copy: Path, new: Path) -> None:
     if path.exists() and (copy.is_symlink() or filecmp.cmp(path, copy, shallow=False)):
-        return {path: new} if new.exists() else {}
-    if is_overwritten := path.exists():
+        return
+    if path.exists():
         new.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, new)
     with replacing(path) as temporary:
         shutil.copy2(copy, temporary, follow_symlinks=False)
-    return {path: new if is_overwritten else None}
 
 
 @contextmanager
@@ -55,5 +54,11 @@ def holding_back(project: Path | None, held_back: Path) -> Iterator[dict[Path, P
         yield changes
     finally:
         with signals_waiting():
+            changes |= {path: None for path in olds if not path.exists()}
             for path, copy in olds.items():
-                changes |= _swap_back(path, copy, held_back / path.relative_to(path.anchor))
+                _swap_back(path, copy, held_back / path.relative_to(path.anchor))
+            if held_back.exists():
+                written = held_back.rename(copies / "new")
+                changes |= {
+                    "/" / new.relative_to(written): new.resolve() for new in written.rglob("*") if new.is_file()
+                }

@@ -124,11 +124,12 @@ def try_import(candidate: Candidate, trial: Trial) -> Loaded:
 
 def _load_problem(candidate: Candidate, results: Mapping[Path, Loaded], host: Host, trial: Trial) -> str:
     """Of another builder's binaries, some may be meant not to load here: each may be for one version of a library."""
-    failed = {path: one for path, one in results.items() if one.fails}
+    # A missing Python module, as after `--no-deps`, says nothing against a binary.
+    failed = {path: one for path, one in results.items() if one.fails and not one.lacks_module}
     certain = [path for path, one in failed.items() if one.is_for_other_torch]
     certain += [path for path in failed if candidate.is_built_here and candidate.is_module(path)]
     if failed and len(failed) == len(results) and not certain and try_import(candidate, trial).fails:
-        certain = [path for path, one in failed.items() if not one.lacks_module]
+        certain = list(failed)
     if not certain:
         return ""
     name, failure = candidate.module_of(certain[0]), failed[certain[0]].failure

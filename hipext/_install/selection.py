@@ -17,7 +17,7 @@ from hipext._install.judge import Candidate, Extension, Verdict, judge, try_impo
 from hipext._install.stage import Stage
 from hipext._install.trial import Trial
 from hipext._installer.base import Installer, InstallerError, Pick, Staged, require_writable
-from hipext._installer.packages import path_in
+from hipext._installer.packages import Package, path_in
 from hipext._standin.arguments import DEVICE_SUFFIXES
 from hipext._standin.machine import requested_targets, this_host
 
@@ -45,6 +45,7 @@ class Selection:
         self._verdicts: dict[str, tuple[Candidate, Verdict]] = {}
         self._set_aside: dict[str, Staged | None] = {}
         """The wheels whose sources are being built. `None` stands for one that is installed."""
+        self._needs_of_wheels: dict[str, set[str]] = {}
 
     def plan(self) -> Plan:
         installer, staged = self._installer, list(self._stage.packages.values())
@@ -113,7 +114,11 @@ class Selection:
             labels = {"rocm": f"rocm{toolkit}", "cuda": f"cu{toolkit.replace('.', '')}", "cpu": "cpu"}
             index = f"https://download.pytorch.org/whl/{labels[self.host.torch.backend]}"
             return f"Install it first from where your torch came: `pip install {name} --index-url {index}`."
-        where = "You named this very file" if self._verdicts[name][0].package.url else "No index has its source"
+        where = "No index has its source"
+        if self._verdicts[name][0].package.url:
+            where = "You named this very file"
+        elif self._installer.arguments.has("--only-binary", "--no-build"):
+            where += ", or --only-binary or --no-build rules that out"
         return f"{where}. If it has a repository, name that: `hipext install git+https://...`."
 
     def _accept_as_it_is(self, name: str, trial: Trial, *, may_lack_modules: bool = False) -> bool:
@@ -156,10 +161,33 @@ class Selection:
         """The packages that the user names and already has."""
         installer = self._installer
         names = [line.name for line in installer.arguments.lines if line.applies and line.name in installer.installed]
-        others = {*(pick.name for pick in picks), *installer.torch_family}
+        others = {*(pick.name for pick in picks), *installer.torch_family, *self._stage.packages, *self._verdicts}
         return [name for name in dict.fromkeys(names) if name not in others]
 
-    def get_and_judge(self, picks: Sequence[Pick]) -> list[Reported]:
+    def _with_other_dependencies(self) -> list[Package]:
+        """A source may choose them by the torch that builds it, and its wheel was built by another."""
+        built = (one.package for name, one in self._stage.packages.items() if name in self._needs_of_wheels)
+        return [
+            package
+            for package in built
+            if package.name not in self._installer.assumed
+            and set(package.distribution.requires or ()) != self._needs_of_wheels[package.name]
+        ]
+
+    def get_and_judge(self, picks: Sequence[Pick], *, reinstalls: bool) -> list[Reported]:
+        self._get_and_judge(picks)
+        while changed := self._with_other_dependencies():
+            for package in changed:
+                self._installer.assume(package)
+            had = set(self._stage.packages)
+            picks = self._stage.resolve(reinstalls=reinstalls)
+            for name in had - self._stage.packages.keys():
+                del self._verdicts[name]
+            self._get_and_judge([pick for pick in picks if pick.name not in self._stage.packages])
+        reports = (self._report(*pair) for pair in self._verdicts.values())
+        return [one for one in reports if one.extensions or one.compiles_when_run or one.note]
+
+    def _get_and_judge(self, picks: Sequence[Pick]) -> None:
         """Wheels come first, so that a refusal need not wait for a long build."""
         wheels, sources = [pick for pick in picks if pick.is_wheel], [pick for pick in picks if not pick.is_wheel]
         self._stage.download(wheels)
@@ -168,6 +196,7 @@ class Selection:
             if source := self._source_of(name):
                 require_writable(self._installer.site)
                 console.notice(f"{self._headline(name)}. It is built from its source.")
+                self._needs_of_wheels[name] = set(self._verdicts[name][0].package.distribution.requires or ())
                 self._set_aside[name] = self._stage.packages.pop(name, None)
                 sources.append(source)
             else:
@@ -181,8 +210,6 @@ class Selection:
             built = [name for name, one in self._stage.packages.items() if not one.pick.is_wheel]
             for name in [*self._judge(built, trial), *open_cases]:
                 self._accept_as_it_is(name, trial)
-        reports = (self._report(*pair) for pair in self._verdicts.values())
-        return [one for one in reports if one.extensions or one.compiles_when_run or one.note]
 
     def _report(self, candidate: Candidate, verdict: Verdict) -> Reported:
         package, note = candidate.package, ""
@@ -198,6 +225,7 @@ class Selection:
             and not candidate.is_built_here
             and not any(one.archs for one in verdict.extensions)
         ):
-            note = f"It has no GPU code. If its source has some, add `--force-reinstall --no-binary {package.name}`."
+            cure = f"hipext install --force-reinstall --no-binary {package.name} {package.name}"
+            note = f"It has no GPU code. If its source has some, run `{cure}`."
         is_built = candidate.is_built_here and package.name in self._builds.compiled
         return Reported(package.title, package.version, is_built, verdict.extensions, candidate.compiles_when_run, note)

@@ -41,7 +41,7 @@ class Stage:
         for pick in picks:
             if pick.name in family and (pick.url or pick.version != family[pick.name]):
                 raise HipextError(f"this would replace {pick.name} {family[pick.name]}, which hipext never does.")
-        return [pick for pick in picks if pick.name not in family]
+        return [pick for pick in picks if pick.name not in {*family, *self._installer.assumed}]
 
     def _resolvable(self, lines: Sequence[Line]) -> list[Line]:
         """Of lines that fail together, those whose metadata can be had by now."""
@@ -92,9 +92,11 @@ class Stage:
                     raise
         self._builds.briefing.fetchable = None
         picks += self._passed_over(picks, reinstalls=reinstalls)
-        if any(one.pick not in picks for one in self.packages.values()):  # A build may have seen another version.
-            self.packages = {
-                name: one for name, one in self.packages.items() if one.pick in picks and one.pick.is_wheel
+        kept = {name: one for name, one in self.packages.items() if name in self._installer.assumed}
+        others = {name: one for name, one in self.packages.items() if name not in kept}
+        if any(one.pick not in picks for one in others.values()):  # A build may have seen another version.
+            self.packages = kept | {
+                name: one for name, one in others.items() if one.pick in picks and one.pick.is_wheel
             }
             self._show_to_builds()
         return picks
@@ -108,7 +110,7 @@ class Stage:
     def _passed_over(self, picks: Sequence[Pick], *, reinstalls: bool) -> list[Pick]:
         """An installer keeps what came from the same path or URL, though it may have changed or be for another GPU."""
         answered = list(map(self._installer.own_line, picks))
-        taken = {*(pick.name for pick in picks), *self._installer.torch_family}
+        taken = {*(pick.name for pick in picks), *self._installer.torch_family, *self._installer.assumed}
         more = []
         for line in (line for line in self._lines if line.applies and line not in answered):
             if not (package := self._installed_for(line)) or package.name in taken:

@@ -44,6 +44,9 @@ class Trial:
     def __init__(self, changes: Changes, site: Path, projects: Sequence[Path], scratch: Path) -> None:
         self._changes, self._site, self._scratch = changes, site, scratch
         self._roots = [*projects, prefix_of(site)]
+        # An editable package's folder may be a link, or lie beside its project.
+        folders = {path.parent for path in changes if path.suffix == ".so"}
+        self._roots += [folder for folder in folders if not any(map(folder.is_relative_to, self._roots))]
 
     @cached_property
     def _views(self) -> dict[Path, Path]:

@@ -16,6 +16,11 @@ OptionTable = dict[str, tuple[str, bool]]
 """Each spelling of an option, with its long name and whether it takes a value."""
 
 _SHORT_IN_FILES = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links"}
+_IN_FILES = (
+    *_SHORT_IN_FILES.values(),
+    *("--extra-index-url", "--no-index", "--no-binary", "--only-binary", "--prefer-binary", "--pre"),
+    *("--require-hashes", "--trusted-host"),
+)
 _SYNONYMS = {
     **{f"--{name}s": f"--{name}" for name in ("requirement", "constraint", "build-constraint", "override")},
     "--reinstall": "--force-reinstall",
@@ -109,10 +114,12 @@ def _options_in(line: str, file: str) -> list[Option]:
             options.append((_SHORT_IN_FILES[word[:2]], word[2:].removeprefix("=") or None))
         elif word.startswith("-"):
             name, equals, value = word.partition("=")
-            options.append((_SYNONYMS.get(name, name), value if equals else None))
-        else:  # uv takes a path with spaces and no quotes.
-            name, start = options.pop()
-            options.append((name, word if start is None else f"{start} {word}"))
+            whole = [one for one in _IN_FILES if one.startswith(name)]  # As in `--extra-index`.
+            options.append((whole[0] if len(whole) == 1 else _SYNONYMS.get(name, name), value if equals else None))
+        elif (start := options[-1][1]) is None:
+            options[-1] = (options[-1][0], word)
+        elif options[-1][0] in ("--requirement", "--constraint", "--find-links"):  # uv takes spaces with no quotes.
+            options[-1] = (options[-1][0], f"{start} {word}")
     return options
 
 

@@ -123,6 +123,7 @@ class Installer(ABC):
         self.checkouts: list[Path] = []
         """The clones that it has made for editable installs, until those are installed."""
         self.warnings: set[str] = set()
+        self.assumed: dict[str, Package] = {}
 
     @abstractmethod
     def check_destination(self) -> None:
@@ -141,6 +142,10 @@ class Installer(ABC):
         """`None` if the user's indexes and options offer no source of that version."""
 
     @abstractmethod
+    def assume(self, package: Package) -> None:
+        """From now on it resolves as if that package were installed, and keeps it."""
+
+    @abstractmethod
     def _is_requested(self, pick: Pick) -> bool:
         """By the user, and not only as a dependency."""
 
@@ -150,7 +155,8 @@ class Installer(ABC):
 
     def stage(self, picks: Sequence[Pick]) -> list[Staged]:
         """Downloads or builds them, with no dependencies."""
-        found = {one.name: (one, site) for one, site in self._lay_out(picks, self._new_folder())}
+        laid_out = self._lay_out(picks, self._new_folder())
+        found = {one.name: (one, site) for one, site in laid_out if one.info.suffix == ".dist-info" and one.files}
         for pick in picks:
             if pick.name not in found:
                 raise HipextError(f"the installer did not supply {pick}. Look for a dry run in its configuration.")
@@ -175,6 +181,11 @@ class Installer(ABC):
     @cached_property
     def torch_family(self) -> dict[str, str]:
         return torch_family(self.installed)
+
+    @property
+    def _pins(self) -> list[str]:
+        pins = [f"{name}=={version}" for name, version in self.torch_family.items()]
+        return pins + [f"{name}==={Version(package.version)}" for name, package in self.assumed.items()]
 
     def own_line(self, pick: Pick) -> Line | None:
         """The user's requirement that this answers."""

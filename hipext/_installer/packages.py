@@ -86,12 +86,18 @@ def path_in(folder: Path, file: str) -> Path:
 
 
 def packages_in(folder: Path) -> Iterator[Package]:
-    """A folder with no readable name and version is nobody's package."""
-    for info in sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info"), *folder.glob("EGG-INFO")]):
+    """A folder with no readable name and version is nobody's package. Nor is an egg-info that a wheel has brought."""
+    of_wheels = set()
+    for info in [*sorted(folder.glob("*.dist-info")), *sorted(folder.glob("*.egg-info")), *folder.glob("EGG-INFO")]:
         with suppress(OSError, ValueError, TypeError, AttributeError):  # By the release of Python.
             fields: Any = metadata.Distribution.at(info).metadata
             if fields.get("Name") and fields.get("Version"):
-                yield Package(info, fields["Name"], fields["Version"])
+                package = Package(info, fields["Name"], fields["Version"])
+                if info.suffix == ".dist-info":
+                    of_wheels.add(package)
+                elif any(f"{info.name}/PKG-INFO" in (one.files or ()) for one in of_wheels):
+                    continue
+                yield package
 
 
 def search_path() -> list[Path]:

@@ -29,6 +29,7 @@ from hipext._installer.torch_family import write_stub
 
 COMMAND = (sys.executable, "-m", "pip")
 _OLDEST = "22.2"
+_FIRST_WITH_SEPARATE_BUILD_CONSTRAINTS = "26.2"
 _NOT_FOR_A_LOOKUP = ("--no-binary", "--only-binary", "--prefer-binary", "--break-system-packages")
 _EMPTY_LIST = " "  # pip ignores an empty variable, and would turn to its configuration files.
 
@@ -73,6 +74,7 @@ class Pip(Installer):
         self._cache.mkdir()
         for name in ("http", "http-v2"):
             (self._cache / name).symlink_to(opened_until_exit("downloads", name))
+        (scratch / "stubs").mkdir()
         for name in self.torch_family.keys() - self.installed.keys():
             write_stub(scratch / "stubs", name, self.torch_family[name])
         path = filter(None, [self._environ.get("PYTHONPATH"), str(scratch / "stubs")])
@@ -89,12 +91,13 @@ class Pip(Installer):
 
     def _take_over_files(self) -> None:
         """Each later call would read them again, and one of them pip refuses without isolation."""
+        constrains_builds = Version(metadata.version("pip")) < Version(_FIRST_WITH_SEPARATE_BUILD_CONSTRAINTS)
         for key in ("constraint", "requirement", "build-constraint"):
             self._environ[f"PIP_{key.upper().replace('-', '_')}"] = _EMPTY_LIST
             for file in self._settings.get(key, "").split():
-                if key == "build-constraint":
+                if key == "build-constraint" or (key == "constraint" and constrains_builds):
                     self.arguments.build_constraints.append(file)
-                else:
+                if key != "build-constraint":
                     self.arguments.add_file(file, is_constraint=key == "constraint")
 
     def _choose_site(self) -> Path:
@@ -127,7 +130,7 @@ class Pip(Installer):
         return items
 
     def resolve(self, lines: Sequence[Line], *, sees_installed: bool = True) -> list[Pick]:
-        pins = [f"{name}=={version}" for name, version in self.torch_family.items()] if sees_installed else []
+        pins = self._pins if sees_installed else []
         words = [*words_of(self.arguments.projects), *self._requirements(lines, pins)]
         items = self._report(words if sees_installed else [*words, "--ignore-installed"])
         self._requested |= {_pick_of(item).name for item in items if item["requested"]}
@@ -187,6 +190,10 @@ class Pip(Installer):
         versions = ", ".join(re.findall(r"(?m)^Available versions: (.*)$", listed)).split(", ")
         return Pick(wheel.name, version, is_wheel=False) if Version(version) in map(Version, versions) else None
 
+    def assume(self, package: Package) -> None:
+        self.assumed[package.name] = package
+        write_stub(self._scratch / "stubs", package.name, package.version, package.distribution.requires)
+
     def _is_requested(self, pick: Pick) -> bool:
         return pick.name in self._requested
 
@@ -201,6 +208,7 @@ class Pip(Installer):
                 shutil.copytree(self._clones / checkout.name, checkout, symlinks=True)
             lines.append(Line(pick.url, is_editable=True) if checkout else self._line_for(pick, self._by_url))
         self._install([*self._requirements(lines), *sources, *aside])
-        for folder in {info.parent for info in root.glob("**/*-packages/*.dist-info")}:
+        sites = {mark.parents[1] for mark in root.glob("**/*-packages/*.dist-info/INSTALLER")}
+        for folder in (one for one in sites if sites.isdisjoint(one.parents)):  # A wheel may hold a copy of another.
             for package in packages_in(folder):
                 yield package, Path("/", folder.relative_to(root))

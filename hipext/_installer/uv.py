@@ -36,6 +36,7 @@ _NOT_FOR_A_LOCK = (
     *("--no-editable-package", "--compile", "--compile-bytecode", "--no-compile", "--no-compile-bytecode"),
     *("--break-system-packages", "--no-break-system-packages", "--inexact", "--disable-pip-version-check"),
 )
+_OLD_ENOUGH = 'data-upload-time="2000-01-01T00:00:00Z"'  # `--exclude-newer` has had its say by then.
 _LIST_VARIABLES = {"--override": "UV_OVERRIDE", "--index": "UV_INDEX"}
 
 
@@ -77,6 +78,18 @@ def _for_a_file(line: Line) -> Line:
     return replace(line, text=line.text.replace(line.location, line.url, 1)) if line.location else line
 
 
+def _own_build_constraints() -> list[str]:
+    """Of the nearest configuration that has any. uv shows them only as a dump of its own types."""
+    for path in (
+        folder / name for folder in (Path.cwd(), *Path.cwd().parents) for name in ("uv.toml", "pyproject.toml")
+    ):
+        document = tomllib.loads(path.read_text("utf-8")) if path.is_file() else {}
+        table = document if path.name == "uv.toml" else document.get("tool", {}).get("uv", {})
+        if found := table.get("build-constraint-dependencies"):
+            return list(found)
+    raise HipextError("hipext cannot find uv's `build-constraint-dependencies`. Give them with --build-constraint.")
+
+
 class Uv(Installer):
     def __init__(
         self, arguments: Arguments, scratch: Path, environ: Mapping[str, str], while_waiting: Callable[[], None]
@@ -95,6 +108,8 @@ class Uv(Installer):
         self._settings = self._call("install", ["--show-settings", *self._options, "torch"])
         if found := re.search(r"(?m)^ +(target|prefix): Some\(", self._settings):
             raise refuse_elsewhere(f"uv's setting `{found[1]}`")
+        if re.search(r"(?m)^ +build_constraints_from_workspace: \[$", self._settings):
+            arguments.build_constraints.append(str(self._write("build-constraints.txt", _own_build_constraints())))
 
     def _call(self, verb: str, words: Sequence[str | Path], *, own_cache: bool = True) -> str:
         own = ["--python", sys.executable, "--color", "never", "--no-build-isolation"]
@@ -130,11 +145,9 @@ class Uv(Installer):
     def _is_offline(self) -> bool:
         return bool(re.search(r"(?m)^ +connectivity: Offline", self._settings))
 
-    def _resolve(
-        self, lines: Sequence[Line], pins: Mapping[str, str], seen: Path, more: Sequence[str] = ()
-    ) -> list[Pick]:
+    def _resolve(self, lines: Sequence[Line], pins: Sequence[str], seen: Path, more: Sequence[str] = ()) -> list[Pick]:
         """A dry run says which packages change. Only a lock says which of their files, from which index."""
-        requirements = self._requirements(lines, [f"{name}=={version}" for name, version in pins.items()])
+        requirements = self._requirements(lines, pins)
         words = [*self._options, *words_of(self.arguments.projects), *requirements, *more]
         plan = self._call("install", [*words, "--dry-run", "--target", seen], own_cache=not self._is_offline)
         self._note_warnings(plan)
@@ -165,13 +178,13 @@ class Uv(Installer):
 
     def resolve(self, lines: Sequence[Line], *, sees_installed: bool = True) -> list[Pick]:
         if not sees_installed:
-            return self._resolve(lines, {}, self._new_folder())
-        return self._resolve(lines, self.torch_family, self._shadow)
+            return self._resolve(lines, [], self._new_folder())
+        return self._resolve(lines, self._pins, self._shadow)
 
     def find(self, name: str, version: str) -> Pick:
         line = self._line_for(Pick(name, version, is_wheel=True))
         lines = [*self.arguments.lines, line if line.has_hashes else Line(f"{name}==={version}")]
-        picks = self._resolve(lines, self.torch_family, self._shadow, [f"--reinstall-package={name}"])
+        picks = self._resolve(lines, self._pins, self._shadow, [f"--reinstall-package={name}"])
         return next(pick for pick in picks if pick.name == name)
 
     def find_source(self, wheel: Pick) -> Pick | None:
@@ -192,11 +205,17 @@ class Uv(Installer):
             files = [file for file in pick.files if _is_wheel(file) == pick.is_wheel]
             names = [unquote(urlsplit(file).path.rpartition("/")[2]) for file in files]
             links = [
-                f'<a href="{html.escape(file)}">{html.escape(name)}</a>'
+                f'<a href="{html.escape(file)}" {_OLD_ENOUGH}>{html.escape(name)}</a>'
                 for file, name in zip(files, names, strict=True)
             ]
             (folder / pick.name / "index.html").write_text("\n".join(links), encoding="utf-8")
         return folder.as_uri()
+
+    def assume(self, package: Package) -> None:
+        self.assumed[package.name] = package
+        for old in (one for one in packages_in(self._shadow) if one.name == package.name):
+            shutil.rmtree(old.info)
+        write_stub(self._shadow, package.name, str(Version(package.version)), package.distribution.requires)
 
     def _is_requested(self, pick: Pick) -> bool:
         return bool(self.own_line(pick) or self.arguments.projects)
@@ -204,7 +223,11 @@ class Uv(Installer):
     def _lay_out(self, picks: Sequence[Pick], root: Path) -> Iterable[tuple[Package, Path]]:
         words = [*self._also("--index", self._index_of(picks)), *self._options, "--prefix", str(root)]
         words += [f"--no-binary={pick.name}" for pick in picks if not pick.is_wheel and not pick.url]
-        words += self._requirements(list(map(self._line_for, picks)))
+        lines = list(map(self._line_for, picks))
+        if pins := [line.text for line in lines if not line.location and not line.has_hashes]:
+            # An override of the user's would take the place of a plain pin, and two overrides both hold.
+            words += self._also("--override", self._write("overrides.txt", pins).as_uri())
+        words += self._requirements(lines)
         if not self.arguments.has("--no-deps"):
             words.append("--no-deps")
         self._call("install", words, own_cache=not all(pick.is_wheel for pick in picks))

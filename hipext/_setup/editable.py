@@ -29,8 +29,15 @@ def _files(checkout: Checkout, manifest: Manifest) -> dict[str, str]:
 
 def held_back(path: Path) -> Path:
     """Where to write a project's file. Under `hipext install`, the old one stays until the new one has passed."""
-    folder = os.environ.get(HELD_BACK_VARIABLE)
-    return Path(folder, os.path.realpath(path.parent)[1:], path.name) if folder and path.exists() else path
+    if not (folder := os.environ.get(HELD_BACK_VARIABLE)):
+        return path
+    aside = Path(folder, os.path.realpath(path.parent)[1:], path.name)
+    if path.exists():
+        return aside
+    aside.parent.mkdir(parents=True, exist_ok=True)
+    aside.unlink(missing_ok=True)
+    aside.symlink_to(path.absolute())  # So the install learns of a first binary too, wherever it lies.
+    return path
 
 
 def record_in_place(checkout: Checkout, manifest: Manifest, binaries: Mapping[Path, int]) -> None:

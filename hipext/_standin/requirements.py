@@ -36,6 +36,7 @@ from hipext._standin.scripts import read_setup_script
 # hipext runs in the process of a setup.py that uses torch's builder, so its own versions of these stand.
 SHARED_WITH_HIPEXT = ("setuptools", "wheel", "packaging", "ninja", "filelock", "platformdirs", "requests")
 _NEVER_FETCHED = ("torch", "hipext")
+_SETUPTOOLS = "setuptools>=77"
 _LAST_WITH_PKG_RESOURCES = "setuptools<81"
 _CHAIN_VARIABLE = "HIPEXT_RUN_BUILDING"
 """The build requirements that are being built around this build."""
@@ -174,6 +175,8 @@ class _Needs:
 
     def fetch_all(self, kind: str) -> None:
         is_ours = self._pyproject.backend == "hipext.backend"
+        if find_spec("setuptools") and not _is_met(Requirement(_SETUPTOOLS)):  # An application has pinned an old one.
+            self.first += self._fetch([_SETUPTOOLS], beside_torch=False)
         self._add([*self._pyproject.build_requirements, *self._script.setup_requires])
         # NVIDIA's compiler looks for its parts beside itself, so they all go into one folder.
         self._add(self._asked_by_backend(kind), beside_torch=not is_ours)

@@ -78,3 +78,15 @@ def test_an_exception_in_setup_py_is_one_line(light, package):
     package.write({"setup.py": "print('noise')\nraise RuntimeError('it needs a newer compiler')\n"})
     error = "RuntimeError: it needs a newer compiler (at line 2 of a setup.py)\nThe installer's whole output is in"
     assert light.refuses(package.root).startswith(error)
+
+
+@only_uv
+def test_a_build_gets_a_newer_setuptools_than_one_that_an_application_has_pinned(light):
+    for link in [*light.site.glob("setuptools*"), *light.site.glob("*distutils*")]:
+        link.unlink()
+    light.has("setuptools", "59.5.0")
+    light.publish("setuptools", "80.0")
+    light.install(
+        light.source("app", needs=["setuptools"], on_build=HAS_HELPER.replace("import", "import setuptools as"))
+    )
+    assert light.ask(f"{SEEN}; import setuptools; print(setuptools.version)") == "80.0\n59.5.0"

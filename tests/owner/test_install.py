@@ -97,10 +97,13 @@ def test_a_compile_error_is_one_short_message(owner, package):
     assert len(message.splitlines()) < 20
 
 
-def test_a_refused_editable_keeps_the_binary_that_works(owner, package):
+def test_a_refused_editable_keeps_the_binary_that_works(owner, package, tmp_path):
+    if owner.installer == "uv":  # One of the two has a package that lies outside its project.
+        (tmp_path / "elsewhere").mkdir()
+        (package.root / "theirs").symlink_to(tmp_path / "elsewhere")
     owner.has("dependency", "1.0")
     owner.publish("dependency", "2.0")
-    assert "theirs._C: gfx942; loads" in owner.install("-e", package.setup().root).stdout
+    assert "_C: gfx942; loads" in owner.install("-e", package.setup().root).stdout
     package.setup("options['install_requires'] = ['dependency>=2']", {"module.cpp": _DOES_NOT_LOAD})
     assert "not today" in owner.refuses("-e", package.root)
     assert owner.ask(_ANSWER) == "42"

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.owner.owners import binary, commit_all, differences, only_pip, only_uv, snapshot
+from tests.owner.owners import binary, commit_all, differences, dist_info, only_pip, only_uv, snapshot
 from tests.support import UNSHARE, Project, need_mounts, run, wait_until
 
 FAILS = "raise RuntimeError('not today')"
@@ -214,3 +214,16 @@ def test_installs_take_turns_and_a_build_may_start_one(light, tmp_path):
     assert error.endswith("Something else has added or removed nested-1.0 meanwhile.")
     assert (failing.returncode, good.returncode) == (1, 0)
     assert light.ask("import good; print(good.version)") == "1.0"
+
+
+def test_a_wheel_may_hold_other_metadata_than_its_own(light):
+    light.has("plain", "0.9")
+    light.publish("six", "2.0")
+    for version in ("1.0", "2.0"):
+        files = {
+            f"inner/site-packages/six-1.0.dist-info/{name}": text for name, text in dist_info("six", "1.0").items()
+        }
+        files |= {"inner/site-packages/six-1.0.dist-info/INSTALLER": "pip", "plain.py": f"version = {version!r}"}
+        files["plain.egg-info/PKG-INFO"] = dist_info("plain", version)["METADATA"]
+        light.install(light.publish("plain", version, files, requires=["six"]))
+        assert light.ask("import plain, six; print(plain.version, six.version)") == f"{version} 2.0"

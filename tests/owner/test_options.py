@@ -4,12 +4,14 @@ import hashlib
 import os
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from tests.owner.owners import binary, only_pip, only_uv, serve_index, snapshot
-from tests.support import Project, hipext
+from tests.rig import wheels
+from tests.support import Project, hipext, need
 from tests.wheels.servers import closed_port, serving
 
 ONLINE = {"PIP_NO_INDEX": "0", "UV_OFFLINE": "0"}
@@ -240,3 +242,50 @@ def test_an_upgrade_holds_for_a_projects_dependencies(light, tmp_path):
     light.publish("plain", "2.0")
     (tmp_path / "pyproject.toml").write_text('[project]\nname = "a"\nversion = "1"\ndependencies = ["plain", "torch"]')
     assert light.install("--upgrade", "-r", "pyproject.toml").stdout == "Installed plain==2.0\n"
+
+
+@only_pip
+def test_an_abbreviated_option_in_a_file_reaches_build_requirements(light, public, private, tmp_path):
+    index = serve_index(private, [light.publish("tool", "1.0")])
+    project = light.source("app", needs=["tool"], on_start="import tool")
+    (tmp_path / "r.txt").write_text(f"--extra-index {index} stray\n{project}\n")
+    assert light.hipext("install", "-r", "r.txt").stdout.startswith("Installed app")
+
+
+@only_uv
+def test_uvs_own_table_holds(light, private, tmp_path, monkeypatch):
+    monkeypatch.delenv("UV_NO_CONFIG")
+    files = [light.publish("helper", version) for version in ("1.0", "2.0", "3.0")]
+    index = serve_index(private, files)
+    times = zip(files, (2020, 2021, 2030), strict=True)
+    links = [
+        f'<a href="/files/{file.name}" data-upload-time="{year}-01-01T00:00:00Z">{file.name}</a>'
+        for file, year in times
+    ]
+    private.routes["/simple/helper/"] = "".join(links).encode()
+    table = f'index-url = "{index}"\nexclude-newer = "2024-01-01"\nbuild-constraint-dependencies = ["helper<2"]'
+    (tmp_path / "pyproject.toml").write_text(f"[tool.uv]\n{table}\n")
+    light.hipext("install", light.source("app", needs=["helper"], requires=["helper"], on_build=HAS_HELPER), **ONLINE)
+    assert light.ask(f"{SEEN}; import helper; print(helper.version)") == "1.0\n2.0"
+
+
+@only_pip
+def test_an_older_pips_constraint_variable_holds_for_builds(light, tmp_path):
+    for link in light.site.glob("pip*"):
+        link.unlink()
+    with zipfile.ZipFile(next(need(wheels.dependencies).glob(f"pip-{wheels.OLD_PIP}*.whl"))) as archive:
+        archive.extractall(light.site)
+    light.publish("helper", "1.0")
+    light.publish("helper", "2.0")
+    (tmp_path / "c.txt").write_text("helper<2\n")
+    light.install(light.source("app", needs=["helper"], on_build=HAS_HELPER), PIP_CONSTRAINT=tmp_path / "c.txt")
+    assert light.ask(SEEN) == "1.0"
+
+
+@only_uv
+def test_an_override_that_is_a_range(light, tmp_path):
+    light.publish("plain", "1.0")
+    light.publish("plain", "2.0", requires=["absent"])
+    light.publish("app", "1.0", requires=["plain==0.5"])
+    (tmp_path / "o.txt").write_text("plain>=1\n")
+    assert light.install("--override", "o.txt", "app").stdout == "Installed app==1.0, plain==1.0\n"

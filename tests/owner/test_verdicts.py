@@ -93,7 +93,7 @@ def test_a_wheel_with_no_gpu_code_says_so_and_names_a_cure(light):
     light.publish_native(binary())
     light.publish_source(light.source("theirs"))
     cure = light.install("theirs").stdout.partition("It has no GPU code")[2].split("`")[1]
-    light.install("theirs", *cure.split())
+    light.install(*cure.split()[2:])
     assert light.ask(IS_FROM_SOURCE) == "True"
 
 
@@ -116,3 +116,21 @@ def test_a_module_may_need_its_package_to_be_imported_first(light):
     files = {"theirs/__init__.py": "import sys; sys.is_prepared = True", "theirs/_C.so": binary(more=needs)}
     assert "theirs._C: host code; loads" in light.install(light.source("theirs", files=files)).stdout
     assert "does not load" in light.refuses(light.source("theirs", files=files | {"theirs/__init__.py": ""}))
+
+
+def test_a_source_that_replaces_a_wheel_brings_its_own_dependencies(light):
+    light.publish("for_cuda", "1.0")
+    light.publish("for_rocm", "1.0")
+    light.publish_native(binary("libc10_cuda.so"), version="1.0+cu130", requires=["for-cuda"])
+    light.publish_source(light.source("theirs", requires=["for-rocm"]))
+    assert light.install("--upgrade", "theirs").stdout == "Installed theirs==1.0, for-rocm==1.0\n"
+
+
+@only_uv
+def test_a_dependency_that_was_left_out_is_no_reason_to_refuse(light):
+    files = {
+        "theirs/__init__.py": "",
+        "theirs/_C.so": binary(more='bool start(PyObject*) { return PyImport_ImportModule("absent"); }'),
+    }
+    project = light.source("theirs", files=files, requires=["absent"])
+    assert "does not load here: No module named 'absent'" in light.install("--no-deps", project).stdout
