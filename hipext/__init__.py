@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from hipext._setup.build_ext import BuildExtension
     from hipext._setup.extension import CUDAExtension
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["BuildExtension", "CUDAExtension", "HipextError", "load", "load_inline"]
 
 # Imported on first use: `load` should not pay for setuptools, nor a build for the JIT.

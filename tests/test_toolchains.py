@@ -6,8 +6,12 @@ import sys
 import venv
 from pathlib import Path
 
+from types import SimpleNamespace
+
 import pytest
 
+from hipext._archs.parse import parse_either
+from hipext._compile.hip_clang import _can_compress
 from tests.rig import layouts, old_cuda, old_dependencies, rocm_torch
 from tests.support import REPOSITORY, Project, extension, need, run, torch_path
 from tests.test_example import fatbin_targets
@@ -103,6 +107,11 @@ def test_an_old_runtime_gets_code_that_it_can_read_from_any_clang(project, old_r
     assert code_object_versions(wheel) == {5}
     project.configure(extension(more='rocm.archs = ["gfx11-generic"]'))
     assert "not supported by ROCm 6.2" in project.fail("--archs", "gfx1100")
+
+
+@pytest.mark.parametrize(("runtime", "arch", "is_compressed"), [((6, 4), "gfx1100", True), ((6, 4), "gfx11-generic", False), ((7, 0), "gfx11-generic", True)])
+def test_generic_code_is_not_compressed_for_a_runtime_below_7(runtime, arch, is_compressed):
+    assert _can_compress(SimpleNamespace(hip=runtime, clang=19), runtime, parse_either(arch)) == is_compressed
 
 
 def test_the_newer_targets_that_clang_22_has(project, rocm, cli):

@@ -11,7 +11,7 @@ from pathlib import Path
 from hipext import _console as console
 from hipext._archs.target import join
 from hipext._build.prebuilt import prebuilt_for
-from hipext._build.provenance import files_read, predict_inputs
+from hipext._build.provenance import files_generated, files_read, predict_inputs
 from hipext._compile.result import Compiled
 from hipext._host.facts import Host, require_linux
 from hipext._host.files import replacing
@@ -96,7 +96,8 @@ def _build_package(request: BuildRequest, plan: Plan, scanner: Scanner) -> Build
         if prebuilt:
             return BuildResult(plan, _deliver(request, prebuilt.binaries), prebuilt.manifest)
     compiled, binaries = _compile(request, plan, scanner)
-    manifest = make_manifest(request, compiled.plan, inputs.digest, files_read(request, compiled, inputs))
+    read, generated = files_read(request, compiled, inputs), files_generated(request, compiled)
+    manifest = make_manifest(request, compiled.plan, inputs, read, generated)
     return BuildResult(compiled.plan, binaries, manifest, compiled.read)
 
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 from hipext import _console as console
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from hipext._wheels.prebuilt.judge import Prebuilt
 
 
-def _obstacle(request: BuildRequest, entries: list[str]) -> str | None:
+def _obstacle(request: BuildRequest, inputs: NativeInputs, entries: list[str]) -> str | None:
     assert request.package
     if request.package.editable or request.settings.debug:
         return "an editable or debug build never uses a prebuilt wheel"
@@ -25,6 +26,8 @@ def _obstacle(request: BuildRequest, entries: list[str]) -> str | None:
         return "--force asks for a compile"
     if request.part:
         return "the project's own build_extension builds its extensions one by one"
+    if inputs.has_unseen_files:
+        return "a source has the assembler read a file, and require-files names none"
     if not entries:
         return "neither prebuilt.urls nor the prebuilt-urls setting names a source"
     return None
@@ -38,20 +41,23 @@ def prebuilt_for(
     package, host, mode = request.package, request.host, request.settings.prebuilt
     assert package
     entries = [*request.settings.prebuilt_urls.split(), *request.project.prebuilt.urls]
-    obstacle = _obstacle(request, entries)
+    obstacle = _obstacle(request, inputs, entries)
     if obstacle and mode == "only":
         raise HipextError(f"the prebuilt setting is `only`, and {obstacle}.")
     if obstacle or mode == "never" or not plan.extensions:
         yield None
         return
     from hipext._build.portability import reviews_of
+    from hipext._compile.generate import trial_digests
     from hipext._wheels.prebuilt.judge import Wanted
     from hipext._wheels.prebuilt.lookup import look_up
     from hipext._wheels.prebuilt.names import Sought
 
     label = make_label(request.project, host.torch, host.backend)
     sought = Sought(package.name, package.version, label, package.abi3)
-    wanted = Wanted(plan, host, label, inputs, request.files, reviews_of(request, plan))
+    # A generator may write into the project, so a rehearsal would change what the build then finds.
+    generate = cache(lambda: trial_digests(plan, host)) if plan.has_generators and not rehearsal else None
+    wanted = Wanted(plan, host, label, inputs, request.files, reviews_of(request, plan), generate)
     with look_up(entries, sought, wanted, keep=rehearsal) as result:
         if isinstance(result, str) and mode == "only":
             raise HipextError(f"{result}\nThe prebuilt setting is `only`, so nothing is compiled.")

@@ -8,7 +8,7 @@ from hipext._compile.result import EDITED, Compiled
 from hipext._host.files import hash_file, load_checked, save_checked
 from hipext._host.fingerprints import is_sha256
 from hipext._host.scanner import Scanner
-from hipext._host.tree import Tree
+from hipext._host.tree import Tree, is_inside
 from hipext._plan.ambient import Ambient
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.headers import Predictor
@@ -19,8 +19,14 @@ from hipext._plan.model import Plan
 
 def predict_inputs(request: BuildRequest, plan: Plan, scanner: Scanner) -> NativeInputs:
     host = request.host
+
+    def is_installed(path: str) -> bool:
+        """The manifest states the versions of torch and the toolkit, and a build requirement's is the installer's choice."""
+        toolkit = host.toolkit.include_dirs + host.toolkit.library_dirs if host.toolkit else ()
+        return "site-packages" in path or is_inside(os.path.realpath(path), [host.torch.folder, *toolkit])
+
     predictor = Predictor(scanner, ambient=Ambient(host.environ, os.getcwd()))
-    return native_inputs(request.project.without(plan.switched_off), predictor, host.backend, host.environ)
+    return native_inputs(request.project.without(plan.switched_off), predictor, host.backend, host.environ, is_installed)
 
 
 def _note_unpredicted(request: BuildRequest, names: list[str]) -> None:
@@ -46,11 +52,11 @@ def unpredicted_files(tree: Tree) -> list[str]:
 def files_read(request: BuildRequest, compiled: Compiled, inputs: NativeInputs) -> dict[str, str]:
     """For the manifest. A file that was edited during the build gets an empty hash, which no file has."""
     tree, read = request.host.tree, dict(inputs.undigested)
+    predicted = set(map(tree.path_of, [*inputs.digested, *inputs.undigested]))
     for path, fingerprint in compiled.read.items():
-        if not fingerprint.digest or not os.path.isfile(path) or path in compiled.generated:
-            continue
-        name = tree.relative(path) if tree.holds(path) else os.path.relpath(path, tree.root)
-        if tree.holds(path) or name in inputs.digested or name in inputs.undigested:
+        is_own = fingerprint.digest and (path in predicted or (path != str(tree.root) and tree.holds(path)))
+        if is_own and os.path.isfile(path) and path not in compiled.generated:
+            name = tree.relative(path)
             digest = fingerprint.digest if is_sha256(fingerprint.digest) else hash_file(path)
             is_steady = fingerprint != EDITED and digest == inputs.hash_of(name, digest)
             read[name] = digest if is_steady else ""
@@ -59,3 +65,9 @@ def files_read(request: BuildRequest, compiled: Compiled, inputs: NativeInputs) 
     unpredicted = read.keys() - inputs.digested.keys() - inputs.undigested.keys()
     _note_unpredicted(request, sorted(name for name in unpredicted if not name.startswith("build/")))
     return dict(sorted(read.items()))
+
+
+def files_generated(request: BuildRequest, compiled: Compiled) -> dict[str, str] | None:
+    tree = request.host.tree
+    written = {tree.relative(path): hash_file(path) for path in compiled.generated if tree.holds(path) and os.path.isfile(path)}
+    return dict(sorted((written | compiled.outputs).items())) if compiled.plan.has_generators else None

@@ -15,7 +15,7 @@ from hipext._cache.pruning import prune
 from hipext._compile.commands import Commands
 from hipext._compile.editor import write_compile_commands
 from hipext._compile.explain import explain, slowest
-from hipext._compile.generate import run_generators
+from hipext._compile.generate import output_digests, run_generators
 from hipext._compile.graph import Graph
 from hipext._compile.hip_clang import HipClang
 from hipext._compile.inputs import InputReader, Inputs, reached_files
@@ -81,9 +81,9 @@ class _Build:
     ) -> None:
         self._request, self._toolchain, self._scanner, self._identity = request, toolchain, scanner, identity
         self._host, self._workspace = toolchain.host, toolchain.workspace
-        self._installed = [*foreign, *system_header_folders(toolchain.cxx)]
+        self._installed = [*foreign, *(system := system_header_folders(toolchain.cxx))]
         predictor = Predictor(scanner, foreign, toolchain.ambient)
-        self._reader = InputReader(predictor, toolchain.ambient, self._installed, self._host.torch.folder)
+        self._reader = InputReader(predictor, toolchain.ambient, foreign, system)
         path = self._workspace.folder / "record.json"
         self._record = Record(path, scanner.snapshot, self._workspace.path_of, forget=request.force)
         self._unrecorded: set[str] = set()
@@ -170,13 +170,15 @@ class _Build:
     def read(self, inputs: Sequence[Inputs]) -> dict[str, Fingerprint]:
         workspace, snapshot = self._workspace, self._scanner.snapshot
         paths = {workspace.origin_of(name) for name in self._record.files()} | reached_files(inputs)
-        paths |= self._unrecorded | self._scanner.absent
+        paths |= self._unrecorded | self._scanner.absent | {path for one in inputs for path in one.named_by_flags}
         read = {}
         for path in paths:
             if not is_inside(path, [workspace.folder]):
                 snapshot.digest(path)
                 was_found = path in self._scanner.absent and os.path.isfile(path)
                 read[path] = EDITED if was_found or path in self._unrecorded else snapshot.seen[path]
+        if any(one.closure.has_unseen_files for one in inputs):
+            read[str(workspace.folder)] = EDITED  # So nobody takes the result for up to date.
         return read
 
 
@@ -191,7 +193,7 @@ def compiling(request: BuildRequest, plan: Plan, scanner: Scanner) -> Iterator[C
     identity, launcher = _identity(host, cxx, ambient), find_launcher(settings.launcher, host.environ)
     targets = sorted({str(target) for extension in plan.extensions for target in extension.targets})
     key = [identity, targets, settings.debug, request.part]
-    has_generators = any(extension.generate for extension in plan.extensions)
+    has_generators = plan.has_generators
     if has_generators:  # They may write into the project too, so nothing that was read before them holds.
         scanner = Scanner(host.tree)
     with (
@@ -215,6 +217,5 @@ def compiling(request: BuildRequest, plan: Plan, scanner: Scanner) -> Iterator[C
             for path, fingerprint in read.items()
             if has_generators and fingerprint not in (EDITED, Fingerprint(ABSENT)) and was_written_since(path, started)
         )
-        yield Compiled(
-            plan, {name: workspace.folder / output for name, output in graph.products.items()}, read, written
-        )
+        binaries = {name: workspace.folder / output for name, output in graph.products.items()}
+        yield Compiled(plan, binaries, read, written, output_digests(set(generated.values()), host))

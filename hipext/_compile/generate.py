@@ -1,9 +1,13 @@
 """Running a project's source generators."""
 
+import hashlib
+import os
 import re
 import shlex
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from hipext import _console as console
@@ -13,7 +17,7 @@ from hipext._host.facts import Host
 from hipext._host.files import digest_of
 from hipext._host.process import supervised
 from hipext._host.tree import Tree
-from hipext._plan.model import Plan
+from hipext._plan.model import OUT, Plan
 
 
 def _run(command: Strings, out: Path, host: Host) -> None:
@@ -43,3 +47,18 @@ def run_generators(plan: Plan, folder: Path, host: Host) -> dict[str, Tree]:
         _regenerate(commands, out, host)
         trees[commands] = Tree(out, out.with_suffix(".previous"))
     return {extension.name: trees[extension.generate] for extension in plan.extensions if extension.generate}
+
+
+def output_digests(outputs: Iterable[Tree], host: Host) -> dict[str, str]:
+    """A script may write its own paths into a file. Those do not count."""
+    digests = {}
+    for out in outputs:
+        for path in filter(Path.is_file, sorted(out.root.rglob("*"))):
+            content = path.read_bytes().replace(os.fsencode(out.root), b"").replace(os.fsencode(host.tree.root), b"")
+            digests[f"{OUT}/{path.relative_to(out.root.parent)}"] = hashlib.sha256(content).hexdigest()
+    return digests
+
+
+def trial_digests(plan: Plan, host: Host) -> dict[str, str]:
+    with tempfile.TemporaryDirectory(prefix="hipext-generated-") as scratch:
+        return output_digests(run_generators(plan, Path(scratch), host).values(), host)

@@ -19,8 +19,11 @@ _CLANG_ONLY_HEADER = re.compile(r"(cuda|hip/hip)_(bf16|fp8)\.h")
 _RUNTIME_LLVM = {(6, 2): 18, (6, 3): 18, (6, 4): 19, (7, 0): 20, (7, 1): 20}
 
 
-def _can_compress(toolkit: Toolkit, runtime: Release) -> bool:
+def _can_compress(toolkit: Toolkit, runtime: Release, targets: Sequence[Target]) -> bool:
     """torch's runtime unpacks the code, and may not know the format of a newer toolkit or a newer clang."""
+    # Before 7.0, it may not find generic or SPIR-V code in a compressed bundle.
+    if runtime < (7, 0) and any(target.compiler_name.endswith(("-generic", "spirv")) for target in targets):
+        return False
     return (6, 2) <= toolkit.hip <= runtime and 18 <= toolkit.clang <= _RUNTIME_LLVM.get(runtime, toolkit.clang)
 
 
@@ -46,19 +49,18 @@ class HipClang(Toolchain):
     @cached_property
     def _device_flags(self) -> list[str]:
         toolkit = self.host.toolkit
-        assert toolkit and self.host.torch.hip
+        assert toolkit
         root = self.workspace.short(toolkit.root)
         # Left to itself, clang follows HIP_PATH to another ROCm, and takes a HIP with no version file for 3.5.
         flags = [f"--rocm-path={root}", f"--hip-path={root}", f"--hip-version={toolkit.hip_version}"]
         if toolkit.device_libraries:
             flags.append(f"--rocm-device-lib-path={self.workspace.short(toolkit.device_libraries)}")
-        if _can_compress(toolkit, release_of(self.host.torch.hip)):
-            flags.append("--offload-compress")
         return flags
 
     def _target_flags(self, targets: Sequence[Target]) -> list[str]:
-        assert self.host.torch.hip
-        flags = [f"--offload-arch={target}" for target in targets]
+        assert self.host.toolkit and self.host.torch.hip
+        flags = ["--offload-compress"] * _can_compress(self.host.toolkit, release_of(self.host.torch.hip), targets)
+        flags += [f"--offload-arch={target}" for target in targets]
         # Generic targets need version 6 of the code object's format. clang's default depends on its own age.
         if any(target.compiler_name.endswith("-generic") for target in targets):
             flags.append("-mcode-object-version=6")

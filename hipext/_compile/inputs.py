@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from hipext._compile.lean import LEAN_HEADERS, LeanReader
 from hipext._errors import HipextError
@@ -33,6 +32,8 @@ class Inputs:
     closure: Closure
     digest: str
     """Changes whenever the prediction does."""
+    named_by_flags: tuple[str, ...] = ()
+    """Response files and the like, which no compiler reports."""
     lean: tuple[str, ...] | None = None
     """If it gets the stand-in for torch's heavy headers: the parts of torch that it needs beside that."""
     needs_compat: bool = False
@@ -56,12 +57,18 @@ class Inputs:
 
 
 class InputReader:
-    def __init__(self, predictor: Predictor, ambient: Ambient, foreign: Sequence[str], torch: Path) -> None:
-        self._lean = LeanReader(torch)
-        self._predictor, self._ambient, self._foreign = predictor, ambient, foreign
+    def __init__(self, predictor: Predictor, ambient: Ambient, foreign: Sequence[str], system: Sequence[str]) -> None:
+        self._lean = LeanReader(foreign)
+        self._predictor, self._ambient, self._foreign = predictor, ambient, [*foreign, *system]
         self._tree, self._snapshot = predictor.scanner.tree, predictor.scanner.snapshot
         self._listing = cache(self._list)
         self._overriding = cache(lambda folder: sorted(self._same_names(folder, self._foreign)))
+        # A new header of the system's can hide one that a compiler has reported.
+        self._twins = digest_of([self._twins_in(folder) for folder in system])
+
+    def _twins_in(self, folder: str) -> list[str]:
+        others = [other for other in self._foreign if other != folder]
+        return sorted(path.removeprefix(folder) for path in self._same_names(folder, others))
 
     @staticmethod
     def _list(folder: str) -> frozenset[str]:
@@ -81,14 +88,21 @@ class InputReader:
 
     def _shared_part(
         self, options: Options, language: Language, compiled: frozenset[str], generated: Tree | None
-    ) -> tuple[Headers, tuple[str, ...], str]:
+    ) -> tuple[Headers, tuple[str, ...], tuple[str, ...], str]:
         """What all the files with these options have in common."""
         headers = self._predictor.headers(options, language, compiled, generated)
         overriding = {folder: self._overriding(folder) for folder in headers.graph.search.folders}
         names = [[os.path.relpath(path, folder) for path in paths] for folder, paths in overriding.items()]
         flags = [*rooted(options.flags, str(self._tree.root)), *self._ambient.all_flags(language)]
-        digest = digest_of(names, [self._snapshot.digest(path) for path in named_files(flags)])
-        return headers, tuple(path for paths in overriding.values() for path in paths), digest
+        named = tuple(named_files(flags))
+        digest = digest_of(names, self._twins, list(map(self._snapshot.digest, named)))
+        return headers, tuple(path for paths in overriding.values() for path in paths), named, digest
+
+    def _own_digest(self, closure: Closure) -> str:
+        if closure.has_unseen_files:  # It is compiled every time, and no compiler cache answers for it.
+            return os.urandom(16).hex()
+        found = [name for name in sorted(closure.tested) if self._predictor.scanner.resolve(name, self._foreign)]
+        return " ".join([closure.digest, *found])
 
     def read(self, plan: Plan, generated: Mapping[str, Tree], learned: Mapping[str, Sequence[str]]) -> list[Inputs]:
         """`learned` has, for a source, the files that a compiler has read for it and the prediction missed."""
@@ -103,12 +117,12 @@ class InputReader:
             sources = [locate(unit.source, self._tree, out) for unit in extension.units]
             compiled = frozenset(sources)
             for unit, source in zip(extension.units, sources, strict=True):
-                headers, overriding, digest = shared_part(unit.options, unit.language, compiled, out)
+                headers, overriding, named, digest = shared_part(unit.options, unit.language, compiled, out)
                 closure = headers.closure(source, filter(os.path.isfile, learned.get(source, ())))
                 flags = unit.options.defines + unit.options.flags
                 lean = self._lean.headers_for(closure, flags) if unit.options.lean_headers else None
-                digest += closure.digest
-                inputs.append(Inputs(extension, unit, source, headers, overriding, closure, digest, lean))
+                digest += self._own_digest(closure)
+                inputs.append(Inputs(extension, unit, source, headers, overriding, closure, digest, named, lean))
         return inputs
 
 

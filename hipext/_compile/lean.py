@@ -1,11 +1,12 @@
 """`lean-headers`: which parts of torch a device file names, and so needs beside the light stand-in."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 from hipext._host.includes import Closure
+from hipext._host.text import Text
 
 LEAN_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h")
 # The stand-in cannot be mixed with these.
@@ -34,23 +35,19 @@ _BY_NAME = {
 
 
 class LeanReader:
-    def __init__(self, torch_folder: Path) -> None:
-        self._operators = torch_folder / "include" / "ATen" / "ops"
-        self._named_in = cache(self._read)
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._operators = list(filter(Path.is_dir, (Path(folder, "ATen", "ops") for folder in folders)))
+        self._named_in = cache(lambda path: Text.read(path).without_comments)
         self._header_of = cache(self._find)
 
     def _find(self, function: str) -> str | None:
         for name in (function, _VARIANT.sub("", function, count=1)):
-            if (self._operators / f"{name}.h").is_file():
+            if any((folder / f"{name}.h").is_file() for folder in self._operators):
                 return f"ATen/ops/{name}.h"
         return None
 
     def _headers_of(self, functions: Iterable[str]) -> set[str]:
         return set(filter(None, map(self._header_of, set(functions))))
-
-    @staticmethod
-    def _read(path: str) -> str:
-        return re.sub(r"//[^\n]*|/\*.*?\*/", " ", Path(path).read_bytes().decode("latin-1"), flags=re.S)
 
     def headers_for(self, closure: Closure, flags: Iterable[str]) -> tuple[str, ...] | None:
         """`None` for a file that includes no heavy header, or needs the whole of it."""

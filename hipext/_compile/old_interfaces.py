@@ -4,13 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from hipext._compile.inputs import Inputs, reached_files
 from hipext._compile.toolchain import INCLUDE
+from hipext._host.text import Text
 from hipext._translate.edits import Context
 from hipext._translate.old_torch import mend_dispatch_on_type
-from hipext._translate.text import Text
 
 _DISPATCH, _CUB = "hipext/compat/old_dispatch.h", "hipext/compat/old_cub.h"
 _NO_LERP = str(INCLUDE / "no_lerp")
@@ -19,14 +18,14 @@ _OWN_LERP = re.compile(r"\b(float|double)\s+lerp\s*\(")
 
 
 def _needs_of(path: str, *, is_translated: bool) -> Iterator[str]:
-    text = Path(path).read_bytes().decode("latin-1")
-    if "lerp" in text and _OWN_LERP.search(text):
+    text = Text.read(path)
+    if "lerp" in text.raw and _OWN_LERP.search(text.code):
         yield _NO_LERP
     if is_translated:  # Its copy is mended, and hipCUB still has the operators.
         return
-    if "AT_DISPATCH_" in text and any(mend_dispatch_on_type(Text(text), Context(""))):
+    if "AT_DISPATCH_" in text.raw and any(mend_dispatch_on_type(text, Context(""))):
         yield _DISPATCH
-    if _CUB_OPERATOR.search(text):
+    if "cub" in text.raw and _CUB_OPERATOR.search(text.code):
         yield _CUB
 
 

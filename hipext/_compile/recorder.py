@@ -25,8 +25,6 @@ class Recorder:
     def __init__(self, graph: Graph, record: Record, scanner: Scanner, foreign: Sequence[str]) -> None:
         self._graph, self._record, self._scanner, self._foreign = graph, record, scanner, foreign
         self._workspace, self._snapshot = graph.toolchain.workspace, scanner.snapshot
-        # A release of torch is known by its version, which spares looking at its thousands of headers.
-        self._pinned = (".torch/",) if graph.toolchain.host.torch.is_release else ()
         self._started = time.time_ns()
         self.unrecorded: set[str] = set()
         """The files that were edited while the steps ran."""
@@ -69,8 +67,7 @@ class Recorder:
     def _reported(self, step: Step) -> list[str] | None:
         report = self._workspace.folder / f"{step.output}.d"
         if not step.objects:
-            names = compiler_report(report) if report.is_file() else []
-            return [name for name in names if not name.startswith(self._pinned)] if names else None
+            return (compiler_report(report) if report.is_file() else []) or None
         # Where the linker writes no report, the files that its flags name are still watched.
         names = [*(linker_report(report) if report.is_file() else ()), *step.watched]
         names = [name for name in dict.fromkeys(names) if name not in step.objects and not name.startswith("objects/")]

@@ -1,6 +1,6 @@
 """What a compile gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hipext._host.fingerprints import Fingerprint
@@ -18,3 +18,5 @@ class Compiled:
     """The files that went in, by their absolute paths, and the paths at which a new file would change the result."""
     generated: frozenset[str]
     """Those among them that a generator has written into the project."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    """The digests of what the generators have written into `{out}`."""

@@ -1,6 +1,5 @@
 """The hipified copy of the sources. It keeps every file's name and every line's number."""
 
-import codecs
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from hipext._host.facts import Host
 from hipext._host.files import digest_of, hash_file, load_checked, read_bytes, save_checked
 from hipext._host.fingerprints import Fingerprint
 from hipext._host.scanner import Scanner
+from hipext._host.text import Text, encode
 from hipext._host.torch_install import Torch
 from hipext._host.tree import is_inside
 from hipext._portability.findings import has_compat
@@ -40,22 +40,19 @@ def translation_digest() -> str:
     """Of the code that decides what the copy holds and which macros go with it."""
     package = Path(__file__).parent.parent
     paths = sorted(path for name in ("_translate", "_portability") for path in (package / name).glob("*.py"))
-    return digest_of([hash_file(path) for path in paths])
+    return digest_of([hash_file(path) for path in [*paths, package / "_host/text.py", package / "_host/lexer.py"]])
 
 
 def _translated(copies: Sequence[_Copy], contents: Sequence[bytes], torch: Torch) -> Iterator[bytes]:
-    """Latin-1 carries any bytes through hipify, which insists on UTF-8."""
     mended = {
-        copy: mend(
-            b"\n".join(content.removeprefix(codecs.BOM_UTF8).splitlines()).decode("latin-1") + "\n", copy.context
-        )
+        copy: mend(Text.of(content).raw.removesuffix("\n") + "\n", copy.context)
         for copy, content in zip(copies, contents, strict=True)
         if copy.context
     }
     named = [(os.path.splitext(copy.original)[1], text.for_hipify) for copy, text in mended.items()]
     results = dict(zip(mended, hipify(named, torch) if mended else [], strict=True))
     for copy, content in zip(copies, contents, strict=True):
-        yield mended[copy].completed(results[copy]).encode("latin-1") if copy in mended else content
+        yield encode(mended[copy].completed(results[copy])) if copy in mended else content
 
 
 def _batches(copies: Sequence[_Copy]) -> Iterator[list[_Copy]]:
@@ -93,7 +90,7 @@ def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner, shared: 
         if is_inside(path, ambient) and not is_inside(path, layout.roots):
             continue  # The compiler finds it in place.
         own = tuple(
-            os.fsencode(include.name).decode("latin-1")
+            Text.of(os.fsencode(include.name)).raw
             for include in scanner.scan(path).includes
             if scanner.resolve(include.name, [os.path.dirname(path), *search] if include.is_quoted else search)
         )

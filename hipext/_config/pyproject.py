@@ -39,6 +39,8 @@ class Pyproject:
     backend: str
     """`build-system.build-backend`, or nothing."""
     has_own_backend: bool
+    has_cache_keys: bool
+    """`tool.uv.cache-keys`."""
 
 
 def _torch_dependency(dependencies: Iterable[Requirement]) -> SpecifierSet:
@@ -88,4 +90,5 @@ def read_pyproject(root: Path) -> Pyproject:
         _torch_dependency(REQUIREMENTS.read(metadata.get("dependencies", []), "project.dependencies")),
         str(system.get("build-backend", "")),
         "backend-path" in system,
+        isinstance(tool.get("uv"), dict) and "cache-keys" in tool["uv"],
     )

@@ -7,6 +7,7 @@ grow with the files and their `#include` lines, however many sources reach the s
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +15,8 @@ from functools import cache
 from hipext._host.components import components
 from hipext._host.scanner import Scanner
 from hipext._host.tree import SOURCE_SUFFIXES, is_inside
+
+_BY_PRODUCT = re.compile(r"\.(py|pyc|so|whl|tar\.gz)$|\.egg-info/|^dist/")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Closure:
     macros: frozenset[str]
     has_computed_include: bool
     """`#include MACRO`, which can name a file of a kind that the digest leaves out."""
+    tested: frozenset[str]
+    """Names that `__has_include` asks for and no folder holds."""
+    has_unseen_files: bool
+    """The assembler reads a file, as for `.incbin`, and no compiler reports that."""
 
     @property
     def files(self) -> set[str]:
@@ -65,6 +72,7 @@ class IncludeGraph:
         self._bits: dict[tuple[str, str], int] = {}
         self._summaries: dict[str, tuple[str, int]] = {}
         self._words = cache(self._decode)
+        self._names_in = cache(self._list)
 
     def files(self, roots: Iterable[str], *, plain: bool = False) -> set[str]:
         """`plain` follows only `#include` lines, to the first file that each finds or, for a macro, to any header."""
@@ -94,11 +102,12 @@ class IncludeGraph:
     def _bit(self, kind: str, word: str) -> int:
         return 1 << self._bits.setdefault((kind, word), len(self._bits))
 
-    def _decode(self, bits: int) -> tuple[frozenset[str], frozenset[str], bool]:
+    def _decode(self, bits: int) -> tuple[frozenset[str], frozenset[str], bool, frozenset[str], bool]:
         chosen = [entry for entry, digit in zip(self._bits, reversed(f"{bits:b}"), strict=False) if digit == "1"]
-        headers = frozenset(word for kind, word in chosen if kind == "header")
-        macros = frozenset(word for kind, word in chosen if kind == "macro")
-        return headers, macros, ("computed", "") in chosen
+        headers, macros, tested = (
+            frozenset(word for kind, word in chosen if kind == wanted) for wanted in ("header", "macro", "tested")
+        )
+        return headers, macros, ("computed", "") in chosen, tested, ("unseen", "") in chosen
 
     def _read(self, path: str) -> _Node:
         return self._read_folder(path) if path.endswith("/") else self._read_file(path)
@@ -109,6 +118,11 @@ class IncludeGraph:
         sources = [path for path in tree.walk(top, SOURCE_SUFFIXES, deep=True) if path not in self._compiled]
         listing = (f"{path.removeprefix(folder)} {self.scanner.scan(path).digest}" for path in headers + sources)
         return _Node(tuple(headers), tuple(sources), 0, _hash(listing))
+
+    def _list(self, folder: str) -> str:
+        """Of all that a macro could name in `__has_include`, but for what building and running leave behind."""
+        paths = self.scanner.tree.walk(os.path.dirname(folder), ("",), deep=True)
+        return _hash(name for path in paths if not _BY_PRODUCT.search(name := path.removeprefix(folder)))
 
     def _read_file(self, path: str) -> _Node:
         scanner, scan = self.scanner, self.scanner.scan(path)
@@ -122,6 +136,7 @@ class IncludeGraph:
             found = list(filter(None, places))
             if include.is_only_tested:
                 others += found
+                words |= 0 if found else self._bit("tested", include.name)
             elif found:
                 plain.append(found[0])
                 others += found[1:]
@@ -130,6 +145,11 @@ class IncludeGraph:
         if scan.has_computed_include:
             plain += self._walked(beside)
             words |= self._bit("computed", "")
+        if scan.has_computed_test:
+            others += self._walked(beside)
+            signature += map(self._names_in, self._walked(beside))
+        if scan.has_unseen_files:
+            words |= self._bit("unseen", "")
         for macro in scan.macros:
             words |= self._bit("macro", macro)
         return _Node(tuple(plain), tuple(others), words, _hash(signature))

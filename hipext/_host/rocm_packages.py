@@ -95,8 +95,9 @@ def toolkit_cure(release: Release) -> str:
     """How to get this release of ROCm."""
     if release < _FIRST_WITH_WHEELS:
         return (
-            f"Install ROCm {dotted(release)}: rocm-hip-sdk (AMD's own packages, Arch), hipcc and libamdhip64-dev "
-            "(Debian, Ubuntu) or rocm-hip-devel (Fedora)."
+            f"Install ROCm {dotted(release)}: rocm-hip-sdk from AMD's repository for that release, which for Debian "
+            f"and Ubuntu is https://repo.radeon.com/rocm/apt/{dotted(release)}. A distribution's own packages serve "
+            f"only if they have HIP {release[0]}."
         )
     index = _wheel_index(Version(dotted(release)))
     return (

@@ -9,13 +9,17 @@ from functools import cache
 from typing import NamedTuple
 
 from hipext._host.fingerprints import Snapshot
+from hipext._host.text import Text, encode
 from hipext._host.tree import Tree
 
 _NAME = rb'(?:"([^"\n\0]{1,4096})"|<([^>\n\0]{1,4096})>|([A-Za-z_]))'
 _INCLUDE = re.compile(
     rb"(?m)^(?:.*\*/)?[ \t\xef\xbb\xbf]*#[ \t]*include(?:_next)?[ \t]*(?:/\*.{0,200}?\*/[ \t]*)?" + _NAME
 )
-_HAS_INCLUDE = re.compile(rb"__has_include(?:_next)?[ \t]*\([ \t]*" + _NAME)
+# Libraries wrap it, as in `#define FMT_HAS_INCLUDE(x) __has_include(x)`. Then the wrapper's uses count.
+_HAS_INCLUDE = re.compile(rb"(?i)has_include(?:_next)?[ \t]*\([ \t]*" + _NAME)
+_WRAPPER = re.compile(rb"(?i)#[ \t]*define[ \t]+\w*has_include(?:_next)?\(.*")
+_READ_BY_ASSEMBLER = re.compile(rb'\.incbin\b|\.include[ \t]*\\"')
 BUILD_MACRO = re.compile(r"HIPEXT_BUILT_\w*|TORCH_EXTENSION_NAME", re.ASCII)
 _BUILD_MACRO = re.compile(BUILD_MACRO.pattern.encode())
 
@@ -33,6 +37,9 @@ class Scan:
     includes: tuple[Include, ...]
     has_computed_include: bool
     """`#include MACRO`."""
+    has_computed_test: bool
+    """`__has_include(MACRO)`."""
+    has_unseen_files: bool
     macros: tuple[str, ...]
     """The macros that it mentions, of those that differ between extensions."""
 
@@ -60,11 +67,14 @@ class Scanner:
 
     def _scan(self, path: str) -> Scan:
         text = self.snapshot.read(path).replace(b"\r", b"\n")
-        found = _INCLUDE.findall(text)
+        found, tests = _INCLUDE.findall(text), _HAS_INCLUDE.findall(_WRAPPER.sub(b"", text))
         return Scan(
             digest=self.snapshot.digest(path),
-            includes=(*_includes(found, tested=False), *_includes(_HAS_INCLUDE.findall(text), tested=True)),
+            includes=(*_includes(found, tested=False), *_includes(tests, tested=True)),
             has_computed_include=any(macro for _, _, macro in found),
+            has_computed_test=any(macro for _, _, macro in tests),
+            has_unseen_files=bool(_READ_BY_ASSEMBLER.search(text))
+            and bool(_READ_BY_ASSEMBLER.search(encode(Text.of(text).without_comments))),
             macros=tuple({name.decode() for name in _BUILD_MACRO.findall(text)}),
         )
 

@@ -60,7 +60,9 @@ def torch_recipe(torch: Torch, backend: str, toolkit_root: Path | None) -> Recip
         # Whatever a CPU extension gets is torch's; a GPU extension adds only the toolkit and `THH`.
         own = answer["cpu"][role]
         folders = (folder for folder in host[role] if folder in own or folder.endswith("THH"))
-        return tuple(torch.folder / os.path.relpath(folder, answer["folder"]) for folder in folders)
+        # conda's headers lie above torch's folder, and a build reaches that folder through a link.
+        paths = (torch.folder / os.path.relpath(folder, answer["folder"]) for folder in folders)
+        return tuple(Path(os.path.normpath(path)) for path in paths)
 
     return Recipe(
         host_flags=theirs(host["flags"]),

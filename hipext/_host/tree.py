@@ -36,6 +36,11 @@ class Tree:
         """For when a generator may have written into the project."""
         self._found.clear()
 
+    @property
+    def patterns(self) -> list[str]:
+        """Those that have been matched."""
+        return list(self._found)
+
     def name_of(self, path: str) -> str:
         return os.path.normpath(path).removeprefix(f"{self.root}/") if path != str(self.root) else "."
 

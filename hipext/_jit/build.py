@@ -19,7 +19,7 @@ from hipext._config.settings import read_settings
 from hipext._errors import HipextError
 from hipext._host.compilers import find_compiler
 from hipext._host.facts import Host, choose_backend, require_linux
-from hipext._host.fingerprints import fingerprint_of
+from hipext._host.fingerprints import ABSENT, Fingerprint, fingerprint_of
 from hipext._host.torch_install import read_torch
 from hipext._host.tree import Tree
 from hipext._jit.store import Call, publish
@@ -79,6 +79,7 @@ def build_and_publish(call: Call, held: ExitStack, *, verbose: bool) -> Path:
     host = this_host(call, held.enter_context(entry(call.folder, "jit-work", [call.name, boot_id()])))
     compilers = [find_compiler("CXX", os.environ).program, *([host.toolkit.compiler] if host.toolkit else [])]
     programs = {str(path): fingerprint_of(str(path)) for path in compilers}
+    absent = {folder: Fingerprint(ABSENT) for folder in call.include_dirs if not os.path.exists(folder)}
     with console.quiet(not verbose), temporary(host.tree.build_base) as scratch:
         request = BuildRequest(
             project=project,
@@ -93,6 +94,6 @@ def build_and_publish(call: Call, held: ExitStack, *, verbose: bool) -> Path:
             is_adopted=call.is_adopted,
         )
         result = build(request)
-        path = publish(call, result.binaries[call.name], {**programs, **result.read}, held)
+        path = publish(call, result.binaries[call.name], {**programs, **absent, **result.read}, held)
     prune(call.folder, request.settings.cache_limit)
     return path

@@ -2,7 +2,10 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 C_AS_CXX = "-xc++"
 """torch's builder compiles `.c` files as C++, and gives their functions C++'s names."""
@@ -75,9 +78,20 @@ def _prefix_of_a_path(word: str) -> str:
     return ""
 
 
+def _with_response_files(words: Iterable[str], seen: set[str]) -> Iterator[str]:
+    for word in words:
+        yield word
+        for path in (part[1:] for part in (word, *paths_in(word)) if part.startswith("@/")):
+            if path not in seen and os.path.isfile(path):
+                seen.add(path)
+                with suppress(ValueError):  # The compiler will say what is wrong with it.
+                    yield from _with_response_files(shlex.split(os.fsdecode(Path(path).read_bytes())), seen)
+
+
 def named_files(words: Iterable[str]) -> list[str]:
     """In `rooted` flags: objects, archives, linker scripts, response files, plug-ins, profiles and the like."""
-    parts = (part.removeprefix("@") for word in words if not word.startswith("-D") for part in (word, *paths_in(word)))
+    words = (word for word in _with_response_files(words, set()) if not word.startswith("-D"))
+    parts = (part.removeprefix("@") for word in words for part in (word, *paths_in(word)))
     return [path for path in dict.fromkeys(parts) if os.path.isabs(path) and os.path.isfile(path)]
 
 

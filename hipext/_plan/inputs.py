@@ -1,7 +1,7 @@
 """What a wheel's binaries were made from, in a form that another checkout can be compared with."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 from packaging.specifiers import SpecifierSet
@@ -16,7 +16,7 @@ from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, holds_anywhere
 from hipext._plan.options import read_options
 from hipext._plan.packages import PACKAGE, package_folder
-from hipext._plan.project_files import digested_files, further_files
+from hipext._plan.project_files import digested_files, further_files, has_unseen_files, outside_files
 from hipext._variables import FLAG_VARIABLES
 
 # Digested through the blocks that apply, or checked against the manifest instead.
@@ -36,6 +36,12 @@ class NativeInputs:
     digested: dict[str, str]
     undigested: dict[str, str]
     """The other files that a build is predicted to read."""
+    outside: frozenset[str] = frozenset()
+    """`SHA-256 NAME` of each header and archive in a folder that the project names by an absolute path.
+
+    Another machine may have it elsewhere, or not at all.
+    """
+    has_unseen_files: bool = False
 
     def hash_of(self, name: str, default: str) -> str:
         return self.digested.get(name) or self.undigested.get(name, default)
@@ -83,10 +89,17 @@ def _package_headers(blocks: Sequence[Block], scanner: Scanner) -> list[dict[str
     return contents
 
 
-def native_inputs(project: Project, predictor: Predictor, backend: str, environ: Mapping[str, str]) -> NativeInputs:
+def native_inputs(
+    project: Project,
+    predictor: Predictor,
+    backend: str,
+    environ: Mapping[str, str],
+    is_installed: Callable[[str], bool] = lambda _: False,
+) -> NativeInputs:
     """Needs no compiler. Conditions on versions and targets go in unresolved: the manifest states those."""
     tree, snapshot = predictor.scanner.tree, predictor.scanner.snapshot
     digested, predicted, tables = set[str](), set[str](), []
+    outside, is_unseen = set[str](), False
     for extension in project.for_backend(backend):
         overrides = [
             o for o in project.overrides + extension.overrides if holds_anywhere(o.condition, backend, environ)
@@ -95,6 +108,8 @@ def native_inputs(project: Project, predictor: Predictor, backend: str, environ:
         blocks = base + blocks_of(overrides, backend)
         digested |= digested_files(blocks, predictor)
         predicted |= further_files(blocks, predictor)
+        outside |= outside_files(blocks, predictor, is_installed)
+        is_unseen |= has_unseen_files(blocks, predictor)
         tables += _package_headers(blocks, predictor.scanner)
         tables += [_content(block, tree, per_file=False) for block in base]
         for override in overrides:
@@ -102,4 +117,5 @@ def native_inputs(project: Project, predictor: Predictor, backend: str, environ:
     variables = {name: environ[name].split() for name in FLAG_VARIABLES if environ.get(name, "").strip()}
     hashes = {tree.relative(path): snapshot.sha256(path) for path in digested}
     others = {tree.relative(path): snapshot.sha256(path) for path in predicted - digested}
-    return NativeInputs(digest_of(tables, hashes, variables), hashes, others)
+    entries = (f"{snapshot.sha256(path)} {os.path.basename(path)}" for path in outside - digested - predicted)
+    return NativeInputs(digest_of(tables, hashes, variables), hashes, others, frozenset(entries), is_unseen)

@@ -68,6 +68,11 @@ class ExtensionPlan:
     def device_units(self) -> list[Unit]:
         return [unit for unit in self.units if unit.language == "device"]
 
+    @property
+    def is_translated(self) -> bool:
+        """In a plan for ROCm."""
+        return any(unit.options.hipify for unit in self.units)
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -86,6 +91,10 @@ class Plan:
     """The names of those that an override's `skip` leaves out. Their files need not exist."""
     notices: Strings
     memory_per_job: int | None
+
+    @property
+    def has_generators(self) -> bool:
+        return any(extension.generate for extension in self.extensions)
 
     @property
     def needs_toolkit(self) -> bool:

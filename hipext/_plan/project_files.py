@@ -2,11 +2,11 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from hipext._config.model import Block, Project
-from hipext._host.includes import SearchPath
+from hipext._host.includes import IncludeGraph, SearchPath
 from hipext._host.tree import Tree, is_inside
 from hipext._plan.flag_paths import library_candidates, named_files, paths_in, rooted
 from hipext._plan.flags import path_options
@@ -64,48 +64,85 @@ def digested_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
     return files | predictor.graph(SearchPath(search), frozenset(sources)).files(sources, plain=True)
 
 
-def headers_of(blocks: Sequence[Block], language: Language, predictor: Predictor, sources: frozenset[str]) -> Headers:
-    """Only in the project's own folders: those elsewhere on this machine are not there for another."""
+def headers_of(
+    blocks: Sequence[Block],
+    language: Language,
+    predictor: Predictor,
+    sources: frozenset[str],
+    choose: Callable[[Sequence[str]], tuple[str, ...]] = _in_project,
+) -> Headers:
+    """By default only in the project's own folders: those elsewhere on this machine are not there for another."""
     options = path_options(blocks, language, Files(predictor.scanner.tree, strict=False))
-    own = replace(
+    chosen = replace(
         options,
-        include_dirs=_in_project(options.include_dirs),
-        system_include_dirs=_in_project(options.system_include_dirs),
-        forced_includes=_in_project(options.forced_includes),
+        include_dirs=choose(options.include_dirs),
+        system_include_dirs=choose(options.system_include_dirs),
+        forced_includes=choose(options.forced_includes),
     )
-    return predictor.headers(own, language, sources)
+    return predictor.headers(chosen, language, sources)
 
 
-def _compiled_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
+def _closures(
+    blocks: Sequence[Block], predictor: Predictor, choose: Callable[[Sequence[str]], tuple[str, ...]] = _in_project
+) -> Iterator[tuple[IncludeGraph, list[str]]]:
+    """For each language, with the roots of all that its files can read."""
     tree = predictor.scanner.tree
     for_device = _matching(blocks, tree, "device_sources")
     sources = frozenset(_matching(blocks, tree, "sources") | for_device)
     for_device.update(source for source in sources if LANGUAGES.get(os.path.splitext(source)[1]) == "device")
     roots: dict[Language, set[str]] = {"device": for_device, "c++": set(sources - for_device)}
-    files: set[str] = set()
     for language, own in roots.items():
-        headers = headers_of(blocks, language, predictor, sources)
+        headers = headers_of(blocks, language, predictor, sources, choose)
         generated = headers.graph.anything() if any(block.generate for block in blocks) else []
-        reached = headers.graph.files([*own, *headers.read_first, *generated])
-        files.update(path for path in reached if not is_inside(path, headers.graph.search.ambient))
-    return files
+        yield headers.graph, [*own, *headers.read_first, *generated]
 
 
-def _linked_files(blocks: Sequence[Block], tree: Tree) -> set[str]:
+def _compiled_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
+    reached = ((graph, path) for graph, roots in _closures(blocks, predictor) for path in graph.files(roots))
+    return {path for graph, path in reached if not is_inside(path, graph.search.ambient)}
+
+
+def _link_words(blocks: Sequence[Block], tree: Tree) -> list[str]:
     words = [word for block in blocks for word in block.link_flags]
     words += [f"-L{name}" for block in blocks for name in block.library_dirs]
     words += [f"-l{name}" for block in blocks for name in block.libraries]
-    words = rooted(words, str(tree.root))
+    return rooted(words, str(tree.root))
+
+
+def _files_of_link(words: Sequence[str]) -> Iterator[str]:
+    return filter(os.path.isfile, [*library_candidates(words), *map(os.path.normpath, named_files(words))])
+
+
+def _linked_files(blocks: Sequence[Block], tree: Tree) -> set[str]:
+    words = _link_words(blocks, tree)
     # Before `..` is folded away, a path that was given as relative still starts at the root.
     folders = [word[2:] for word in words if word.startswith(f"-L{tree.root}/")]
     near = [str(tree.root), *map(os.path.normpath, folders)]
-    found = filter(os.path.isfile, [*library_candidates(words), *map(os.path.normpath, named_files(words))])
-    return {path for path in found if is_inside(path, near)}
+    return {path for path in _files_of_link(words) if is_inside(path, near)}
 
 
 def further_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
-    """With `digested_files`, the absolute paths of all that the blocks can make a build read."""
+    """With `digested_files`, the absolute paths of all that the blocks can make a build read in the project."""
     return _compiled_files(blocks, predictor) | _linked_files(blocks, predictor.scanner.tree)
+
+
+def outside_files(blocks: Sequence[Block], predictor: Predictor, is_installed: Callable[[str], bool]) -> set[str]:
+    """Those, too, that lie in folders elsewhere on this machine. A shared library gives a binary none of its bytes."""
+
+    def choose(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(n for n in names if not n.startswith(OUT) and not (os.path.isabs(n) and is_installed(n)))
+
+    tree = predictor.scanner.tree
+    linked = [path for path in _files_of_link(_link_words(blocks, tree)) if path.endswith((".a", ".o"))]
+    reached = [path for graph, roots in _closures(blocks, predictor, choose) for path in graph.files(roots)]
+    return {path for path in linked + reached if not is_inside(path, [tree.root]) and not is_installed(path)}
+
+
+def has_unseen_files(blocks: Sequence[Block], predictor: Predictor) -> bool:
+    """With `require-files`, the project has said what its `.incbin` reads."""
+    is_listed = any(block.require_files for block in blocks)
+    scans = map(predictor.scanner.scan, _compiled_files(blocks, predictor))
+    return not is_listed and any(scan.has_unseen_files for scan in scans)
 
 
 def sdist_files(project: Project, predictor: Predictor) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hipext._archs.target import Target
+from hipext._host.text import Include
 from hipext._host.tree import is_inside
 from hipext._plan.headers import Headers
 from hipext._plan.model import Language, Options
@@ -16,7 +17,6 @@ from hipext._portability.places import Place
 from hipext._portability.program import Program, Root
 from hipext._portability.rules import Rule, Subject
 from hipext._portability.warps import Evidence, decide
-from hipext._translate.text import Include
 
 EITHER_WAVE = frozenset([32, 64])
 

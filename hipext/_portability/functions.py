@@ -1,10 +1,10 @@
 """Where a file's functions and classes are, by its braces."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-from hipext._translate.text import Span
+from hipext._host.text import Span
 
 _MARK = re.compile(r"[{};]")
 _CALLED = re.compile(r"\b(operator\b\s*(?:\(\s*\)|[^\s(]*)|[A-Za-z_]\w*)\s*(?:<[^(){};]{0,200}>\s*)?\(")
@@ -32,6 +32,10 @@ class Outline(NamedTuple):
 
     def is_in_a_class(self, offset: int) -> bool:
         return any(start <= offset < end for start, end in self.classes)
+
+    def functions_in(self, span: Span) -> list[Function]:
+        first, last = (bisect_left(self.functions, offset, key=lambda function: function.body[0]) for offset in span)
+        return self.functions[first:last]
 
     def function_at(self, offset: int) -> Function | None:
         index = bisect_right(self.functions, offset, key=lambda function: function.body[0]) - 1

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from hipext._host.text import Directive, Text, arguments, blanked
 from hipext._portability.conditions import NVIDIA_LEVEL
 from hipext._portability.functions import Function
 from hipext._portability.places import Place
 from hipext._portability.source import Branch, Source
-from hipext._translate.text import Text, arguments, blanked
 
 _CONTROL = re.compile(r"\s*(?:(?:else|do)\b|(?:if(?:\s+constexpr)?|for|while|switch)\s*(?=\())")
 _HARMLESS = re.compile(
@@ -78,7 +78,6 @@ def _place(source: Source, branch: Branch, function: Function) -> Place:
 
 def idle_functions(source: Source) -> Iterator[Place]:
     guards = [branch for branch in source.branches if branch.tells == "level"]
-    skipped = [branch for branch in guards if branch.is_taken is False]
     within: dict[Function, list[Branch]] = {}
     for branch in guards:
         if function := source.outline.function_at(branch.directive.start):
@@ -89,10 +88,14 @@ def idle_functions(source: Source) -> Iterator[Place]:
         if (own or leaves) and _is_idle(source, function, own):
             yield _place(source, branches[0], function)
     # A whole function for NVIDIA's newer GPUs, and a stub for the rest.
+    skipped: dict[Directive, list[Branch]] = {}
+    for branch in (branch for branch in guards if branch.is_taken is False):
+        skipped.setdefault(branch.opening, []).append(branch)
     for branch in guards:
-        stubs = [one for one in source.outline.functions if branch.body[0] <= one.body[0] < branch.end]
-        missed = _skipped_code(source, [one for one in skipped if one.opening == branch.opening]) if stubs else ""
+        stubs = source.outline.functions_in(branch.body)
+        missed = _skipped_code(source, skipped.get(branch.opening, [])) if stubs else ""
+        called = set(re.findall(r"\b(\w+)\s*\(", missed))
         for stub in stubs:
             is_stub = _does_nothing(source.statements[slice(*stub.body)]) and stub.is_kernel
-            if is_stub and re.search(rf"\b{re.escape(stub.name)}\s*\(", missed):
+            if is_stub and stub.name in called:
                 yield _place(source, branch, stub)

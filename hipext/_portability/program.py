@@ -1,6 +1,5 @@
 """All the files that ROCm's compiler reads for some sources, and what they define themselves."""
 
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,12 +8,12 @@ from functools import cached_property
 
 from hipext._errors import HipextError
 from hipext._host.files import is_utf_16, read_bytes
+from hipext._host.text import Include, Text
 from hipext._portability.conditions import ROCM_MACROS, Macros
 from hipext._portability.functions import Function
 from hipext._portability.source import Source
 from hipext._translate.names import RESPELLED
 from hipext._translate.spellings import STATIC_TEMPLATE
-from hipext._translate.text import Include, Text
 
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 _DECLARED = re.compile(
@@ -44,7 +43,7 @@ class Root:
 def read_text(path: str) -> Text:
     if is_utf_16(content := read_bytes(path)):
         raise HipextError(f"{path} is saved as UTF-16. Save it as UTF-8.")
-    return Text(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace").read())
+    return Text.of(content)
 
 
 class Program:

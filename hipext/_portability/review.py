@@ -20,7 +20,7 @@ from hipext._portability.findings import (
 from hipext._portability.places import Place
 from hipext._portability.program import Program
 from hipext._portability.rules import RULES, Subject
-from hipext._translate.mend import changes_a_result, needs_compat_header
+from hipext._translate.mend import needs_compat_header
 from hipext._translate.names import MIXED_GEMM
 
 OVERRIDE = "allow-unportable"
@@ -43,8 +43,6 @@ class Review:
     host_needs_compat: bool
     host_lacks_bf16: bool
     """cuBLAS's header brings <cuda_bf16.h>, also through torch's, and hipBLAS's does not."""
-    changes_results: bool
-    """Whether the binary may compute something else than one that torch's hipify alone had translated."""
     conflict: str
     """Why no warp model can be chosen for a target of 64 lanes, where that stops the build."""
     blockers: list[str]
@@ -78,14 +76,6 @@ def _both_lines(subject: Subject, base: Path) -> str:
 
     evidence = subject.evidence
     return f"{line(evidence.of_32_lanes[0])} assumes 32 lanes{line(evidence.of_the_real_wave[0])} follows the real wave"
-
-
-def _has_mask_that_fails(subject: Subject) -> bool:
-    def fails(place: Place) -> bool:
-        function = place.source.outline.function_at(place.offset)
-        return bool(function and not function.is_template) and place.source.is_surely_read(place.offset)
-
-    return any(map(fails, subject.evidence.rejected_masks))
 
 
 def _conflict(subject: Subject, extension: ExtensionPlan, base: Path) -> str:
@@ -144,10 +134,7 @@ def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *,
     conflict = ""
     if warps.is_undecided and warps.has_64_lanes:
         findings = [one for one in findings if one.rule.name not in ("mixed-warps", "lane-32", "ballot-32")]
-        if not is_adopted or _has_mask_that_fails(subject):
-            conflict = _conflict(subject, extension, base)
-        else:
-            notices.append(f"it keeps native warps, though {_conflict(subject, extension, base)}")
+        conflict = _conflict(subject, extension, base)
     elif warps.model == "cuda" and 64 in sizes and evidence.of_the_real_wave:
         place = evidence.of_the_real_wave[0]
         where = f"{shown_name(place.source.path, base)}:{place.line}"
@@ -163,7 +150,6 @@ def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *,
     if doubts:
         doubts.sort(key=lambda one: not (one.place and one.place.is_sure))
         notices.append(f"it may compute something else on ROCm than on CUDA:{listed(doubts)}")
-    translated = [source for source in program.sources if source.is_translated]
     return Review(
         warps=warps.model,
         is_decided=not warps.is_undecided,
@@ -173,8 +159,6 @@ def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *,
         host_needs_compat=any(has_compat(one.options) for one in compiles)
         and any(needs_compat_header(source.whole, source.path) for source in program.read_by_host_files()),
         host_lacks_bf16=not is_adopted and _host_lacks_bf16(program),
-        changes_results=(warps.model == "cuda" and 64 in sizes)
-        or any(changes_a_result(source.whole, source.code, source.path) for source in translated),
         conflict=conflict,
         blockers=list(map(str, blockers)),
         notices=notices,

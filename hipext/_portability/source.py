@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from hipext._host.text import CONDITIONS, Directive, Span, Text, blanked
 from hipext._portability.conditions import Macro, Macros
 from hipext._portability.functions import Outline, outline_of
 from hipext._translate.hipify_harm import tells_nvcc_from_hip
-from hipext._translate.text import CONDITIONS, Directive, Span, Text, blanked
 
 _SILENCER = re.compile(r"hipext:\s*ignore\[([^\]]*)\]")
 _DEFINITION = re.compile(r"\s*(\w+)(.*)", re.DOTALL)
@@ -122,8 +122,15 @@ class Source:
             if branch.is_settled:
                 settled.add(branch.opening)
 
+    @cached_property
+    def _doubtful(self) -> tuple[list[int], list[int]]:
+        """The starts and the ends of the branches that may not be taken."""
+        bodies = [branch.body for branch in self.branches if not branch.is_taken]
+        return sorted(start for start, _ in bodies), sorted(end for _, end in bodies)
+
     def is_surely_read(self, offset: int) -> bool:
-        return self.is_sure and all(b.is_taken for b in self.branches if b.body[0] <= offset < b.end)
+        starts, ends = self._doubtful
+        return self.is_sure and bisect_right(starts, offset) == bisect_right(ends, offset)
 
     @cached_property
     def _line_starts(self) -> list[int]:

@@ -92,6 +92,12 @@ def _labelled(checkout: Checkout, name: WheelName, label: str, out: Path, metada
     return name
 
 
+def _uv_would_not_rebuild(checkout: Checkout, out: Path) -> bool:
+    """Without `cache-keys`, uv keeps its wheel of a folder until the project's tables change."""
+    is_installing_a_folder = labels.is_in_a_cache(out) and not labels.is_in_a_cache(checkout.root)
+    return "UV" in os.environ and is_installing_a_folder and not checkout.pyproject.has_cache_keys
+
+
 def write_wheel(
     checkout: Checkout, out: Path, options: ConfigSettings, metadata: Path | None = None, *, editable: bool = False
 ) -> BuiltWheel:
@@ -110,7 +116,7 @@ def write_wheel(
                 f"{checkout.root} declares no extension, or its build_ext did not run. Add a "
                 "[[tool.hipext.extensions]] table to pyproject.toml, or a hipext.CUDAExtension to setup.py."
             )
-        if editable:
+        if editable or _uv_would_not_rebuild(checkout, out):
             add_stale_check(plain, checkout, command.manifest, command.in_place)
         name = _labelled(checkout, WheelName.of(plain.name), command.manifest.label, out, metadata)
         if abi3 := describe(checkout, command.distribution).abi3(backend):

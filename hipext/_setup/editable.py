@@ -1,5 +1,6 @@
-"""What an in-place build leaves, so that an editable install can tell when it is out of date."""
+"""What a build leaves, so that an install from a folder can tell when it is out of date."""
 
+import glob
 import json
 import os
 import shlex
@@ -12,6 +13,7 @@ from hipext._build.checkout import Checkout
 from hipext._config.kinds import keys_of
 from hipext._config.settings import Settings
 from hipext._host.files import hash_file, stamp_of, write_if_changed
+from hipext._host.tree import SOURCE_SUFFIXES
 from hipext._variables import HELD_BACK_VARIABLE
 from hipext._wheels import stale_check
 from hipext._wheels.manifest import Manifest
@@ -25,6 +27,16 @@ def _files(checkout: Checkout, manifest: Manifest) -> dict[str, str]:
     tables = (checkout.root / name for name in ("pyproject.toml", "setup.py"))
     read = {checkout.tree.path_of(name): digest for name, digest in (manifest.read or {}).items()}
     return read | {str(path): hash_file(path) for path in tables if path.is_file()}
+
+
+def _globs(checkout: Checkout, manifest: Manifest) -> dict[str, list[str]]:
+    """Where a new source would join the build, with those that are there now. A `setup.py`'s globs are unknown."""
+    tree, patterns = checkout.tree, list(checkout.tree.patterns)
+    if (checkout.root / "setup.py").exists():
+        names = map(Path, manifest.read or ())
+        patterns += [os.path.join(glob.escape(str(name.parent)), f"*{name.suffix}") for name in names]
+    whole = {os.path.join(glob.escape(str(tree.root)), one) for one in patterns if one.endswith(SOURCE_SUFFIXES)}
+    return {pattern: glob.glob(pattern, recursive=True) for pattern in sorted(whole) if "*" in pattern}
 
 
 def held_back(path: Path) -> Path:
@@ -48,7 +60,9 @@ def record_in_place(checkout: Checkout, manifest: Manifest, binaries: Mapping[Pa
     }
     times = {str(path): time for path, time in binaries.items()}
     with suppress(OSError):
-        write_if_changed(_record_of(checkout), json.dumps({"binaries": times, "files": files}))
+        write_if_changed(
+            _record_of(checkout), json.dumps({"binaries": times, "files": files, "globs": _globs(checkout, manifest)})
+        )
 
 
 def _rebuild_command(checkout: Checkout) -> str:
@@ -60,13 +74,17 @@ def _rebuild_command(checkout: Checkout) -> str:
 
 
 def add_stale_check(wheel: Path, checkout: Checkout, manifest: Manifest, binaries: Mapping[str, Path]) -> None:
-    """To setuptools' editable wheel, before it is repacked."""
+    """To setuptools' wheel, before it is repacked. `binaries` is empty for a wheel that holds them."""
+    reinstall = f"uv sync --reinstall-package {shlex.quote(checkout.name)}"
+    paths = {name: str(path) for name, path in binaries.items()}
     facts = {
         "root": str(checkout.root),
         "record": str(_record_of(checkout)),
-        "binaries": {name: str(path) for name, path in binaries.items()},
-        "files": list(_files(checkout, manifest)),
-        "command": _rebuild_command(checkout),
+        "binaries": paths or {record.name: "" for record in manifest.extensions},
+        "files": _files(checkout, manifest),
+        "globs": _globs(checkout, manifest),
+        "build": str(checkout.root / "build") + os.sep,
+        "command": _rebuild_command(checkout) if binaries else reinstall,
     }
     module = f"__editable___{wheel.name.partition('-')[0].replace('.', '_')}_hipext"
     source = Path(stale_check.__file__).read_text(encoding="utf-8").replace('Any]" = {}', f'Any]" = {facts!a}', 1)

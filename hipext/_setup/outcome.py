@@ -11,6 +11,7 @@ from hipext._build.checkout import Checkout
 from hipext._config.model import Project
 from hipext._errors import HipextError
 from hipext._plan.build_request import BuildRequest
+from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import Plan, Skipped
 from hipext._plan.planner import for_other_backends
 from hipext._wheels.labels import file_name_of
@@ -37,7 +38,8 @@ def combined_manifest(
         backend=backend, request="", extensions=(), skipped=(), switched_off=(), notices=(), memory_per_job=None
     )
     return replace(
-        make_manifest(request, nothing, "", {}),  # No checkout has an empty digest, so no lookup takes this wheel.
+        # No checkout has an empty digest, so no lookup takes this wheel.
+        make_manifest(request, nothing, NativeInputs("", {}, {}), {}, None),
         toolkit=next(filter(None, (part.toolkit for part in parts)), None),
         extensions=list(built.values()),
         skipped=list(skipped.values()),

@@ -2,3 +2,6 @@
 
 Each kind of mend has a file, and `mend.py` lists them. Every line keeps its number. Needs no compiler and no torch.
 """
+
+TRANSLATION = 1
+"""Goes up whenever the same source may compute something else than before. A prebuilt wheel needs this one."""

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hipext._host.text import Text, arguments
 from hipext._translate.edits import Context, Edit
-from hipext._translate.text import Text, arguments
 
 # torch has a namespace `at::cuda::cub` of its own.
 _NAMESPACE = re.compile(r"(?P<outer>\w::\s*)?\bcub(?=\s*::)|(?:\bnamespace\s+(?:\w+\s*=\s*)?(?:::)?)(?P<named>cub)\s*;")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hipext._translate.text import Text
+from hipext._host.text import Text
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 

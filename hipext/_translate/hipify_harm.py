@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hipext._host.text import CONDITIONS, Directive, Text
 from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, kept
-from hipext._translate.text import CONDITIONS, Directive, Text
 
 # Entries of its tables that are no names of CUDA's, most of them from Caffe2.
 _ORDINARY_NAMES = re.compile(
@@ -13,7 +13,7 @@ _ORDINARY_NAMES = re.compile(
     r"|generate_proposals_op_util_nms_gpu|top_k_(heap|radix)_selection|Gpu(Atomics|Defs|ScanUtils|BitonicSort))\b"
 )
 # It drops the `std` from these. The global ones take only `int` or `double` on the host, and no `std::complex`.
-STANDARD_CALL = re.compile(r"std::(max|min|ceil|floor|exp|log|pow|fabs|fmod|remainder|frexp)(?=\()")
+_STANDARD_CALL = re.compile(r"std::(max|min|ceil|floor|exp|log|pow|fabs|fmod|remainder|frexp)(?=\()")
 _QUALIFIED = re.compile(r"(\w|\w::)$")
 # Such a file keeps source code or the names of CUDA's functions in strings.
 _LOADS_CODE = re.compile(r"\b(nvrtc\w+|dlsym|dlopen|cuGetProcAddress|cuModuleLoad\w*|\w*[jJ]iterator\w*)\b")
@@ -29,7 +29,7 @@ def keep_ordinary_names(text: Text, context: Context) -> Iterator[Edit]:
 
 def keep_standard_calls(text: Text, context: Context) -> Iterator[Edit]:
     was_loosened = context.has_compat and context.suffix in CUDA_SUFFIXES
-    for found in STANDARD_CALL.finditer(text.code):
+    for found in _STANDARD_CALL.finditer(text.code):
         is_the_standard = not _QUALIFIED.search(text.code, max(0, found.start() - 3), found.start())
         if was_loosened and is_the_standard and found[1] in ("min", "max"):
             yield Edit(*found.span(), f"hipext::compat::standard::{found[1]}")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hipext._host.text import Include, Text
 from hipext._translate.edits import Context, Edit
-from hipext._translate.text import Include, Text
 
 _STANDARD = (
     "algorithm|array|bit|cassert|cfloat|climits|cmath|concepts|cstddef|cstdint|cstdlib|functional|initializer_list"
@@ -55,4 +55,6 @@ def _spelled(include: Include) -> str:
 
 
 def mend_includes(text: Text, context: Context) -> Iterator[Edit]:
-    return (_edit(include, context) for include in text.includes())
+    for include in text.includes():
+        edit = _edit(include, context)
+        yield edit._replace(text="\n" * text.raw.count("\n", edit.start, edit.end) + edit.text)

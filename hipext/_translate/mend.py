@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from hipext._host.text import Text
 from hipext._translate import cub, hipify_harm, includes, names, old_torch, spellings
 from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, Mend
-from hipext._translate.text import Text
+from hipext._translate.newer_names import with_newer_names
 
 # Where two edits start at one place, the earlier mend's is made.
 MENDS: tuple[Mend, ...] = (
@@ -25,22 +26,18 @@ MENDS: tuple[Mend, ...] = (
     old_torch.mend_dispatch_on_type,
 )
 _SUPPLIED_FOR_THE_HOST = re.compile(r"\b(__\w*(half|bfloat16)\w*|make_bfloat162)\s*\(|\bnv_bfloat162?\b")
-_OTHER_MEANING = re.compile(
-    r"(?<![\w.])(?<!->)(?<![\w>]::)(min|max|rsqrt|rcbrt|exp10|(sin|cos)pi|normcdf|normcdfinv|erfc?inv|erfcx)\s*\("
-    r"|\b__(hadd|reduce_(and|or|xor)_sync)\b"
-)
-# Sources are read as Latin-1, so they cannot hold these characters.
+_NOT_ASCII = re.compile("[^\0-\x7f]+")
 _PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
 
 
 @dataclass(frozen=True)
 class Mended:
     for_hipify: str
-    """With a placeholder for each piece that is final."""
+    """With a placeholder for each piece that is final, or is not ASCII: hipify refuses bytes that are no UTF-8."""
     pieces: list[str]
 
     def completed(self, hipified: str) -> str:
-        return _PLACEHOLDER.sub(lambda found: self.pieces[int(found[1])], hipified)
+        return _PLACEHOLDER.sub(lambda found: self.pieces[int(found[1])], with_newer_names(hipified))
 
 
 def _edits(text: Text, context: Context) -> list[Edit]:
@@ -50,27 +47,23 @@ def _edits(text: Text, context: Context) -> list[Edit]:
 def mend(raw: str, context: Context) -> Mended:
     parts: list[str] = []
     pieces: list[str] = []
+
+    def hidden(piece: str) -> str:
+        pieces.append(piece)
+        return f"\ue000{len(pieces) - 1}\ue001"
+
+    def shown(piece: str) -> str:
+        return _NOT_ASCII.sub(lambda found: hidden(found[0]), piece)
+
     position = 0
     for edit in _edits(Text(raw), context):
         if edit.start >= position:
-            parts += [raw[position : edit.start], f"\ue000{len(pieces)}\ue001" if edit.is_final else edit.text]
-            pieces.append(edit.text)
+            parts += [shown(raw[position : edit.start]), hidden(edit.text) if edit.is_final else shown(edit.text)]
             position = edit.end
-    return Mended("".join([*parts, raw[position:]]), pieces)
+    return Mended("".join([*parts, shown(raw[position:])]), pieces)
 
 
 def needs_compat_header(text: Text, path: str) -> bool:
     """Whether a host file that reads this one needs rocm_compat.h."""
     patterns = (names.CORRECTED, names.MIXED_GEMM, spellings.VECTOR_OPERATOR, _SUPPLIED_FOR_THE_HOST)
     return any(one.search(text.code) for one in patterns) or (path.endswith(CUDA_SUFFIXES) and "std::m" in text.code)
-
-
-def changes_a_result(text: Text, live: str, path: str) -> bool:
-    """Whether torch's hipify alone could give the file another meaning. `live` is the code that ROCm compiles."""
-    return bool(
-        any(not re.fullmatch(names.WARP_FUNCTIONS, found[1]) for found in names.CORRECTED.finditer(live))
-        or _OTHER_MEANING.search(live)
-        or (path.endswith(CUDA_SUFFIXES) and hipify_harm.STANDARD_CALL.search(live))
-        or "TORCH_HIP_VERSION" in text.code
-        or hipify_harm.tells_nvcc_from_hip(text)
-    )

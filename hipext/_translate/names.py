@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hipext._host.text import Text
 from hipext._translate.edits import Context, Edit
-from hipext._translate.text import Text
 
 _INTEGER = "(?:u?short|u?int|u?ll)"
 WARP_FUNCTIONS = (

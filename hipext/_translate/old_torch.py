@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hipext._host.text import Text
 from hipext._translate.edits import Context, Edit
-from hipext._translate.text import Text
 
 _DISPATCH = re.compile(r"\bAT_DISPATCH_\w+\s*\(")
 # The macros' arguments are some types, the tensor's type, a name and a lambda.

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hipext._host.text import Text
 from hipext._translate.edits import Context, Edit
-from hipext._translate.text import Text
 
 _LAUNCH = re.compile(
     r"(?P<operator>\boperator\s*)?(?P<open><[\s\\]*<[\s\\]*<)[^;]{1,2000}?(?P<close>(?:>[\s\\]*){2}>)[\s\\]*\("

@@ -85,9 +85,12 @@ def labels_metadata(style: str, root: Path, environ: Mapping[str, str]) -> bool:
     return style == "local" or (style == "auto" and not (root / "PKG-INFO").exists() and not environ.get("UV"))
 
 
+def is_in_a_cache(path: Path) -> bool:
+    return any((folder / "CACHEDIR.TAG").exists() for folder in (path, *path.parents))
+
+
 def labels_wheel(style: str, root: Path, out: Path, environ: Mapping[str, str]) -> bool:
     """For a wheel whose metadata was not asked for first. A wheel in uv's cache is about to be installed."""
     if style != "auto" or not environ.get("UV"):
         return style in ("auto", "local")
-    in_cache = any((folder / "CACHEDIR.TAG").exists() for folder in (out, *out.parents))
-    return not (root / "PKG-INFO").exists() and not in_cache
+    return not (root / "PKG-INFO").exists() and not is_in_a_cache(out)

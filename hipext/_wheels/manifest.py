@@ -11,7 +11,9 @@ from hipext._config.model import BACKENDS
 from hipext._errors import HipextError
 from hipext._host.torch_install import dotted
 from hipext._plan.build_request import BuildRequest
+from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import Plan, Skipped
+from hipext._translate import TRANSLATION
 from hipext._wheels.labels import make_label
 
 FILE_NAME = "hipext.json"
@@ -48,7 +50,9 @@ class ExtensionRecord:
     stable_abi: str | None
     abi3: str | None
     warps: str | None = None
-    """The warp model of a ROCm build. Older wheels have none."""
+    """The warp model of a ROCm build."""
+    translation: int | None = None
+    """The `TRANSLATION` of the hipext that translated it for ROCm."""
 
 
 @dataclass(frozen=True)
@@ -65,19 +69,26 @@ class Manifest:
     extensions: list[ExtensionRecord]
     skipped: list[Skipped]
     read: dict[str, str] | None = None
-    """The project's files that the build read, each with its SHA-256. Older wheels have no such list."""
+    """The project's files that the build read, each with its SHA-256."""
+    generated: dict[str, str] | None = None
+    """The same for what its generators wrote."""
+    outside: list[str] | None = None
+    """As `NativeInputs.outside`."""
 
     def to_json(self) -> str:
-        document = asdict(self)
-        if self.read is None:
-            del document["read"]
-        for extension in document["extensions"]:
-            if extension["warps"] is None:
-                del extension["warps"]
+        document = _without_unset(self)
+        document["extensions"] = list(map(_without_unset, self.extensions))
         return json.dumps(document, indent=2) + "\n"
 
 
-def make_manifest(request: BuildRequest, plan: Plan, inputs: str, read: dict[str, str]) -> Manifest:
+def _without_unset(record: Manifest | ExtensionRecord) -> dict[str, Any]:
+    optional = [item.name for item in fields(record) if item.default is None]
+    return {name: value for name, value in asdict(record).items() if value is not None or name not in optional}
+
+
+def make_manifest(
+    request: BuildRequest, plan: Plan, inputs: NativeInputs, read: dict[str, str], generated: dict[str, str] | None
+) -> Manifest:
     host = request.host
     torch, toolkit = host.torch, host.toolkit if plan.needs_toolkit else None
     extensions = [
@@ -90,6 +101,7 @@ def make_manifest(request: BuildRequest, plan: Plan, inputs: str, read: dict[str
             stable_abi=dotted(extension.stable_abi) if extension.stable_abi else None,
             abi3=dotted(extension.abi3) if extension.abi3 else None,
             warps=extension.warps,
+            translation=TRANSLATION if plan.backend == "rocm" and extension.is_translated else None,
         )
         for extension in plan.extensions
     ]
@@ -102,10 +114,12 @@ def make_manifest(request: BuildRequest, plan: Plan, inputs: str, read: dict[str
         toolkit=ToolkitRecord(toolkit.version, toolkit.identity) if toolkit else None,
         abi=AbiRecord(torch.cxx11_abi),
         debug=request.settings.debug,
-        inputs=inputs,
+        inputs=inputs.digest,
         extensions=extensions,
         skipped=list(plan.skipped),
         read=read,
+        generated=generated,
+        outside=sorted(inputs.outside) or None,
     )
 
 

@@ -3,11 +3,14 @@
 import os
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
+from tests import small_torch
 from tests.rig import debian
-from tests.support import KERNEL, executable, extension, keeping_time, need, run, static_library
+from tests.small_torch import use_small_torch
+from tests.support import KERNEL, Project, executable, extension, keeping_time, need, run, static_library
 
 ANSWER = 'extern "C" int answer() {{ return {}; }}\n'
 FROM_LIBRARY = 'extern "C" int foo();\n' + ANSWER.format("foo()")
@@ -29,7 +32,12 @@ def test_a_static_library_is_replaced_by_an_older_file(project, cpu, route):
     assert not wheel.compiled
 
 
-def test_a_device_library_under_rdc(project, cuda):
+@pytest.mark.parametrize("nvcc", ["of the wheels", "of the system"])
+def test_a_device_library_under_rdc(project, cuda, nvcc, monkeypatch):
+    if nvcc == "of the system":
+        if not Path("/usr/local/cuda-13.0/bin/nvcc").exists():
+            pytest.skip("this machine has no CUDA 13.0 of its own")
+        monkeypatch.setenv("CUDA_HOME", "/usr/local/cuda-13.0")
     more = 'rdc = true\nlink-flags = ["-Lthird", "-lfoo"]'
     project.configure(
         extension(more=more), {"k.cu": "__device__ int foo();\n__global__ void k(int* x) { *x = foo(); }"}
@@ -59,6 +67,54 @@ def test_a_header_outside_the_project_keeps_its_size_and_time(project, cpu, tmp_
     assert project.build(*options, **variables).answer == 1
     keeping_time(outside / "value.h", "#define VALUE 2\n")
     assert project.build(*options, **variables).answer == 2
+
+
+def test_a_header_of_torchs_is_patched(project, cpu, tmp_path, monkeypatch):
+    header = use_small_torch(tmp_path, monkeypatch)
+    on_the_host(project, {"a.cpp": small_torch.ANSWER})
+    assert project.build().answer == 100
+    keeping_time(header, small_torch.HEADER.replace("100", "400"))
+    assert project.build().answer == 400
+
+
+def test_a_header_appears_in_a_folder_of_the_systems(project, cpu, tmp_path):
+    system = Project(tmp_path).write({"first/other.h": "", "second/value.h": "#define VALUE 1\n"})
+    compiler = executable(tmp_path / "c++", f'exec c++ -isystem {tmp_path}/first -isystem {tmp_path}/second "$@"')
+    source = "#include <value.h>\n#if __has_include(<more.h>)\n#define MORE 10\n#else\n#define MORE 0\n#endif\n"
+    on_the_host(project, {"a.cpp": source + ANSWER.format("VALUE + MORE")})
+    for files, answer in [({}, 1), ({"first/value.h": "#define VALUE 2\n"}, 2), ({"second/more.h": ""}, 12)]:
+        system.write(files)
+        assert project.build(CXX=compiler).answer == answer
+
+
+def test_a_file_that_the_assembler_reads(project, cpu, tmp_path):
+    source = f"""asm(".data\\n.local data\\ndata: .incbin \\"{project.root}/data.bin\\"\\n.text");\n"""
+    source += 'extern "C" __attribute__((visibility("hidden"))) char data[];\n' + ANSWER.format("data[0]")
+    on_the_host(project, {"a.cpp": source, "b.cpp": "// No .incbin here\n"}, sources=["*.cpp"])
+    assert project.write({"data.bin": b"\1"}).build("--out", tmp_path / "wheels").answer == 1
+    wheel = project.write({"data.bin": b"\2"}).build("--prebuilt=auto", "--prebuilt-urls", tmp_path / "wheels")
+    assert (wheel.answer, wheel.compiled) == (2, {"a.cpp"})
+
+
+def test_a_response_file_within_another(project, cpu):
+    files = {"a.cpp": ANSWER.format("VALUE"), "outer.rsp": f"@{project.root}/inner.rsp\n"}
+    on_the_host(project, files, 'cxx-flags = ["@outer.rsp"]')
+    for value in (1, 2):
+        assert project.write({"inner.rsp": f"-DVALUE={value}\n"}).build().answer == value
+
+
+@pytest.mark.parametrize(
+    ("test", "name"),
+    [
+        ('#define NAME "new.txt"\n#if __has_include(NAME)', "new.txt"),
+        ('#define MY_HAS_INCLUDE(x) __has_include(x)\n#if MY_HAS_INCLUDE("new.h")', "new.h"),
+    ],
+)
+def test_a_file_appears_for_a_macro_in_has_include(project, cpu, test, name):
+    on_the_host(project, {"a.cpp": f"{test}\n{ANSWER.format(2)}#else\n{ANSWER.format(1)}#endif\n"})
+    assert project.build().answer == 1
+    assert not project.build().compiled
+    assert project.write({name: ""}).build().answer == 2
 
 
 def test_a_header_is_edited_during_the_build(project, cpu, tmp_path):
@@ -199,3 +255,27 @@ class TestAPrebuiltWheel:
             keeping_time(project.root / name, original + b"\n")
             assert f"it was built from another {name}" in project.fail(*lookup)
             project.write({name: original})
+
+    def test_is_missed_after_an_edit_of_what_a_generator_reads(self, project, cpu, tmp_path):
+        script = (
+            """import sys; open(sys.argv[1] + "/a.h", "w").write(f"// {sys.argv}\\n" + open("data/table").read())"""
+        )
+        files = {"a.cpp": '#include "a.h"\n' + ANSWER.format("VALUE"), "tools/make.py": script}
+        table = 'include-dirs = ["{out}"]\ngenerate = [["{python}", "tools/make.py", "{out}"]]'
+        on_the_host(project, {**files, "data/table": "#define VALUE 1"}, table).build("--out", tmp_path / "wheels")
+        lookup = ("--prebuilt=auto", "--prebuilt-urls", tmp_path / "wheels")
+        assert "using the prebuilt" in project.build(*lookup).log
+        wheel = project.write({"data/table": "#define VALUE 2"}).build(*lookup)
+        assert wheel.answer == 2 and "the generators now write another" in wheel.log
+
+    def test_is_missed_after_an_edit_in_a_folder_that_is_named_by_its_whole_path(self, project, cpu, tmp_path):
+        def checkout(name, value):
+            root = Project(tmp_path / name).write({"include/value.h": f"#define VALUE {value}\n"}).root
+            files = {"a.cpp": "#include <value.h>\n" + ANSWER.format("VALUE")}
+            return on_the_host(Project(root / "python"), files, f'include-dirs = ["{root}/python/../include"]')
+
+        checkout("maintainer", 1).build("--out", tmp_path / "wheels")
+        lookup = ("--prebuilt=auto", "--prebuilt-urls", tmp_path / "wheels")
+        assert "using the prebuilt" in checkout("user/deeper", 1).build(*lookup).log
+        wheel = checkout("editor", 2).build(*lookup)
+        assert wheel.answer == 2 and "another value.h, which lies outside" in wheel.log

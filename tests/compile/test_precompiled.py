@@ -38,6 +38,8 @@ def test_no_file_is_answered_with_the_wrong_header(project, cpu, monkeypatch, tm
     assert built(more='defines = ["UNRELATED"]') == (100, 3, 0)
     assert built(more='cxx-flags = ["-O1", "-O3"]') == (100, 3, 0)
     assert built(more='defines = ["WIDTH=2"]') == (200, 3, 1)
+    assert built(more='defines = ["LEVEL=4", "WIDTH=LEVEL"]') == (400, 3, 1)
+    assert built("#define LATER 5\n" + ANSWER, 'defines = ["WIDTH=LATER+0"]\ncxx-flags = ["-DLATER=5"]')[0] == 500
     assert built("#define WIDTH 3\n" + ANSWER) == (300, 2, 0)
     assert built("#ifndef WIDTH\n#define SEVEN 7\n#endif\n" + ANSWER.replace("from_torch()", "SEVEN")) == (7, 0, 0)
     assert built(more='cxx-flags = ["-std=c++2b", "-U__cplusplus", "-D__cplusplus=202302L"]') == (105, 3, 1)

@@ -73,7 +73,7 @@ def test_a_file_that_grows_is_the_only_one_compiled(project, cuda):
 
 
 def test_an_editable_install_says_when_it_is_out_of_date(project, cpu, tmp_path):
-    project.configure(extension(sources=["csrc/a.cpp"], more='backends = ["cpu"]\ninclude-dirs = ["include"]'), FILES)
+    project.configure(extension(sources=["csrc/a*.cpp"], more='backends = ["cpu"]\ninclude-dirs = ["include"]'), FILES)
     wheel = project.hook("build_editable", tmp_path / "out").value
     site = tmp_path / "site"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, tmp_path / "out" / wheel)
@@ -91,6 +91,8 @@ def test_an_editable_install_says_when_it_is_out_of_date(project, cpu, tmp_path)
     assert answer == "1" and "demo._C is out of date: include/shared.h changed" in warning
     run("sh", "-c", re.search(r"Run: (.*)", warning)[1])
     assert imported() == ("2", "")
+    project.write({"csrc/added.cpp": ""})
+    assert "demo._C is out of date: csrc/added.cpp" in imported()[1]
     hipext("clean", project.root)
     (project.root / "build/hipext/in-place.json").unlink()
     project.write({"include/shared.h": "#define VALUE 3\n"})

@@ -102,7 +102,7 @@ def test_a_variable_that_does_not_fit_rules_out_all_but_torchs_own_sdk(install, 
 
 def test_a_release_that_has_no_wheels_is_not_sent_to_pip(install, find):
     install("opt/rocm", "7.2")
-    with pytest.raises(ToolkitError, match=r"(?s)has HIP 7\.2.*Install ROCm 6\.4: rocm-hip-sdk") as refusal:
+    with pytest.raises(ToolkitError, match=r"(?s)has HIP 7\.2.*Install ROCm 6\.4: rocm-hip-sdk .*/rocm/apt/6\.4") as refusal:
         find("6.4")
     assert "pip" not in str(refusal.value).splitlines()[-1]
 

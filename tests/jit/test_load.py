@@ -139,6 +139,25 @@ def test_failures_are_exceptions(project, cpu):
             hipext.load(name, [project.root / source])
 
 
+def test_a_folder_of_headers_comes_to_exist_and_a_response_file_changes(project, cpu, tmp_path):
+    source = '#if __has_include("value.h")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n'
+    project.write({"a.cpp": source + 'extern "C" int answer() { return VALUE + MORE; }\n', "flags": "-DMORE=10"})
+    code = f"""
+        import ctypes, hipext, pathlib
+        root, later = pathlib.Path({str(project.root)!r}), pathlib.Path({str(tmp_path / "later")!r})
+        def load():
+            options = dict(extra_cflags=[f"@{{root}}/flags"], extra_include_paths=[later], is_python_module=False)
+            print(ctypes.CDLL(hipext.load("appears", [root / "a.cpp"], **options)).answer(), end=" ")
+        load()
+        later.mkdir()
+        (later / "value.h").touch()
+        load()
+        (root / "flags").write_text("-DMORE=20")
+        load()
+    """
+    assert python(code) == "11 12 22"
+
+
 def test_edits_that_no_time_shows_and_one_during_the_build(project, cpu, tmp_path):
     source = '#include <value.h>\nextern "C" int answer() { return VALUE + 10; }\n'
     project.write({"a.cpp": source, "../path/value.h": "#define VALUE 1\n"})

@@ -5,10 +5,9 @@ import sys
 
 import pytest
 
-from tests.support import KERNEL, extension, run
+from tests.support import extension, run
 
 SHUFFLE = "__global__ void k(float* p) { *p = __shfl_down(*p, threadIdx.x & 31); }\n"
-MINIMUM = "#include <algorithm>\nlong blocks(long n) { return std::min(n, 65535l); }\n" + KERNEL
 
 
 @pytest.mark.any_rocm
@@ -20,17 +19,14 @@ def test_the_warp_model_must_agree(rocm, project, tmp_path):
 
 
 @pytest.mark.any_rocm
-@pytest.mark.parametrize(("source", "is_taken"), [(KERNEL, True), (SHUFFLE, False), (MINIMUM, False)])
-def test_a_released_wheel_is_taken_only_where_no_mend_changes_a_result(rocm, project, tmp_path, source, is_taken):
-    wheel = project.configure(extension(), {"k.cu": source}).build()
+@pytest.mark.parametrize("translation", [None, 0])
+def test_a_wheel_of_an_older_translation_is_passed_over(rocm, project, tmp_path, translation):
+    wheel = project.configure(extension()).build()
     manifest = wheel.manifest
-    del manifest["read"], manifest["extensions"][0]["warps"]
+    manifest["extensions"][0]["translation"] = translation
     folder = wheel.unpack()
     next(folder.glob("*.dist-info/**/hipext.json")).write_text(json.dumps(manifest))
     (tmp_path / "wheels").mkdir()
     run(sys.executable, "-m", "wheel", "pack", folder, "--dest-dir", tmp_path / "wheels")
     only = ["--prebuilt=only", "--prebuilt-urls", f"{tmp_path}/wheels/{{filename}}"]
-    if is_taken:
-        assert not project.build(*only).compiled
-    else:
-        assert "this one corrects its results" in project.fail(*only)
+    assert "an older hipext translated demo._C" in project.fail(*only)

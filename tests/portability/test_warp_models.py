@@ -62,7 +62,7 @@ def examine(project, tmp_path, monkeypatch):
 def test_evidence_of_32_lanes(examine, source):
     review, refused = examine(source)
     assert (review.warps, refused, review.notices) == ("cuda", "", [])
-    assert "HIPEXT_WARP_SIZE=32" in review.macros and review.changes_results
+    assert "HIPEXT_WARP_SIZE=32" in review.macros
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,6 @@ def test_evidence_of_32_lanes(examine, source):
 def test_no_such_evidence(examine, source):
     review, refused = examine(source, is_adopted=False)
     assert (review.warps, refused, review.notices, review.macros) == ("native", "", [], [])
-    assert not review.changes_results
 
 
 @pytest.mark.parametrize(
@@ -112,11 +111,8 @@ def test_a_choice_ends_the_conflict(examine):
     assert examine(SHUFFLE + PROPERTY, 'rocm.warps = "native"', warps="cuda", is_adopted=False)[0].warps == "cuda"
 
 
-def test_an_adopted_project_that_built_before_stays_native(examine):
-    source = MASKLESS + PROPERTY + "int lane() { return threadIdx.x % 32; }"
-    review, refused = examine(source)
-    assert (review.warps, refused) == ("native", "") and "keeps native warps" in review.notices[0]
-    assert "rocm.warps" in examine(source, is_adopted=False)[1]
+def test_a_lane_of_32_beside_the_real_wave_is_refused(examine):
+    assert "rocm.warps" in examine(MASKLESS + PROPERTY + "int lane() { return threadIdx.x % 32; }")[1]
 
 
 @pytest.mark.parametrize(("archs", "size"), [("gfx942", 64), ("gfx1100 gfx1201", 32), ("gfx942 gfx1100", None)])

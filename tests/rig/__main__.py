@@ -1,6 +1,7 @@
 from tests.rig import (
     MovedOnError,
     UnavailableError,
+    conda_torch,
     cuda,
     debian,
     old_cuda,
@@ -15,6 +16,7 @@ from tests.rig import (
 for part in [
     *(cuda.toolkit, old_cuda.toolkit),
     *(old_rocm.toolkit, rocm_torch.old_overlay, rocm.toolkit, rocm_torch.overlay),
+    conda_torch.rocm_overlay,
     *(debian.ccache, wheels.dependencies, old_dependencies.site),
     *(release_tools.programs, release_tools.wheels),
 ]:

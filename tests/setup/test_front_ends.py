@@ -105,6 +105,21 @@ def test_uv_sync_twice(project, cpu, wheelhouse):
     assert user.ask("twins.answer()") == "42"
 
 
+def test_a_copy_that_uv_would_not_rebuild_says_when_it_is_out_of_date(project, cpu, wheelhouse):
+    project.fixture("twins").edit("pyproject.toml", "cache-keys", "# cache-keys")
+    user = Environment(project.root / ".venv", wheelhouse)
+
+    def sync(*words):
+        run(shutil.which("uv"), "sync", "--no-editable", *user.links, *words, cwd=project.root, PATH="/usr/bin:/bin")
+        return run(user.python, "-c", "import twins", cwd=user.folder).stderr
+
+    assert sync() == ""
+    project.edit("csrc/answer.cpp", "#include", "// Edited\n#include")
+    warning, _, cure = sync().partition("Run: uv sync ")
+    assert "twins._C is out of date: csrc/answer.cpp changed" in warning
+    assert sync(*cure.splitlines()[0].split()) == ""
+
+
 @pytest.mark.parametrize(
     ("command", "name"),
     [(["-m", "build", "--installer=uv"], "1.0+cpu.torch2.14"), (["-m", "uv", "build"], "1.0-0cputorch2.14")],

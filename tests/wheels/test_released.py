@@ -1,4 +1,4 @@
-"""The wheels and the index that the first release made still serve."""
+"""The wheels and the indexes that earlier releases made still serve."""
 
 import platform
 import shutil
@@ -19,11 +19,16 @@ def released(backend):
     return Wheel(RELEASED / f"index/kept-1.0+{LABELS[backend]}-cp310-abi3-linux_x86_64.whl")
 
 
+@pytest.fixture(params=["index", "merged-index"])
+def index(request):
+    return RELEASED / request.param
+
+
 @pytest.fixture
-def take(project, tmp_path):
+def take(project, index, tmp_path):
     """Builds the released project from the released index, on a machine with no compiler."""
     project.copy_of(RELEASED / "project")
-    with serving_folder(RELEASED / "index") as server:
+    with serving_folder(index) as server:
 
         def call(backend, build=project.build):
             words = ["--prebuilt=only", "--prebuilt-urls", f"{server.url}/{{label}}"]
@@ -42,9 +47,15 @@ def test_inspect_reads_them_whole(cli, backend):
 
 
 @on_x86
-@pytest.mark.parametrize("backend", LABELS)
-def test_the_lookup_takes_them(take, backend):
-    assert take(backend).read("_C.abi3.so") == released(backend).read("_C.abi3.so")
+@pytest.mark.parametrize("backend", ["cuda", "cpu"])
+def test_the_lookup_takes_them(take, index, backend):
+    stored = [Wheel(path) for path in index.glob("*.whl")]
+    assert take(backend).read("_C.abi3.so") in [one.read(name) for one in stored for name in one.names() if ".so" in name]
+
+
+@on_x86
+def test_but_not_an_older_translation(take, project):
+    assert "an older hipext translated kept._C" in take("rocm", project.fail)
 
 
 @on_x86
@@ -53,11 +64,11 @@ def test_and_not_after_an_edit(take, project):
     assert "built from other sources" in take("cuda", project.fail)
 
 
-def test_the_index_is_written_again_as_it_was(cli, tmp_path):
-    folder = shutil.copytree(RELEASED / "index", tmp_path / "index")
-    assert set(cli("index", folder)["indexes"]) == set(LABELS.values())
+def test_the_index_is_written_again_as_it_was(cli, index, tmp_path):
+    folder = shutil.copytree(index, tmp_path / "index")
+    assert set(cli("index", folder)["indexes"]) - {"merged"} == set(LABELS.values())
     for page in folder.rglob("index.html"):
-        assert page.read_bytes() == (RELEASED / "index" / page.relative_to(folder)).read_bytes()
+        assert page.read_bytes() == (index / page.relative_to(folder)).read_bytes()
 
 
 @on_x86
@@ -65,4 +76,12 @@ def test_the_index_is_written_again_as_it_was(cli, tmp_path):
 def test_they_can_be_merged(cli, tmp_path):
     merged = cli("merge", *(released(backend).path for backend in LABELS), "--out", tmp_path)["wheel"]
     [report] = cli("inspect", "--import", merged)["wheels"]
+    assert (report["chosen"], report["imported"]) == ("cu130", ["kept._C"])
+
+
+@on_x86
+@pytest.mark.slow
+def test_the_merged_wheel_imports(cli):
+    [report] = cli("inspect", "--import", *(RELEASED / "merged-index").glob("*.whl"))["wheels"]
+    assert [build["manifest"]["label"] for build in report["manifest"]["builds"]] == ["cpu", "cu130", "rocm7.2"]
     assert (report["chosen"], report["imported"]) == ("cu130", ["kept._C"])

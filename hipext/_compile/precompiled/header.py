@@ -1,7 +1,8 @@
 """Finding or making the precompiled header for one pass of one compile: the host's, or a GPU target's."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,8 +74,16 @@ def _command(order: Order, target: str) -> list[str]:
     return [*order.command, "-Xclang", NO_MODULES, *side]
 
 
+def _reachable(order: Order, names: Iterable[str]) -> set[str]:
+    """To mention a macro is to mention those in its value, as with `-D_FORTIFY_SOURCE=MY_LEVEL`."""
+    reached, size = set(names), 0
+    while size < (size := len(reached)):
+        reached.update(*(re.findall(r"\w+", flag[2:]) for flag in order.macros if macro_name(flag) in reached))
+    return reached
+
+
 def _refuse_another_meaning(order: Order, survey: Survey) -> None:
-    if clash := set(order.defined).intersection(survey.names) | set(order.tested).intersection(survey.macros):
+    if clash := set(order.defined) & _reachable(order, survey.names) | set(order.tested).intersection(survey.macros):
         raise RefusedError(f"the file uses {min(clash)} before the headers, which use it too")
     tops = {folder: set(os.listdir(folder)) for folder in order.folders if os.path.isdir(folder)}
     for folder, entries in tops.items():
@@ -87,11 +96,11 @@ def _refuse_another_meaning(order: Order, survey: Survey) -> None:
 def header_for(order: Order, target: str) -> Iterator[Header]:
     """Its folder is held against removal, and is named for all that went into it, so it is never out of date."""
     names = set(map(macro_name, order.macros))
-    mentioned = {name for name in names if name.startswith(_USUAL_MACROS)}
+    mentioned = names & _reachable(order, (name for name in names if name.startswith(_USUAL_MACROS)))
     while True:  # A macro can bring in more headers, which mention more macros.
         command = _command(order, target) + [flag for flag in order.macros if macro_name(flag) in mentioned]
         survey = survey_of(command, order.headers, order.identity, Path(order.cache))
-        if not (more := names.intersection(survey.names) - mentioned):
+        if not (more := (names & _reachable(order, survey.names)) - mentioned):
             break
         mentioned |= more
     _refuse_another_meaning(order, survey)

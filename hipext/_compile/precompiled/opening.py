@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
+
+from hipext._host.text import Text
 
 # From the heaviest down. A header of one rank includes most of those below it.
 _RANKS = (
@@ -20,12 +21,11 @@ _RANKS = (
 # These mean the same before torch's headers as after them. Any other keeps its place, inside the precompiled header.
 _STANDARD = re.compile(r"[a-z_]+|(assert|float|inttypes|limits|math|stddef|stdint|stdio|stdlib|string)\.h")
 _TORCH_FOR_THE_CPU = re.compile(r"(ATen|c10|torch)/(?!.*(?i:cuda|hip|cudnn|miopen)).*")
-_BLANK = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*", re.S)
-_DIRECTIVE = re.compile(r'#[ \t]*(\w*)((?:"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/|[^\n])*)', re.S)
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
 _NAME = re.compile(r"[A-Za-z_]\w*")
 _LONGEST_OPENING = 2**16
+_MOST_FILES = 200
+"""Each source has its own walk, so without a limit the time would be sources times headers."""
 _CODE = ("code", "")
 
 Directive = tuple[str, str]
@@ -43,19 +43,15 @@ class Opening:
 
 def _directives(path: str) -> list[Directive]:
     """Up to the first code, which ends the list."""
-    whole = Path(path).read_bytes().decode("latin-1").removeprefix("\xef\xbb\xbf")
-    text = re.sub(r"\\[ \t]*\n", "", re.sub(r"\r\n?", "\n", whole[:_LONGEST_OPENING]))
-    directives: list[Directive] = []
-    position = 0
-    while True:
-        blank = _BLANK.match(text, position)
-        assert blank
-        if blank.end() == len(text) and len(whole) <= _LONGEST_OPENING:
-            return directives
-        if not (found := _DIRECTIVE.match(text, blank.end())):
-            return [*directives, _CODE]
-        directives.append((found[1], _COMMENT.sub(" ", found[2]).strip()))
-        position = found.end()
+    whole = Text.read(path).raw
+    text = Text(whole[:_LONGEST_OPENING])
+    end = len(text.raw) if text.first_code is None and len(whole) > _LONGEST_OPENING else text.first_code
+    directives = [
+        (one.kind, text.without_comments[one.end - len(one.rest) : one.end].replace("\\\n", "").strip())
+        for one in text.directives
+        if end is None or one.end < end
+    ]
+    return directives if end is None else [*directives, _CODE]
 
 
 @dataclass
@@ -103,6 +99,8 @@ class _Walk:
         """Whether the file holds only directives, so that the opening goes on after it."""
         if path in self.visited:
             return True
+        if len(self.visited) == _MOST_FILES:
+            return False
         self.visited.add(path)
         directives = [one for one in self.directives(path) if one != ("pragma", "once")]
         depth = 0

@@ -11,10 +11,10 @@ from hipext._cache.entries import entry, turn
 from hipext._compile.reports import compiler_report
 from hipext._host.files import digest_of, load_checked, save_checked, write_if_changed
 from hipext._host.fingerprints import Fingerprint, Snapshot, fingerprint_of
+from hipext._host.text import Text, encode
 from hipext._variables import SEARCH_PATH_VARIABLES
 
 TEXT = "headers.h"
-_COMMENT_OR_STRING = re.compile(rb'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.S)
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _MACRO = re.compile(rb"#[ \t]*(?:define|undef)[ \t]+(\w+)")
 _INCLUDE = re.compile(rb'#[ \t]*include(_next)?[ \t]*([<"])([^>"\n]+)')
@@ -45,7 +45,7 @@ class Survey:
 
 
 def write_text(folder: Path, headers: Sequence[str]) -> None:
-    write_if_changed(folder / TEXT, "".join(f"#include <{name}>\n" for name in headers).encode("latin-1"))
+    write_if_changed(folder / TEXT, "".join(f"#include <{name}>\n" for name in headers))
 
 
 def run_compiler(command: Sequence[str | Path], cwd: Path | None = None) -> bytes:
@@ -91,7 +91,7 @@ def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> Surve
     included = _searched_for(texts, preprocessed) | set(map(os.fsencode, headers))
     for text in texts.values():
         macros.update(_MACRO.findall(text))
-        names.update(_NAME.findall(_COMMENT_OR_STRING.sub(b" ", text)))
+        names.update(_NAME.findall(encode(Text.of(text).code)))
     files = {name: list(fingerprint) for name, fingerprint in snapshot.seen.items()}
     return Survey(files, *(sorted(map(os.fsdecode, words)) for words in (names, macros, included)))
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from hipext._archs.target import join
 from hipext._errors import HipextError
 from hipext._host.facts import Host
 from hipext._host.files import hash_file
+from hipext._host.fingerprints import fingerprint_of, is_sha256
 from hipext._host.torch_install import release_of
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import ExtensionPlan, Plan
 from hipext._portability.review import Review
+from hipext._translate import TRANSLATION
 from hipext._wheels.archive import builds_of, extract, open_wheel
 from hipext._wheels.binary import Binary, read_binary
 from hipext._wheels.builds import Build, is_merged
@@ -37,6 +39,8 @@ class Wanted:
     files: Mapping[str, str]
     reviews: Mapping[str, Review] = field(default_factory=dict)
     """For ROCm's extensions."""
+    generate: Callable[[], Mapping[str, str]] | None = None
+    """Runs the project's generators, and gives the digests of what they wrote into `{out}`."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,23 @@ def _file_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
             here = hash_file(path)
         if not here or here != digest:
             yield f"it was built from another {name}"
+    for entry in sorted(wanted.inputs.outside.difference(manifest.outside or ())):
+        yield f"it was built from another {entry.partition(' ')[2]}, which lies outside the project"
+
+
+def _generator_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
+    """Nothing tells what a generator reads, so it is run, and its results are compared."""
+    if not wanted.generate:
+        return
+    if manifest.generated is None:
+        yield "it does not say what its generators wrote"
+        return
+    here, recorded = dict(wanted.generate()), {**(manifest.read or {}), **manifest.generated}
+    for name in recorded.keys() - here.keys():
+        here[name] = fingerprint_of(wanted.host.tree.path_of(name)).digest
+    for name in sorted(here):
+        if here[name] != recorded.get(name) and (is_sha256(here[name]) or not here[name]):
+            yield f"the generators now write another {name}"
 
 
 def _translation_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
@@ -74,10 +95,10 @@ def _translation_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
         if not (review := wanted.reviews.get(record.name)):
             continue
         plan = plans[record.name]
-        # Sources that are not written yet may decide the model, and may need a mend.
+        # Sources that are not written yet may decide the model.
         is_open = not review.is_decided or (plan.generate and not plan.warps)
-        if record.warps is None and (review.changes_results or plan.generate):
-            yield f"an older hipext translated {record.name}, and this one corrects its results"
+        if plan.is_translated and (record.translation or 0) < TRANSLATION:
+            yield f"an older hipext translated {record.name}, and this one may correct its results"
         elif record.warps not in (None, review.warps) and not is_open:
             yield f"{record.name} was built with {record.warps} warps, not {review.warps} ones"
 
@@ -149,6 +170,7 @@ def _accept_build(archive: zipfile.ZipFile, build: Build, wanted: Wanted, folder
             raise HipextError(f"{record.name} needs {join(needed)}, which is neither the project's nor auditwheel's")
         if record.name in plans:
             _refuse(_code_problems(record, binary, plans[record.name], manifest, wanted.host))
+    _refuse(_generator_problems(manifest, wanted))
     # The new wheel is named for this torch. The manifest's `torch` and `toolkit` still say what built the binaries.
     return Prebuilt(replace(manifest, label=wanted.label), binaries, libraries)
 

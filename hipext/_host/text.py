@@ -1,22 +1,20 @@
 """A source's text without its comments and strings, and the pieces of C++ that patterns alone cannot find."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from hipext._host.files import read_bytes
+from hipext._host.lexer import Lexeme, Spliced, lexemes
+
 Span = tuple[int, int]
 
-_LEXEME = re.compile(
-    r"""(?P<comment>//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z))
-      | \b\d[\w.']*
-      | (?P<string>R"(?P<tag>[^\s()\\]{0,16})\(.*?(?:\)(?P=tag)"|\Z)
-        | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n]){0,12}')""",
-    re.DOTALL | re.VERBOSE,
-)
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
-_INCLUDED = re.compile(r'[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
+_DIRECTIVE = re.compile(r"^[ \t\f\v]*(#)[ \t]*(\w*).*", re.MULTILINE)
+_CODE = re.compile(r"^[ \t\f\v]*[^\s#]", re.MULTILINE)
+_INCLUDED = re.compile(r'[\s\\]*(?:"([^"\n]+)"|<([^>\n]+)>)')
 _BRACKET_OR_COMMA = re.compile(r"->|<<|[-<>]=|[][(){}<>,;]")
 _LONGEST_ARGUMENTS = 4000
 CONDITIONS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
@@ -37,6 +35,10 @@ class Include(NamedTuple):
     """Of the directive."""
     end: int
     """Of the name's closing mark."""
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
 
 
 def blanked(text: str, spans: Iterable[Span]) -> str:
@@ -76,18 +78,50 @@ class Text:
 
     raw: str
 
+    @classmethod
+    def of(cls, content: bytes) -> "Text":
+        """Bytes that are no UTF-8 stay as they are, and `encode` gives them back."""
+        return cls(io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="surrogateescape").read())
+
+    @classmethod
+    def read(cls, path: str) -> "Text":
+        return cls.of(read_bytes(path))
+
     @cached_property
-    def _lexemes(self) -> list[re.Match[str]]:
-        return list(_LEXEME.finditer(self.raw))
+    def _spliced(self) -> Spliced:
+        return Spliced(self.raw)
+
+    @cached_property
+    def _lexemes(self) -> list[Lexeme]:
+        return list(lexemes(self._spliced))
+
+    def _spans(self, kind: str) -> list[Span]:
+        source = self._spliced
+        return [(source.raw_start(one.start), source.raw_end(one.end)) for one in self._lexemes if one.kind == kind]
 
     @cached_property
     def comments(self) -> list[Span]:
-        return [found.span() for found in self._lexemes if found["comment"]]
+        return self._spans("comment")
 
     @cached_property
     def strings(self) -> list[Span]:
         """Without the first and the last character."""
-        return [(found.start() + 1, found.end() - 1) for found in self._lexemes if len(found["string"] or "") > 2]
+        return [(start + 1, end - 1) for start, end in self._spans("literal") if end - start > 2]
+
+    @cached_property
+    def _logical_lines(self) -> str:
+        """The joined text, in which no comment or raw string ends a line."""
+        text, pieces, position = self._spliced.text, [], 0
+        for kind, start, end in self._lexemes:
+            pieces += [text[position:start], (" " if kind == "comment" else '"') * (end - start)]
+            position = end
+        return "".join([*pieces, text[position:]])
+
+    @property
+    def first_code(self) -> int | None:
+        """The start of the first line that is no directive, and not blank."""
+        found = _CODE.search(self._logical_lines)
+        return self._spliced.raw_start(found.start()) if found else None
 
     @cached_property
     def without_comments(self) -> str:
@@ -100,15 +134,16 @@ class Text:
 
     @cached_property
     def directives(self) -> list[Directive]:
-        return [
-            Directive(found[1], found[2], self.code.index("#", found.start()), found.end())
-            for found in _DIRECTIVE.finditer(self.code)
-        ]
+        source, directives = self._spliced, []
+        for found in _DIRECTIVE.finditer(self._logical_lines):
+            start, end = source.raw_start(found.start(1)), source.raw_start(found.end())
+            directives.append(Directive(found[2], self.code[source.raw_end(found.end(2)) : end], start, end))
+        return directives
 
     def include_at(self, directive: Directive) -> Include | None:
         if directive.kind != "include":
             return None
-        found = _INCLUDED.match(self.without_comments, directive.end - len(directive.rest))
+        found = _INCLUDED.match(self.without_comments, directive.end - len(directive.rest), directive.end)
         return Include(found[1] or found[2], bool(found[1]), directive.start, found.end()) if found else None
 
     def includes(self) -> Iterator[Include]:
