@@ -11,8 +11,8 @@ from packaging.specifiers import SpecifierSet
 from benchmarks.cases import CASES, Bench
 from benchmarks.machines import UnavailableError
 from benchmarks.measure import medians
-from hipext._host.cuda_toolkit import find_cuda
-from hipext._host.torch_search import find_torch
+from hipext._machine.cuda_toolkit import find_cuda
+from hipext._machine.torch_search import find_torch
 
 
 def _environment(vendor: str) -> tuple[Path, dict[str, str]]:

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from hipext._archs.parse import parse_either
 from hipext._cli import main
-from hipext._host.facts import Host
+from hipext._machine.facts import Host
 from tests import rig
 from tests.rig import cuda as cuda_rig
 from tests.rig import old_rocm as old_rocm_rig

@@ -5,7 +5,6 @@ import re
 import sys
 import venv
 from pathlib import Path
-
 from types import SimpleNamespace
 
 import pytest
@@ -109,7 +108,10 @@ def test_an_old_runtime_gets_code_that_it_can_read_from_any_clang(project, old_r
     assert "not supported by ROCm 6.2" in project.fail("--archs", "gfx1100")
 
 
-@pytest.mark.parametrize(("runtime", "arch", "is_compressed"), [((6, 4), "gfx1100", True), ((6, 4), "gfx11-generic", False), ((7, 0), "gfx11-generic", True)])
+@pytest.mark.parametrize(
+    ("runtime", "arch", "is_compressed"),
+    [((6, 4), "gfx1100", True), ((6, 4), "gfx11-generic", False), ((7, 0), "gfx11-generic", True)],
+)
 def test_generic_code_is_not_compressed_for_a_runtime_below_7(runtime, arch, is_compressed):
     assert _can_compress(SimpleNamespace(hip=runtime, clang=19), runtime, parse_either(arch)) == is_compressed
 

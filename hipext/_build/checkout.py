@@ -14,10 +14,10 @@ from hipext._cache import opened_until_exit
 from hipext._config.model import Project
 from hipext._config.pyproject import Pyproject, read_pyproject
 from hipext._config.settings import ConfigSettings, Settings, read_settings
-from hipext._host.facts import Host, choose_backend
-from hipext._host.files import digest_of, is_writable
-from hipext._host.torch_search import find_torch
-from hipext._host.tree import Tree
+from hipext._machine.facts import Host, choose_backend
+from hipext._system.files import digest_of, is_writable
+from hipext._machine.torch_search import find_torch
+from hipext._sources.tree import Tree
 from hipext._plan.extension import abi3_of
 
 _LOOSE_TORCH = (

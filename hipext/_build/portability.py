@@ -2,7 +2,7 @@
 
 import os
 
-from hipext._host.scanner import Scanner
+from hipext._sources.scanner import Scanner
 from hipext._plan.ambient import Ambient
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.headers import Predictor, locate
@@ -23,5 +23,5 @@ def reviews_of(request: BuildRequest, plan: Plan) -> dict[str, Review]:
             Compile(source, unit.language, unit.options, predictor.headers(unit.options, unit.language, compiled))
             for source, unit in zip(sources, extension.units, strict=True)
         ]
-        reviews[extension.name] = review(extension, compiles, host.tree.root, is_adopted=request.is_adopted)
+        reviews[extension.name] = review(extension, compiles, host.tree.root, request.policy)
     return reviews

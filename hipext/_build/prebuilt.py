@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hipext import _console as console
 from hipext._errors import HipextError
-from hipext._host.files import replacing
+from hipext._system.files import replacing
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import Plan

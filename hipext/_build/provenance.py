@@ -5,10 +5,10 @@ import os
 from hipext import _console as console
 from hipext._archs.target import join_some
 from hipext._compile.result import EDITED, Compiled
-from hipext._host.files import hash_file, load_checked, save_checked
-from hipext._host.fingerprints import is_sha256
-from hipext._host.scanner import Scanner
-from hipext._host.tree import Tree, is_inside
+from hipext._system.files import hash_file, load_checked, save_checked
+from hipext._system.fingerprints import is_sha256
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree, is_inside
 from hipext._plan.ambient import Ambient
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.headers import Predictor

@@ -16,8 +16,8 @@ from hipext._compile.ninja_file import StepError
 from hipext._config.model import Extension, Project
 from hipext._config.settings import ConfigSettings
 from hipext._errors import HipextError
-from hipext._host.scanner import Scanner
-from hipext._host.tree import SOURCE_SUFFIXES
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import SOURCE_SUFFIXES
 from hipext._plan.build_request import BuildRequest
 from hipext._portability.check import loose_sources
 from hipext._portability.findings import Finding, shown_name

@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 from hipext import __version__
 from hipext._cache.entries import entry, entry_path, hold_until_exit, holding
 from hipext._errors import HipextError
-from hipext._host.files import is_writable, load_checked, save_checked
+from hipext._system.files import is_writable, load_checked, save_checked
 
 T = TypeVar("T")
 _CONTENTS = "contents"

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from hipext._host.files import digest_of
+from hipext._system.files import digest_of
 
 MARK = ".hipext-entry"
 

@@ -17,7 +17,7 @@ from hipext._cli.ci_matrix import Asked, Entry, left_out, make_matrix, merges
 from hipext._cli.common import Report, add_folder, open_project, with_setup_py
 from hipext._cli.templates import TEMPLATES, add_source_option, hipext_requirement, write_new
 from hipext._errors import HipextError
-from hipext._host.torch_install import release_of
+from hipext._machine.torch_install import release_of
 from hipext._wheels.published import CHECKED
 
 _VERSION_OPTIONS = {

@@ -9,7 +9,7 @@ from hipext._archs.target import Release, join
 from hipext._build.checkout import Checkout, Description
 from hipext._config.model import BACKENDS, VendorBlock
 from hipext._errors import HipextError
-from hipext._host.torch_install import dotted
+from hipext._machine.torch_install import dotted
 from hipext._wheels.published import CHECKED, TORCHES, Published, runtime_major
 
 _DEFAULT_TORCHES = 3

@@ -22,15 +22,15 @@ from hipext._cli.common import Report, add_settings, given_settings
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import Settings, read_settings
 from hipext._errors import HipextError
-from hipext._host.compilers import find_compiler, find_launcher, python_headers
-from hipext._host.facts import PROBES, Host, require_linux
-from hipext._host.process import probe
-from hipext._host.resources import usable_cores, usable_memory
-from hipext._host.rocm_packages import aten_headers_cure
-from hipext._host.torch_install import release_of
-from hipext._host.torch_search import find_torch
-from hipext._host.tree import Tree
+from hipext._machine.compilers import find_compiler, find_launcher, python_headers
+from hipext._machine.facts import PROBES, Host, require_linux
+from hipext._machine.resources import usable_cores, usable_memory
+from hipext._machine.rocm_packages import aten_headers_cure
+from hipext._machine.torch_install import release_of
+from hipext._machine.torch_search import find_torch
 from hipext._plan.build_request import BuildRequest
+from hipext._sources.tree import Tree
+from hipext._system.process import probe
 from hipext._variables import BINARY_VARIABLES
 from hipext._wheels.prebuilt.fetch import redact
 

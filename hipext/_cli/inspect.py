@@ -12,9 +12,9 @@ from hipext._archs.target import join
 from hipext._cli.common import Report, add_settings, given_settings
 from hipext._config.settings import read_settings
 from hipext._errors import HipextError
-from hipext._host.facts import Host
-from hipext._host.torch_search import TorchNotFoundError, find_torch
-from hipext._host.tree import Tree
+from hipext._machine.facts import Host
+from hipext._machine.torch_search import TorchNotFoundError, find_torch
+from hipext._sources.tree import Tree
 from hipext._wheels.inspect import inspect_wheel
 from hipext._wheels.interface import differences
 

@@ -8,8 +8,8 @@ from hipext._archs.target import join
 from hipext._cli.common import Report
 from hipext._cli.run import add_owners_settings, export_settings
 from hipext._errors import HipextError
-from hipext._install import install
-from hipext._install.selection import Reported
+from hipext._owner.install import install
+from hipext._owner.install.selection import Reported
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,8 @@ from hipext._cli.common import add_settings, given_settings
 from hipext._config.kinds import keys_of
 from hipext._config.settings import Settings, read_settings, variable_for
 from hipext._errors import HipextError
-from hipext._standin.environment import under_stand_in
-from hipext._standin.notices import share_stderr
+from hipext._owner.shim.environment import under_shim
+from hipext._owner.shim.notices import share_stderr
 
 
 def add_owners_settings(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(words[0], words, under_stand_in(os.environ))
+        os.execvpe(words[0], words, under_shim(os.environ))
     except OSError as error:
         hint = f" Try `hipext run -- python {words[0]}`." if words[0].endswith(".py") else ""
         console.error(HipextError(f"{words[0]} cannot be run: {error.strerror}.{hint}"))

@@ -36,19 +36,19 @@ from hipext._compile.stage import stage, translation_digest
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._compile.workspace import Workspace, open_workspace
 from hipext._errors import HipextError
-from hipext._host.compilers import Compiler, find_compiler, find_launcher, python_headers, system_header_folders
-from hipext._host.facts import Host, require_linux
-from hipext._host.files import digest_of
-from hipext._host.fingerprints import ABSENT, Fingerprint, was_written_since
-from hipext._host.resources import usable_cores, usable_memory
-from hipext._host.scanner import Scanner
-from hipext._host.tree import Tree, is_inside
+from hipext._machine.compilers import Compiler, find_compiler, find_launcher, python_headers, system_header_folders
+from hipext._machine.facts import Host, require_linux
+from hipext._machine.resources import usable_cores, usable_memory
 from hipext._plan.ambient import Ambient
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.facts import resolve_facts
 from hipext._plan.headers import Predictor
 from hipext._plan.model import Plan
 from hipext._plan.planner import make_plan
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree, is_inside
+from hipext._system.files import digest_of
+from hipext._system.fingerprints import ABSENT, Fingerprint, was_written_since
 from hipext._variables import COMPILER_VARIABLES
 
 _TOOLCHAINS: dict[str, type[Toolchain]] = {"cuda": Nvcc, "rocm": HipClang, "cpu": Toolchain}
@@ -95,7 +95,7 @@ class _Build:
         if toolchain.hipifies:
             hipified = [one for one in inputs if one.unit.options.hipify]
             stage(hipified, layout, self._workspace, self._scanner, self._host, list(self._reviews.of.values()))
-        graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity, self._request.is_adopted)
+        graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity, self._request.policy.can_edit)
         graph.add(plan.extensions, inputs, self._request.product)
         graph.remove_other_objects()
         return graph
@@ -135,12 +135,12 @@ class _Build:
         if failure:
             title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
             message = explain(
-                f"{title} failed:", failure.output, host, failed, failure.status, is_adopted=request.is_adopted
+                f"{title} failed:", failure.output, host, failed, failure.status, can_edit=request.policy.can_edit
             )
             raise StepError(
                 f"{message}\nThe full log is {self._workspace.folder / 'build.log'}", failed, failure.output
             )
-        for line in slowest(pending, step_seconds(graph), is_adopted=request.is_adopted):
+        for line in slowest(pending, step_seconds(graph), can_edit=request.policy.can_edit):
             console.say(line)
 
     def run(self, planned: Plan, generated: Mapping[str, Tree]) -> tuple[Plan, Graph, list[Inputs]]:
@@ -149,7 +149,7 @@ class _Build:
             plan, inputs = planned, self._reader.read(planned, generated, self._record.learned)
             if self._toolchain.hipifies:
                 plan, inputs = self._reviews.apply(plan, inputs)
-            if not self._request.is_adopted:
+            if self._request.policy.has_shims:
                 inputs = with_old_interfaces(inputs, is_translated=self._toolchain.hipifies)
             graph = self._graph(plan, generated, inputs)
             if not (pending := self._pending(graph)):

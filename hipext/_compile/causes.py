@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from hipext._compile.inputs import Inputs
 from hipext._errors import FULL_DISK
-from hipext._host.facts import Host
-from hipext._host.rocm_packages import header_cure
+from hipext._machine.facts import Host
+from hipext._machine.rocm_packages import header_cure
 
 
 @dataclass(frozen=True)
@@ -158,10 +158,10 @@ _HALF_OPERATORS = re.compile(
 _FAILED_TARGET = re.compile(r"when compiling for (gfx[\w:+-]*\w)")
 
 
-def _worded(cause: _Cause, *, is_adopted: bool) -> str:
+def _worded(cause: _Cause, *, can_edit: bool) -> str:
     if isinstance(cause, str):
         return cause
-    return f"{cause.cause} {cause.for_maintainer if is_adopted else cause.for_owner}"
+    return f"{cause.cause} {cause.for_maintainer if can_edit else cause.for_owner}"
 
 
 def _missing_header(name: str, host: Host) -> _Cause:
@@ -173,16 +173,16 @@ def _missing_header(name: str, host: Host) -> _Cause:
     return _TwoCures("A header is missing.", f"{add} its folder to include-dirs.", f"{add} its folder to CPATH.")
 
 
-def likely_causes(error: str, output: str, host: Host, inputs: Inputs | None, *, is_adopted: bool) -> Iterator[str]:
+def likely_causes(error: str, output: str, host: Host, inputs: Inputs | None, *, can_edit: bool) -> Iterator[str]:
     """The most specific first. `error` is the first error of the whole `output`."""
     for pattern, cause in (_MACHINE | _TARGETS | _OLD_CODE).items():
         if found := re.search(pattern, error, re.DOTALL):
             failed, targets = _FAILED_TARGET.search(output), inputs.unit.targets if inputs else ()
             target = failed[1] if failed else str(targets[0]) if len(targets) == 1 else "one of the targets"
             toolkit = ".".join(host.toolkit_version.split(".")[:2]) if host.toolkit else ""
-            text = found.expand(_worded(cause, is_adopted=is_adopted))
+            text = found.expand(_worded(cause, can_edit=can_edit))
             yield text.replace("{target}", target).replace("{toolkit}", toolkit)
     if missing := _MISSING_HEADER.search(error):
-        yield _worded(_missing_header(missing[1] or missing[2], host), is_adopted=is_adopted)
-    if is_adopted and _HALF_OPERATORS.search(error) and not (inputs and inputs.unit.options.half_operators):
+        yield _worded(_missing_header(missing[1] or missing[2], host), can_edit=can_edit)
+    if can_edit and _HALF_OPERATORS.search(error) and not (inputs and inputs.unit.options.half_operators):
         yield "torch's flags turn off the operators and conversions of half types. Set half-operators = true."

@@ -11,12 +11,12 @@ from hipext._compile.inputs import Inputs
 from hipext._compile.layout import Layout
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._errors import HipextError
-from hipext._host.compilers import python_headers
-from hipext._host.files import digest_of
-from hipext._host.scanner import BUILD_MACRO
-from hipext._host.tree import is_inside
+from hipext._machine.compilers import python_headers
 from hipext._plan.flag_paths import rooted
 from hipext._plan.options import read_options
+from hipext._sources.scanner import BUILD_MACRO
+from hipext._sources.tree import is_inside
+from hipext._system.files import digest_of
 
 _NO_HALF = re.compile(r"-D__(CUDA|HIP)_NO_(HALF|BFLOAT)")
 # Naming these with -isystem would put them before the C++ library's wrappers, which then fail.

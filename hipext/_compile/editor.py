@@ -18,9 +18,9 @@ from hipext._compile.graph import Graph
 from hipext._compile.inputs import reached_files
 from hipext._compile.ninja_file import Step
 from hipext._compile.toolchain import Toolchain
-from hipext._host.files import digest_of, read_bytes, write_if_changed
-from hipext._host.tree import Tree
 from hipext._plan.options import read_options
+from hipext._sources.tree import Tree
+from hipext._system.files import digest_of, read_bytes, write_if_changed
 
 FOLDER = "editor"
 _SCRIPT = """\

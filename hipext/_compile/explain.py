@@ -10,12 +10,12 @@ from hipext._compile.inputs import Inputs
 from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
 from hipext._compile.reviews import compile_of, cure_for_unportable
-from hipext._host.facts import Host
-from hipext._host.files import is_utf_16, read_bytes
+from hipext._machine.facts import Host
 from hipext._portability.findings import Finding, findings_of, roots_of, subject_of, wave_sizes
 from hipext._portability.program import Program
 from hipext._portability.review import listed
 from hipext._portability.rules import RULES
+from hipext._system.files import is_utf_16, read_bytes
 
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
 _SHOWN_LINES, _SHOWN_WIDTH = 6, 300
@@ -57,9 +57,7 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
     return named + [finding for finding in findings if finding not in named]
 
 
-def _advice(
-    output: Sequence[str], status: str, host: Host, inputs: Inputs | None, *, is_adopted: bool
-) -> Iterator[str]:
+def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | None, *, can_edit: bool) -> Iterator[str]:
     if inputs and (wide := sorted(path for path in inputs.closure.files if is_utf_16(read_bytes(path)))):
         yield f"{host.tree.name_of(wide[0])} is saved as UTF-16. Save it as UTF-8."
         return
@@ -67,10 +65,10 @@ def _advice(
     if inputs and host.backend == "rocm" and (findings := _unportable(inputs, whole, host)):
         yield f"This file has code that ROCm cannot compile:{listed(findings)}"
         if any(finding.rule.name.startswith(("nvidia", "inline-ptx")) for finding in findings):
-            yield cure_for_unportable(inputs.extension, is_adopted=is_adopted)
+            yield cure_for_unportable(inputs.extension, can_edit=can_edit)
         return
     error = "\n".join([status, *first_error(output)])
-    if cause := next(likely_causes(error, whole, host, inputs, is_adopted=is_adopted), None):
+    if cause := next(likely_causes(error, whole, host, inputs, can_edit=can_edit), None):
         yield f"Likely cause: {cause}"
     elif inputs and inputs.lean is not None:
         yield (
@@ -87,14 +85,14 @@ def explain(
     inputs: Inputs | None = None,
     status: str = "",
     *,
-    is_adopted: bool = True,
+    can_edit: bool = True,
 ) -> str:
     # The user's file has CUDA's names, where the copy has hipext's.
     error = [f"  {re.sub(r'__hipext_(?=warpSize)|(?<=__)hipext_', '', line)}" for line in first_error(output)]
-    return "\n".join([headline, *error, *_advice(output, status, host, inputs, is_adopted=is_adopted)])
+    return "\n".join([headline, *error, *_advice(output, status, host, inputs, can_edit=can_edit)])
 
 
-def slowest(steps: Sequence[Step], seconds: Mapping[str, float], *, is_adopted: bool) -> Iterator[str]:
+def slowest(steps: Sequence[Step], seconds: Mapping[str, float], *, can_edit: bool) -> Iterator[str]:
     """Only a project that has chosen hipext has a table in which to follow advice."""
     for step in sorted(steps, key=lambda step: -seconds.get(step.output, 0))[:3]:
         if step.inputs and seconds.get(step.output, 0) >= _SLOW_SECONDS:
@@ -102,6 +100,6 @@ def slowest(steps: Sequence[Step], seconds: Mapping[str, float], *, is_adopted: 
             causes = [f"{len(unit.targets)} targets"] if len(unit.targets) > 1 else []
             if header:
                 can_be_lean = unit.language == "device" and header in LEAN_HEADERS and not unit.options.lean_headers
-                causes.append(f"includes {header}" + ("; try lean-headers" if can_be_lean and is_adopted else ""))
+                causes.append(f"includes {header}" + ("; try lean-headers" if can_be_lean and can_edit else ""))
             why = f" ({', '.join(causes)})" if causes else ""
             yield f"slow: {step.title} took {seconds[step.output]:.0f} s{why}"

@@ -13,11 +13,11 @@ from pathlib import Path
 from hipext import _console as console
 from hipext._config.model import Strings
 from hipext._errors import HipextError
-from hipext._host.facts import Host
-from hipext._host.files import digest_of
-from hipext._host.process import supervised
-from hipext._host.tree import Tree
+from hipext._machine.facts import Host
 from hipext._plan.model import OUT, Plan
+from hipext._sources.tree import Tree
+from hipext._system.files import digest_of
+from hipext._system.process import supervised
 
 
 def _run(command: Strings, out: Path, host: Host) -> None:

@@ -12,11 +12,11 @@ from hipext._compile.commands import Commands
 from hipext._compile.inputs import Inputs
 from hipext._compile.ninja_file import Step
 from hipext._compile.toolchain import Toolchain
-from hipext._host.compilers import linker_reports, python_headers
-from hipext._host.files import digest_of
+from hipext._machine.compilers import linker_reports, python_headers
 from hipext._plan.build_request import Product
 from hipext._plan.flag_paths import library_candidates, named_files
 from hipext._plan.model import ExtensionPlan
+from hipext._system.files import digest_of
 
 
 @dataclass
@@ -25,8 +25,7 @@ class Graph:
     commands: Commands
     identity: str
     """A digest of torch, the compilers and all else that a command's text does not show."""
-    is_adopted: bool
-    """Whether the project has chosen hipext, which decides the cure that a failure names."""
+    can_edit: bool
 
     def __post_init__(self) -> None:
         self.steps: dict[str, Step] = {}

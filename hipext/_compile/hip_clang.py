@@ -9,9 +9,9 @@ from hipext._archs.rocm import FIRST_HIP_WITH_GENERICS
 from hipext._archs.target import Release, Target
 from hipext._compile.inputs import Inputs
 from hipext._compile.toolchain import INCLUDE, Toolchain, uses_rdc
-from hipext._host.compilers import gcc_folder
-from hipext._host.toolkit import Toolkit
-from hipext._host.torch_install import release_of
+from hipext._machine.compilers import gcc_folder
+from hipext._machine.toolkit import Toolkit
+from hipext._machine.torch_install import release_of
 from hipext._plan.model import ExtensionPlan, Unit
 
 _CLANG_ONLY_HEADER = re.compile(r"(cuda|hip/hip)_(bf16|fp8)\.h")

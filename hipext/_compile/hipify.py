@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hipext._errors import HipextError
-from hipext._host.process import last_line, probe
-from hipext._host.torch_install import Torch
+from hipext._machine.torch_install import Torch
+from hipext._system.process import last_line, probe
 
 
 def hipify(texts: Sequence[tuple[str, str]], torch: Torch) -> list[str]:

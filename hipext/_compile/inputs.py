@@ -7,13 +7,13 @@ from functools import cache
 
 from hipext._compile.lean import LEAN_HEADERS, LeanReader
 from hipext._errors import HipextError
-from hipext._host.files import digest_of
-from hipext._host.includes import Closure
-from hipext._host.tree import Tree
 from hipext._plan.ambient import Ambient
 from hipext._plan.flag_paths import named_files, rooted
 from hipext._plan.headers import Headers, Predictor, locate
 from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Plan, Unit
+from hipext._sources.includes import Closure
+from hipext._sources.tree import Tree
+from hipext._system.files import digest_of
 
 HEAVY_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h", "torch/python.h", "torch/script.h")
 _FAIRLY_HEAVY_HEADERS = ("torch/types.h", "ATen/ATen.h")

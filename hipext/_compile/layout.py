@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from hipext._compile.inputs import Inputs
 from hipext._compile.workspace import Workspace
-from hipext._host.tree import Tree, is_inside
+from hipext._sources.tree import Tree, is_inside
 
 
 class Layout:

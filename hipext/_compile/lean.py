@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from hipext._host.includes import Closure
-from hipext._host.text import Text
+from hipext._sources.includes import Closure
+from hipext._sources.text import Text
 
 LEAN_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h")
 # The stand-in cannot be mixed with these.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hipext._compile.toolchain import Toolchain
-from hipext._host.facts import Host
+from hipext._machine.facts import Host
 from hipext._plan.ambient import Ambient
 from hipext._plan.flag_paths import named_files, operands, rooted
 from hipext._plan.model import ExtensionPlan

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from hipext._compile.inputs import Inputs, reached_files
 from hipext._compile.toolchain import INCLUDE
-from hipext._host.text import Text
+from hipext._sources.text import Text
 from hipext._translate.edits import Context
-from hipext._translate.old_torch import mend_dispatch_on_type
+from hipext._translate.old_torch import rewrite_dispatch_on_type
 
 _DISPATCH, _CUB = "hipext/compat/old_dispatch.h", "hipext/compat/old_cub.h"
 _NO_LERP = str(INCLUDE / "no_lerp")
@@ -21,9 +21,9 @@ def _needs_of(path: str, *, is_translated: bool) -> Iterator[str]:
     text = Text.read(path)
     if "lerp" in text.raw and _OWN_LERP.search(text.code):
         yield _NO_LERP
-    if is_translated:  # Its copy is mended, and hipCUB still has the operators.
+    if is_translated:  # Its copy is rewritten, and hipCUB still has the operators.
         return
-    if "AT_DISPATCH_" in text.raw and any(mend_dispatch_on_type(text, Context(""))):
+    if "AT_DISPATCH_" in text.raw and any(rewrite_dispatch_on_type(text, Context(""))):
         yield _DISPATCH
     if "cub" in text.raw and _CUB_OPERATOR.search(text.code):
         yield _CUB

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hipext._cache import opened
 from hipext._compile.toolchain import INCLUDE
-from hipext._host.files import digest_of, write_if_changed
+from hipext._system.files import digest_of, write_if_changed
 
 
 @cache

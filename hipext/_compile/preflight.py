@@ -11,7 +11,7 @@ from hipext._compile.explain import explain
 from hipext._compile.graph import Graph
 from hipext._compile.inputs import Inputs
 from hipext._compile.ninja_file import Step, StepError
-from hipext._host.process import probe
+from hipext._system.process import probe
 
 _MOST_PREPROCESSED = 16
 _TRIALS = {
@@ -26,7 +26,7 @@ def _run(graph: Graph, command: Sequence[str], headline: str, inputs: Inputs | N
     result = probe(command, environ=graph.toolchain.ambient.environ, cwd=workspace.folder)
     if result.returncode:
         output = workspace.restore_names(result.stderr).splitlines()
-        raise StepError(explain(headline, output, host, inputs, is_adopted=graph.is_adopted), inputs, output)
+        raise StepError(explain(headline, output, host, inputs, can_edit=graph.can_edit), inputs, output)
     return True
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from hipext._host.files import load_checked, save_checked
-from hipext._host.fingerprints import Fingerprint, Snapshot
+from hipext._system.files import load_checked, save_checked
+from hipext._system.fingerprints import Fingerprint, Snapshot
 
 _FORMAT = 1
 

@@ -11,9 +11,9 @@ from hipext._compile.inputs import Inputs
 from hipext._compile.ninja_file import Step
 from hipext._compile.record import Record
 from hipext._compile.reports import compiler_report, linker_report, thin_archive_members
-from hipext._host.fingerprints import was_written_since
-from hipext._host.scanner import Scanner
-from hipext._host.tree import is_inside
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import is_inside
+from hipext._system.fingerprints import was_written_since
 
 _NOT_FOUND = re.compile(r"(.+?):\d+:\d+: fatal error: (?:'(.+)' file not found|(.+): No such file or directory)")
 _GARBLED_IN_REPORTS = re.compile(r"""[\\$#'"`\s]""")

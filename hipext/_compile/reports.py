@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from hipext._host.process import probe
+from hipext._system.process import probe
 
 _WORD = re.compile(r"(?:\\[ #]|\S)+")
 _ESCAPE = re.compile(r"\\([ #])|\$(\$)")

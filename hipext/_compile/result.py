@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hipext._host.fingerprints import Fingerprint
 from hipext._plan.model import Plan
+from hipext._system.fingerprints import Fingerprint
 
 EDITED = Fingerprint("edited during the build")
 

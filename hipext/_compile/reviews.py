@@ -7,20 +7,20 @@ from pathlib import Path
 from hipext import _console as console
 from hipext._compile.inputs import Inputs
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, load_checked, save_checked
-from hipext._host.torch_install import release_of
+from hipext._machine.torch_install import release_of
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.model import ExtensionPlan, Plan
 from hipext._portability.findings import Compile
 from hipext._portability.review import OVERRIDE, Review, listed, review
+from hipext._system.files import digest_of, load_checked, save_checked
 
 
 def compile_of(inputs: Inputs) -> Compile:
     return Compile(inputs.source, inputs.unit.language, inputs.unit.options, inputs.headers)
 
 
-def cure_for_unportable(extension: ExtensionPlan, *, is_adopted: bool) -> str:
-    if is_adopted:
+def cure_for_unportable(extension: ExtensionPlan, *, can_edit: bool) -> str:
+    if can_edit:
         return f'If {extension.name} is for NVIDIA GPUs only, set backends = ["cuda"] on it.'
     return "The package needs a port to ROCm."
 
@@ -28,7 +28,7 @@ def cure_for_unportable(extension: ExtensionPlan, *, is_adopted: bool) -> str:
 def refusal(extension: ExtensionPlan, found: Review, request: BuildRequest) -> str | None:
     """Why the extension is not compiled. Blockers come first, since no choice of warps cures them."""
     if found.blockers and not request.settings.allow_unportable:
-        cure = cure_for_unportable(extension, is_adopted=request.is_adopted)
+        cure = cure_for_unportable(extension, can_edit=request.policy.can_edit)
         return (
             f"{extension.name} cannot be built for ROCm as it is:{listed(found.blockers)}\n{cure} "
             f"To compile it all the same, use the {OVERRIDE} setting, as in HIPEXT_ALLOW_UNPORTABLE=1."
@@ -59,10 +59,8 @@ class Reviews:
         for extension in plan.extensions:
             own = [one for one in inputs if one.extension is extension]
             units = [(one.source, one.digest, repr(one.unit)) for one in own]
-            key = digest_of(units, extension.macros, extension.warps, request.is_adopted, str(root))
-            kept[key] = earlier.get(key) or asdict(
-                review(extension, list(map(compile_of, own)), root, is_adopted=request.is_adopted)
-            )
+            key = digest_of(units, extension.macros, extension.warps, repr(request.policy), str(root))
+            kept[key] = earlier.get(key) or asdict(review(extension, list(map(compile_of, own)), root, request.policy))
             reviews[extension.name] = Review(**kept[key])
         if kept != earlier:
             save_checked(self._index, kept)

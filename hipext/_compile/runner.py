@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from hipext._compile.graph import Graph
 from hipext._compile.ninja_file import Step
 from hipext._compile.progress import Progress
-from hipext._host.compilers import find_ninja
-from hipext._host.process import supervised
+from hipext._machine.compilers import find_ninja
+from hipext._system.process import supervised
 
 _UNSET = ("LD_RUN_PATH", "MAKEFLAGS", "CCACHE_DEPEND")
 _RECORD_SECONDS = 5

@@ -11,17 +11,17 @@ from hipext._compile.inputs import Inputs, reached_files
 from hipext._compile.layout import Layout
 from hipext._compile.mirror import Mirror
 from hipext._compile.workspace import Workspace
-from hipext._host.facts import Host
-from hipext._host.files import digest_of, hash_file, load_checked, read_bytes, save_checked
-from hipext._host.fingerprints import Fingerprint
-from hipext._host.scanner import Scanner
-from hipext._host.text import Text, encode
-from hipext._host.torch_install import Torch
-from hipext._host.tree import is_inside
+from hipext._machine.facts import Host
+from hipext._machine.torch_install import Torch
 from hipext._portability.findings import has_compat
 from hipext._portability.review import Review
+from hipext._sources.scanner import Scanner
+from hipext._sources.text import Text, encode
+from hipext._sources.tree import is_inside
+from hipext._system.files import digest_of, hash_file, load_checked, read_bytes, save_checked
+from hipext._system.fingerprints import Fingerprint
 from hipext._translate.edits import Context
-from hipext._translate.mend import mend
+from hipext._translate.rewrite import rewrite
 
 _BATCH_BYTES = 24 * 2**20
 
@@ -40,19 +40,21 @@ def translation_digest() -> str:
     """Of the code that decides what the copy holds and which macros go with it."""
     package = Path(__file__).parent.parent
     paths = sorted(path for name in ("_translate", "_portability") for path in (package / name).glob("*.py"))
-    return digest_of([hash_file(path) for path in [*paths, package / "_host/text.py", package / "_host/lexer.py"]])
+    return digest_of(
+        [hash_file(path) for path in [*paths, package / "_sources/text.py", package / "_sources/lexer.py"]]
+    )
 
 
 def _translated(copies: Sequence[_Copy], contents: Sequence[bytes], torch: Torch) -> Iterator[bytes]:
-    mended = {
-        copy: mend(Text.of(content).raw.removesuffix("\n") + "\n", copy.context)
+    rewritten = {
+        copy: rewrite(Text.of(content).raw.removesuffix("\n") + "\n", copy.context)
         for copy, content in zip(copies, contents, strict=True)
         if copy.context
     }
-    named = [(os.path.splitext(copy.original)[1], text.for_hipify) for copy, text in mended.items()]
-    results = dict(zip(mended, hipify(named, torch) if mended else [], strict=True))
+    named = [(os.path.splitext(copy.original)[1], text.for_hipify) for copy, text in rewritten.items()]
+    results = dict(zip(rewritten, hipify(named, torch) if rewritten else [], strict=True))
     for copy, content in zip(copies, contents, strict=True):
-        yield encode(mended[copy].completed(results[copy])) if copy in mended else content
+        yield encode(rewritten[copy].completed(results[copy])) if copy in rewritten else content
 
 
 def _batches(copies: Sequence[_Copy]) -> Iterator[list[_Copy]]:

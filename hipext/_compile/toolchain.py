@@ -9,8 +9,8 @@ from pathlib import Path
 from hipext._compile.inputs import Inputs
 from hipext._compile.workspace import Workspace
 from hipext._config.model import Strings
-from hipext._host.compilers import Compiler, find_compiler
-from hipext._host.facts import Host
+from hipext._machine.compilers import Compiler, find_compiler
+from hipext._machine.facts import Host
 from hipext._plan.ambient import Ambient
 from hipext._plan.model import ExtensionPlan, Unit
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from hipext import _console as console
 from hipext._cache.entries import entry, turn
-from hipext._host.files import digest_of, write_if_changed
-from hipext._host.scanner import Scanner
-from hipext._host.tree import is_inside
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import is_inside
+from hipext._system.files import digest_of, write_if_changed
 
 _LINK_IN_A_WORD = re.compile(r"(-[IL]|--?[\w-]+=|)(\.[\w-]+)(?=/|$)")
 

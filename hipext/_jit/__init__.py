@@ -16,17 +16,17 @@ from hipext._jit.store import Call, Product, find_built, folder_for, inline_sour
 StrPath = str | os.PathLike[str]
 
 _modules: dict[Path, ModuleType] = {}
-_is_adopted = ContextVar("is_adopted", default=True)
+_is_for_torch = ContextVar("is_for_torch", default=False)
 
 
 @contextmanager
-def unadopted() -> Iterator[None]:
+def in_place_of_torch() -> Iterator[None]:
     """Within this, `load` serves a package that called torch's."""
-    token = _is_adopted.set(False)
+    token = _is_for_torch.set(True)
     try:
         yield
     finally:
-        _is_adopted.reset(token)
+        _is_for_torch.reset(token)
 
 
 def _import(name: str, path: Path) -> ModuleType:
@@ -89,7 +89,7 @@ def load(
         include_dirs=tuple(os.path.abspath(folder.strip()) for folder in _strings(extra_include_paths)),
         product=product,
         folder=folder_for(name, build_directory),
-        is_adopted=_is_adopted.get(),
+        is_for_torch=_is_for_torch.get(),
     )
     with ExitStack() as held:
         if not (path := find_built(call, held)):

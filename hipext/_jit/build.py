@@ -17,14 +17,14 @@ from hipext._config.kinds import read_table
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import read_settings
 from hipext._errors import HipextError
-from hipext._host.compilers import find_compiler
-from hipext._host.facts import Host, choose_backend, require_linux
-from hipext._host.fingerprints import ABSENT, Fingerprint, fingerprint_of
-from hipext._host.torch_install import read_torch
-from hipext._host.tree import Tree
 from hipext._jit.store import Call, publish
-from hipext._plan.build_request import BuildRequest
+from hipext._machine.compilers import find_compiler
+from hipext._machine.facts import Host, choose_backend, require_linux
+from hipext._machine.torch_install import read_torch
+from hipext._plan.build_request import MAINTAINER, OWNER, BuildRequest
 from hipext._plan.options import read_options
+from hipext._sources.tree import Tree
+from hipext._system.fingerprints import ABSENT, Fingerprint, fingerprint_of
 
 _PREPROCESSOR_OPTIONS = ("define-macro", "undefine-macro", "include-path", "system-include", "pre-include")
 
@@ -41,7 +41,7 @@ def _inherited_by_device(call: Call) -> list[str]:
     """On ROCm, torch gives device files the host's flags too. The other flags may be for gcc alone."""
     import torch
 
-    if not (torch.version.hip and call.is_adopted):
+    if not torch.version.hip or call.is_for_torch:
         return []
     options = read_options(_as_a_shell_would(call.cxx_flags))
     return [token for option in options if option.name in _PREPROCESSOR_OPTIONS for token in option.tokens]
@@ -91,7 +91,7 @@ def build_and_publish(call: Call, held: ExitStack, *, verbose: bool) -> Path:
             product=call.product,
             gpus=parse_request(host.vendor, " ".join(call.gpus or ())) if host.vendor else (),
             verbose=verbose,
-            is_adopted=call.is_adopted,
+            policy=OWNER if call.is_for_torch else MAINTAINER,
         )
         result = build(request)
         path = publish(call, result.binaries[call.name], {**programs, **absent, **result.read}, held)

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
+from hipext._binary.linkage import unresolved
+from hipext._binary.summary import Binary, read_binary
 from hipext._errors import HipextError
-from hipext._host.compilers import find_compiler
 from hipext._jit.build import this_host
 from hipext._jit.store import Call
+from hipext._machine.compilers import find_compiler
 from hipext._plan.flag_paths import operands
-from hipext._wheels.binary import Binary, read_binary
 from hipext._wheels.fit import loaded_libstdcxx, system_versions, version_text
-from hipext._wheels.linkage import unresolved
 
 
 class ModuleError(HipextError, ImportError):

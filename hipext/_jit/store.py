@@ -15,8 +15,8 @@ from hipext import __version__
 from hipext._cache import cache_folder
 from hipext._cache.entries import entry, entry_path, holding
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, hash_file, load_checked, save_checked, stamp_of, write_if_changed
-from hipext._host.fingerprints import Fingerprint, fingerprint_of
+from hipext._system.files import digest_of, hash_file, load_checked, save_checked, stamp_of, write_if_changed
+from hipext._system.fingerprints import Fingerprint, fingerprint_of
 from hipext._variables import BINARY_VARIABLES, FLAG_VARIABLES, SEARCH_PATH_VARIABLES, TARGET_VARIABLES
 
 Product = Literal["module", "library", "program"]
@@ -52,7 +52,8 @@ class Call:
     product: Product
     folder: Path
     """Where its entries are kept."""
-    is_adopted: bool = True
+    is_for_torch: bool = False
+    """Whether the caller meant torch's `load`, under `hipext run`."""
 
     @property
     def root(self) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from hipext._host.compilers import words_of
+from hipext._machine.compilers import words_of
 from hipext._plan.flag_paths import FORCED_HEADERS, HEADER_FOLDERS, operands, rooted
 from hipext._plan.model import Language
 from hipext._variables import SEARCH_PATH_VARIABLES

@@ -8,9 +8,25 @@ from typing import Literal
 from hipext._archs.target import Release, Target
 from hipext._config.model import Project
 from hipext._config.settings import Settings
-from hipext._host.facts import Host
+from hipext._machine.facts import Host
 
 Product = Literal["module", "library", "program"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How a maintainer's build differs from that of an owner, who builds somebody else's package."""
+
+    can_edit: bool
+    """Whether a message may tell the user to change the project."""
+    is_strict: bool
+    """Whether a doubt about the results on ROCm stops the build. Otherwise it is a notice."""
+    has_shims: bool
+    """Whether code for an older torch or CUDA is helped to compile."""
+
+
+MAINTAINER = Policy(can_edit=True, is_strict=False, has_shims=False)
+OWNER = Policy(can_edit=False, is_strict=True, has_shims=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +57,6 @@ class BuildRequest:
     """This machine's, where the caller already knows them."""
     part: str = ""
     """Names the request if it has only some of a project's extensions, which then get a build folder of their own."""
-    is_adopted: bool = True
-    """False for a package that does not know of hipext. Doubts about its results on ROCm then stop the build."""
+    policy: Policy = MAINTAINER
     force: bool = False
     verbose: bool = True

@@ -9,7 +9,7 @@ from functools import cache
 from hipext._archs.target import Release, Target, join, join_some, sort_targets
 from hipext._config.model import Block, Extension, Override, Project, Strings, VendorBlock
 from hipext._errors import HipextError
-from hipext._host.torch_install import dotted
+from hipext._machine.torch_install import dotted
 from hipext._plan.facts import Facts
 from hipext._plan.flags import OptionReader, written_targets
 from hipext._plan.layers import active_overrides, base_blocks, blocks_of, chosen_warps, for_targets

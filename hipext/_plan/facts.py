@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from hipext._archs.parse import split_words
 from hipext._archs.target import Target, Vendor
 from hipext._config.settings import Settings
-from hipext._host.facts import Host
-from hipext._host.toolkit import Toolkit
-from hipext._host.torch_install import Torch
-from hipext._host.tree import Tree
+from hipext._machine.facts import Host
+from hipext._machine.toolkit import Toolkit
+from hipext._machine.torch_install import Torch
+from hipext._sources.tree import Tree
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from hipext._archs.target import Entry
 from hipext._config.model import Block, RocmBlock
 from hipext._config.settings import read_count
 from hipext._errors import naming
-from hipext._host.torch_install import Torch, dotted
+from hipext._machine.torch_install import Torch, dotted
 from hipext._plan.model import Language, Options
 from hipext._plan.options import Option, read_options
 from hipext._plan.sources import Files

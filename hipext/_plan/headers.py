@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from hipext._host.includes import Closure, IncludeGraph, SearchPath
-from hipext._host.scanner import Scanner
-from hipext._host.tree import Tree, is_inside
 from hipext._plan.ambient import Ambient
 from hipext._plan.flag_paths import FORCED_HEADERS, HEADER_FOLDERS, operands, rooted
 from hipext._plan.model import OUT, Language, Options
+from hipext._sources.includes import Closure, IncludeGraph, SearchPath
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree, is_inside
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from packaging.specifiers import SpecifierSet
 
 from hipext._config.model import Block, Project, Table
 from hipext._errors import HipextError
-from hipext._host.files import digest_of
-from hipext._host.scanner import Scanner
-from hipext._host.tree import Tree
 from hipext._plan.flags import is_about_targets
 from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, holds_anywhere
 from hipext._plan.options import read_options
 from hipext._plan.packages import PACKAGE, package_folder
 from hipext._plan.project_files import digested_files, further_files, has_unseen_files, outside_files
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree
+from hipext._system.files import digest_of
 from hipext._variables import FLAG_VARIABLES
 
 # Digested through the blocks that apply, or checked against the manifest instead.

@@ -7,7 +7,6 @@ from hipext._archs.target import join
 from hipext._config.model import Extension, Project
 from hipext._config.settings import Settings
 from hipext._errors import HipextError
-from hipext._host.tree import Tree
 from hipext._plan.extension import ExtensionPlanner, UnbuildableError, unmet_version
 from hipext._plan.facts import Facts
 from hipext._plan.flags import OptionReader
@@ -15,6 +14,7 @@ from hipext._plan.layers import active_overrides, base_blocks, blocks_of, skip_r
 from hipext._plan.model import ExtensionPlan, Plan, Skipped
 from hipext._plan.sources import Files, files_before_generators
 from hipext._plan.targets import Selector
+from hipext._sources.tree import Tree
 
 
 def _check_bounds(project: Project, facts: Facts) -> None:

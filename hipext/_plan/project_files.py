@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from hipext._config.model import Block, Project
-from hipext._host.includes import IncludeGraph, SearchPath
-from hipext._host.tree import Tree, is_inside
 from hipext._plan.flag_paths import library_candidates, named_files, paths_in, rooted
 from hipext._plan.flags import path_options
 from hipext._plan.headers import Headers, Predictor
@@ -15,6 +13,8 @@ from hipext._plan.layers import base_blocks, blocks_of
 from hipext._plan.model import OUT, Language
 from hipext._plan.options import read_options
 from hipext._plan.sources import LANGUAGES, Files, files_before_generators
+from hipext._sources.includes import IncludeGraph, SearchPath
+from hipext._sources.tree import Tree, is_inside
 
 
 def _generator_files(blocks: Sequence[Block], tree: Tree) -> Iterator[str]:

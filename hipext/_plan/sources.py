@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from hipext._config.model import Block
 from hipext._errors import HipextError
-from hipext._host.tree import HEADER_SUFFIXES, Tree
 from hipext._plan.flag_paths import C_AS_CXX
 from hipext._plan.model import OUT, Language
 from hipext._plan.packages import PACKAGE, package_folder
+from hipext._sources.tree import HEADER_SUFFIXES, Tree
 
 LANGUAGES: dict[str, Language] = {
     **dict.fromkeys([".cpp", ".cc", ".cxx", ".c++", ".C"], "c++"),

@@ -8,7 +8,7 @@ from functools import cached_property
 from hipext._archs.target import Entry, Range, Target, Vendor, join
 from hipext._config.model import Block, VendorBlock
 from hipext._config.settings import Settings
-from hipext._host.torch_install import release_of
+from hipext._machine.torch_install import release_of
 from hipext._plan.facts import Facts
 from hipext._plan.request import Request, find_request
 

@@ -11,9 +11,6 @@ from hipext._archs.rocm import AMD
 from hipext._archs.target import Target
 from hipext._config.model import Block, Project
 from hipext._errors import HipextError
-from hipext._host.scanner import Scanner
-from hipext._host.text import Include
-from hipext._host.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
 from hipext._plan.flags import path_options
 from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, chosen_warps, may_hold
@@ -22,6 +19,9 @@ from hipext._plan.targets import Limits
 from hipext._portability.findings import EITHER_WAVE, Compile, Finding, findings_of, roots_of, subject_of, wave_sizes
 from hipext._portability.program import Program, Root, read_text
 from hipext._portability.rules import RULES, SPEED_RULE
+from hipext._sources.scanner import Scanner
+from hipext._sources.text import Include
+from hipext._sources.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
 
 _DEVICE_SUFFIXES = (".cu", ".cuh", ".hip")
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hipext._archs.target import Target
-from hipext._host.text import Include
-from hipext._host.tree import is_inside
 from hipext._plan.headers import Headers
 from hipext._plan.model import Language, Options
 from hipext._plan.options import read_options
@@ -17,6 +15,8 @@ from hipext._portability.places import Place
 from hipext._portability.program import Program, Root
 from hipext._portability.rules import Rule, Subject
 from hipext._portability.warps import Evidence, decide
+from hipext._sources.text import Include
+from hipext._sources.tree import is_inside
 
 EITHER_WAVE = frozenset([32, 64])
 
@@ -69,9 +69,9 @@ def _root(paths: Sequence[str], language: Language, options: Options, headers: H
         return None if found and is_inside(found, graph.search.ambient) and found not in sources else found
 
     def is_translated(path: str) -> bool:
-        return mends and (path in sources or not is_inside(path, headers.system_include_dirs))
+        return rewrites and (path in sources or not is_inside(path, headers.system_include_dirs))
 
-    mends = options.hipify and has_compat(options)
+    rewrites = options.hipify and has_compat(options)
     return Root(
         paths=[*headers.read_first, *paths],
         find=find,

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-from hipext._host.text import Span
+from hipext._sources.text import Span
 
 _MARK = re.compile(r"[{};]")
 _CALLED = re.compile(r"\b(operator\b\s*(?:\(\s*\)|[^\s(]*)|[A-Za-z_]\w*)\s*(?:<[^(){};]{0,200}>\s*)?\(")

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from hipext._host.text import Directive, Text, arguments, blanked
 from hipext._portability.conditions import NVIDIA_LEVEL
 from hipext._portability.functions import Function
 from hipext._portability.places import Place
 from hipext._portability.source import Branch, Source
+from hipext._sources.text import Directive, Text, arguments, blanked
 
 _CONTROL = re.compile(r"\s*(?:(?:else|do)\b|(?:if(?:\s+constexpr)?|for|while|switch)\s*(?=\())")
 _HARMLESS = re.compile(

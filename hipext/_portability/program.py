@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hipext._errors import HipextError
-from hipext._host.files import is_utf_16, read_bytes
-from hipext._host.text import Include, Text
 from hipext._portability.conditions import ROCM_MACROS, Macros
 from hipext._portability.functions import Function
 from hipext._portability.source import Source
+from hipext._sources.text import Include, Text
+from hipext._system.files import is_utf_16, read_bytes
 from hipext._translate.names import RESPELLED
 from hipext._translate.spellings import STATIC_TEMPLATE
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipext._archs.target import join
+from hipext._plan.build_request import Policy
 from hipext._plan.model import ExtensionPlan
 from hipext._portability.findings import (
     Compile,
@@ -20,8 +21,8 @@ from hipext._portability.findings import (
 from hipext._portability.places import Place
 from hipext._portability.program import Program
 from hipext._portability.rules import RULES, Subject
-from hipext._translate.mend import needs_compat_header
 from hipext._translate.names import MIXED_GEMM
+from hipext._translate.rewrite import needs_compat_header
 
 OVERRIDE = "allow-unportable"
 """The setting that turns `Review.blockers` into notices."""
@@ -56,14 +57,14 @@ def listed(findings: Sequence[object]) -> str:
     return "".join(f"\n  {finding}" for finding in findings[:_SHOWN]) + more
 
 
-def _blocks(finding: Finding, program: Program, *, is_adopted: bool) -> bool:
+def _blocks(finding: Finding, program: Program, *, is_strict: bool) -> bool:
     """A maintainer's build is stopped only by what the compiler would stop at, since it may have built before."""
     place = finding.place
     assert place
     function = place.source.outline.function_at(place.offset)
-    stops_an_owner = not is_adopted and (not function or program.may_call(function))
+    stops_an_owner = is_strict and (not function or program.may_call(function))
     if finding.rule.kind == "numbers":
-        return place.is_sure and (stops_an_owner if finding.rule.name == "idle-on-rocm" else not is_adopted)
+        return place.is_sure and (stops_an_owner if finding.rule.name == "idle-on-rocm" else is_strict)
     if finding.rule.name in ("inline-ptx", "nvidia-library") and place.source.is_surely_read(place.start):
         is_missing = place.what.startswith(("cutlass/", "cute/")) and place.what not in place.source.found_includes
         return stops_an_owner or place.is_sure or is_missing
@@ -114,15 +115,14 @@ def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.rule.kind == "compile"]
 
 
-def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *, is_adopted: bool) -> Review:
-    """`is_adopted` tells a project that has chosen hipext from a package that is built through it unawares."""
+def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, policy: Policy) -> Review:
     roots = roots_of(compiles)
     sizes = wave_sizes(extension.targets, [one.options for one in compiles if one.language == "device"])
     subject = subject_of(Program(roots, extension.macros), extension.warps, sizes)
     findings = list(findings_of(subject, RULES, base))
     macros, notices = [], []
     asks_version = any(f.rule.name == "cuda-version" and re.search("CUDA(RT)?_V", f.reason) for f in findings)
-    if asks_version and not is_adopted and not subject.program.knows_rocm:
+    if asks_version and policy.has_shims and not subject.program.knows_rocm:
         answers = [f"{name}={_ANSWERED_CUDA}" for name in ("CUDA_VERSION", "CUDART_VERSION")]
         answered = subject_of(Program(roots, extension.macros, answers), extension.warps, sizes)
         others = [one for one in findings_of(answered, RULES, base) if one.rule.name != "cuda-version"]
@@ -139,7 +139,7 @@ def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *,
         place = evidence.of_the_real_wave[0]
         where = f"{shown_name(place.source.path, base)}:{place.line}"
         notices.append(f"its warps have 32 lanes, and `{place.what}` at {where} still follows the real wave of 64.")
-    blockers = [one for one in findings if _blocks(one, program, is_adopted=is_adopted)]
+    blockers = [one for one in findings if _blocks(one, program, is_strict=policy.is_strict)]
     if blockers:  # The user should learn the whole extent of the port at once.
         blockers += [one for one in _compile_findings(findings) if one not in blockers]
     doubts = [
@@ -158,7 +158,7 @@ def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, *,
         declared_templates=program.declared_templates(),
         host_needs_compat=any(has_compat(one.options) for one in compiles)
         and any(needs_compat_header(source.whole, source.path) for source in program.read_by_host_files()),
-        host_lacks_bf16=not is_adopted and _host_lacks_bf16(program),
+        host_lacks_bf16=policy.has_shims and _host_lacks_bf16(program),
         conflict=conflict,
         blockers=list(map(str, blockers)),
         notices=notices,

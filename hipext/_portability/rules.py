@@ -1,4 +1,4 @@
-"""What `hipext check` looks for. What a build mends is no finding."""
+"""What `hipext check` looks for. What a build rewrites is no finding."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -58,9 +58,9 @@ def _includes(names: str, *, even_if_found: bool = False) -> Finder:
 
     def find(subject: Subject, source: Source) -> Iterator[Place]:
         for place in search(source, pattern, source.text):
-            is_mended = source.is_translated and replacement(place.what, Context(""))
+            is_rewritten = source.is_translated and replacement(place.what, Context(""))
             is_found = place.what in source.found_includes
-            if source.code[place.start] == "#" and not is_mended and (even_if_found or not is_found):
+            if source.code[place.start] == "#" and not is_rewritten and (even_if_found or not is_found):
                 yield place
 
     return _each_source(find)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hipext._host.text import CONDITIONS, Directive, Span, Text, blanked
 from hipext._portability.conditions import Macro, Macros
 from hipext._portability.functions import Outline, outline_of
+from hipext._sources.text import CONDITIONS, Directive, Span, Text, blanked
 from hipext._translate.hipify_harm import tells_nvcc_from_hip
 
 _SILENCER = re.compile(r"hipext:\s*ignore\[([^\]]*)\]")

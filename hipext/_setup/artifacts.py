@@ -14,13 +14,13 @@ from hipext._build.prebuilt import prebuilt_for
 from hipext._build.provenance import predict_inputs
 from hipext._config.settings import ConfigSettings
 from hipext._errors import HipextError
-from hipext._host.files import is_writable, replacing
-from hipext._host.scanner import Scanner
-from hipext._host.toolkit import ToolkitError
+from hipext._machine.toolkit import ToolkitError
 from hipext._setup.commands import has_own_build_steps
 from hipext._setup.description import describe
 from hipext._setup.editable import add_stale_check
 from hipext._setup.hooks import configured, setup_requirements, setuptools_for
+from hipext._sources.scanner import Scanner
+from hipext._system.files import is_writable, replacing
 from hipext._wheels import labels
 from hipext._wheels.manifest import Manifest
 from hipext._wheels.repack import WheelName, relabel_metadata, repack

@@ -20,7 +20,6 @@ from hipext._build import BuildResult, build
 from hipext._build.checkout import Checkout, Description
 from hipext._config.model import Project
 from hipext._errors import HipextError
-from hipext._host.files import replacing, write_if_changed
 from hipext._plan.build_request import BuildRequest, Package
 from hipext._plan.extension import abi3_of
 from hipext._setup.compiler_changes import compiler_changes
@@ -29,6 +28,7 @@ from hipext._setup.editable import held_back, record_in_place
 from hipext._setup.extension import Declared, declare_extensions, extended, is_ours, project_with
 from hipext._setup.outcome import combined_manifest, guarded_packages
 from hipext._setup.sdist import files_for_sdist
+from hipext._system.files import replacing, write_if_changed
 from hipext._wheels import guard_file
 from hipext._wheels.manifest import Manifest
 

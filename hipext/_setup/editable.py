@@ -12,8 +12,8 @@ from pathlib import Path
 from hipext._build.checkout import Checkout
 from hipext._config.kinds import keys_of
 from hipext._config.settings import Settings
-from hipext._host.files import hash_file, stamp_of, write_if_changed
-from hipext._host.tree import SOURCE_SUFFIXES
+from hipext._sources.tree import SOURCE_SUFFIXES
+from hipext._system.files import hash_file, stamp_of, write_if_changed
 from hipext._variables import HELD_BACK_VARIABLE
 from hipext._wheels import stale_check
 from hipext._wheels.manifest import Manifest

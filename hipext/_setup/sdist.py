@@ -14,12 +14,12 @@ from hipext._build.checkout import Checkout
 from hipext._build.provenance import unpredicted_files
 from hipext._config.settings import read_source_date
 from hipext._errors import HipextError
-from hipext._host.files import plain_mode
-from hipext._host.scanner import Scanner
-from hipext._host.tree import is_inside
 from hipext._plan.headers import Predictor
 from hipext._plan.project_files import sdist_files
 from hipext._setup.description import describe
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import is_inside
+from hipext._system.files import plain_mode
 from hipext._wheels import guard_file
 
 

@@ -1,6 +1,7 @@
 """What is rewritten in a CUDA source before torch's hipify sees it, and what is hidden from hipify.
 
-Each kind of mend has a file, and `mend.py` lists them. Every line keeps its number. Needs no compiler and no torch.
+Each kind of rewrite has a file, and `rewrite.py` lists them. Every line keeps its number. Needs no compiler and no
+torch.
 """
 
 TRANSLATION = 1

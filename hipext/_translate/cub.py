@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hipext._host.text import Text, arguments
+from hipext._sources.text import Text, arguments
 from hipext._translate.edits import Context, Edit
 
 # torch has a namespace `at::cuda::cub` of its own.
@@ -26,7 +26,7 @@ _LANE_FACTS = {
 _LANE_FACT = re.compile(rf"\b(?:hip)?cub::({'|'.join(_LANE_FACTS)})\b")
 
 
-def mend_cub_warps(text: Text, context: Context) -> Iterator[Edit]:
+def rewrite_cub_warps(text: Text, context: Context) -> Iterator[Edit]:
     code = text.code
     if not context.has_compat or not re.search(r"cub\b|CUB_PTX", code):
         return
@@ -46,7 +46,7 @@ def mend_cub_warps(text: Text, context: Context) -> Iterator[Edit]:
             yield Edit(*found.span(), "HIPEXT_CUB_WARP_SIZE")
 
 
-def mend_cub_namespace(text: Text, context: Context) -> Iterator[Edit]:
+def rewrite_cub_namespace(text: Text, context: Context) -> Iterator[Edit]:
     if "cub" in context.own_names or "cub" not in text.code:
         return
     for found in _NAMESPACE.finditer(text.code):

@@ -1,11 +1,11 @@
-"""What a mend is given, and what it gives."""
+"""What a rewrite is given, and what it gives."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hipext._host.text import Text
+from hipext._sources.text import Text
 
 CUDA_SUFFIXES = (".cu", ".cuh")
 
@@ -18,7 +18,7 @@ class Context:
     own_includes: tuple[str, ...] = ()
     """The names in its `#include` lines that are the project's own files."""
     own_names: tuple[str, ...] = ()
-    """Names that a mend would touch, and that the project defines itself."""
+    """Names that a rewrite would touch, and that the project defines itself."""
     declared_templates: tuple[str, ...] = ()
     """Function templates that one file declares and another defines as `static`."""
     has_compat: bool = True
@@ -35,7 +35,7 @@ class Edit(NamedTuple):
     """hipify does not see it."""
 
 
-Mend = Callable[[Text, Context], Iterator[Edit]]
+Rewrite = Callable[[Text, Context], Iterator[Edit]]
 
 
 def kept(found: re.Match[str]) -> Edit:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hipext._host.text import CONDITIONS, Directive, Text
+from hipext._sources.text import CONDITIONS, Directive, Text
 from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, kept
 
 # Entries of its tables that are no names of CUDA's, most of them from Caffe2.
@@ -82,7 +82,7 @@ def keep_tests_for_nvcc(text: Text, context: Context) -> Iterator[Edit]:
                 yield from map(kept, re.compile(r"\b__CUDACC__\b").finditer(text.code, directive.start, directive.end))
 
 
-def mend_cuda_version(text: Text, context: Context) -> Iterator[Edit]:
+def rewrite_cuda_version(text: Text, context: Context) -> Iterator[Edit]:
     """hipify makes it TORCH_HIP_VERSION, such as 702. That will do as a number to report, and not in a condition."""
     conditions = [(one.start, one.end) for one in text.conditions() if "_VERSION" in one.rest]
     for found in _CUDA_VERSION.finditer(text.code):

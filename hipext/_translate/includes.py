@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hipext._host.text import Include, Text
+from hipext._sources.text import Include, Text
 from hipext._translate.edits import Context, Edit
 
 _STANDARD = (
@@ -54,7 +54,7 @@ def _spelled(include: Include) -> str:
     return f'#include "{include.name}"' if include.is_quoted else f"#include <{include.name}>"
 
 
-def mend_includes(text: Text, context: Context) -> Iterator[Edit]:
+def rewrite_includes(text: Text, context: Context) -> Iterator[Edit]:
     for include in text.includes():
         edit = _edit(include, context)
         yield edit._replace(text="\n" * text.raw.count("\n", edit.start, edit.end) + edit.text)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hipext._host.text import Text
+from hipext._sources.text import Text
 from hipext._translate.edits import Context, Edit
 
 _INTEGER = "(?:u?short|u?int|u?ll)"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hipext._host.text import Text
+from hipext._sources.text import Text
 from hipext._translate.edits import Context, Edit
 
 _DISPATCH = re.compile(r"\bAT_DISPATCH_\w+\s*\(")
@@ -11,7 +11,7 @@ _DISPATCH = re.compile(r"\bAT_DISPATCH_\w+\s*\(")
 _TYPE_OF_TENSOR = re.compile(r'(?:\.|->)\s*(type)\s*\(\s*\)[\s\\]*,[\s\\]*["\w#]')
 
 
-def mend_dispatch_on_type(text: Text, context: Context) -> Iterator[Edit]:
+def rewrite_dispatch_on_type(text: Text, context: Context) -> Iterator[Edit]:
     for call in _DISPATCH.finditer(text.code):
         head = re.compile(r"[^;{]*").match(text.code, call.end())
         if head and (found := _TYPE_OF_TENSOR.search(text.code, call.end(), head.end())):

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hipext._binary.summary import Binary, read_binary
 from hipext._errors import naming
 from hipext._wheels.archive import builds_of, extract, metadata_of
-from hipext._wheels.binary import Binary, read_binary
 from hipext._wheels.builds import Build, is_merged
 from hipext._wheels.manifest import Manifest
 from hipext._wheels.repack import WheelName

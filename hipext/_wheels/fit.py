@@ -15,13 +15,13 @@ from packaging.utils import parse_wheel_filename
 
 from hipext._archs.parse import VENDORS
 from hipext._archs.target import Target, join
-from hipext._host.facts import Host
-from hipext._host.torch_install import Torch, release_of
-from hipext._wheels.binary import Binary, provided_versions
+from hipext._binary.linkage import unresolved
+from hipext._binary.summary import Binary, provided_versions
+from hipext._machine.facts import Host
+from hipext._machine.torch_install import Torch, release_of
 from hipext._wheels.builds import is_merged
 from hipext._wheels.contents import Contents
 from hipext._wheels.guard_file import chosen_build, torch_mismatch
-from hipext._wheels.linkage import unresolved
 
 
 def version_text(numbers: tuple[int, ...]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hipext._archs.rocm import GENERIC_MEMBERS
-from hipext._host.torch_install import Torch
+from hipext._machine.torch_install import Torch
 from hipext._wheels import guard
 from hipext._wheels.labels import file_name_of
 from hipext._wheels.manifest import Manifest

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
 from hipext._errors import HipextError, naming
-from hipext._host.files import hash_file, write_if_changed
+from hipext._system.files import hash_file, write_if_changed
 from hipext._wheels.archive import builds_of, metadata_of, open_wheel
 from hipext._wheels.builds import is_merged
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from packaging.utils import parse_wheel_filename
 
+from hipext._binary.summary import Binary
 from hipext._errors import HipextError, naming
-from hipext._host.facts import Host
+from hipext._machine.facts import Host
 from hipext._wheels.archive import open_wheel
-from hipext._wheels.binary import Binary
 from hipext._wheels.builds import MERGED_FORMAT, Build, is_merged
 from hipext._wheels.contents import Contents, read_contents
 from hipext._wheels.fit import build_in_use, version_text, wheel_problems

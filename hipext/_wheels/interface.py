@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hipext._binary.summary import Binary
 from hipext._errors import HipextError
-from hipext._host.facts import Host
-from hipext._host.process import last_line, probe, script_command
-from hipext._host.torch_install import Torch
-from hipext._wheels.binary import Binary
+from hipext._machine.facts import Host
+from hipext._machine.torch_install import Torch
+from hipext._system.process import last_line, probe, script_command
 from hipext._wheels.contents import Contents
 
 

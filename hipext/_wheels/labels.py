@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from hipext._archs.target import Release
 from hipext._config.model import Project
-from hipext._host.torch_install import Torch, dotted, release_of
+from hipext._machine.torch_install import Torch, dotted, release_of
 
 _LABEL = re.compile(r"(?:^|\.)((?:cpu|cu\d+|rocm\d+\.\d+)(?:\.torch\d+\.\d+)?(?:\.cxx11abifalse)?)$")
 

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 from hipext import __version__
 from hipext._config.model import BACKENDS
 from hipext._errors import HipextError
-from hipext._host.torch_install import dotted
+from hipext._machine.torch_install import dotted
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import Plan, Skipped

@@ -7,12 +7,11 @@ from packaging.utils import canonicalize_version
 
 from hipext._archs.parse import VENDORS, parse_request
 from hipext._archs.target import join
-from hipext._wheels.binary import Binary
+from hipext._binary.summary import Binary, missing_targets
 from hipext._wheels.contents import Contents
 from hipext._wheels.fit import version_text
 from hipext._wheels.labels import build_tag, label_in
 from hipext._wheels.manifest import Manifest
-from hipext._wheels.verify import missing_targets
 
 _OLD_MANYLINUX = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from hipext._archs.target import Release
-from hipext._host.torch_install import release_of
+from hipext._machine.torch_install import release_of
 
 CHECKED = date(2026, 12, 26)
 

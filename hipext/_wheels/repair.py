@@ -11,7 +11,7 @@ from os import pathsep
 from pathlib import Path
 
 from hipext._errors import HipextError
-from hipext._host.files import replacing
+from hipext._system.files import replacing
 
 # A second copy of any of these beside torch's would crash, or double the wheel's size. They are spelt out, since
 # `libcu*` and `libroc*` would also leave out libcurl and librocksdb, which the wheel must bundle.

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from hipext._host.files import plain_mode, replacing
+from hipext._system.files import plain_mode, replacing
 
 DateTime = tuple[int, int, int, int, int, int]
 _CHUNK_BYTES = 2**20

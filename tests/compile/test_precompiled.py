@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from hipext._compile.precompiled.opening import OpeningReader
-from hipext._host.scanner import Scanner
-from hipext._host.tree import Tree
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree
 from tests.rig import debian
 from tests.small_torch import ANSWER, HEADER, served, three_files, use_small_torch
 from tests.support import Project, extension, keeping_time, need, run

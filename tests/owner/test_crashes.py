@@ -37,14 +37,16 @@ def test_a_crash_that_the_package_hides(owner, package, reaction):
 @pytest.mark.any_rocm
 @only_pip
 def test_a_crash_while_a_setup_script_makes_its_extensions(owner, package):
-    package.setup("import hipext._standin.originals as o; o._originals = None\nCUDAExtension('a', [])")
+    package.setup("import hipext._owner.shim.originals as o; o._originals = None\nCUDAExtension('a', [])")
     message = owner.refuses(package.root)
     assert message.startswith(_BLAME)
     assert "of a setup.py" not in message
 
 
 def test_a_crash_before_the_script_starts_stops_it(package, under_run, tmp_path):
-    Project(tmp_path / "site").write({"sitecustomize.py": "import hipext._standin.entry as e; e._FORCE_BUILD = None"})
+    Project(tmp_path / "site").write(
+        {"sitecustomize.py": "import hipext._owner.shim.entry as e; e._FORCE_BUILD = None"}
+    )
     package.write({"setup.py": "print('went on')\nimport torch.utils.cpp_extension\n"})
     result = under_run("setup.py", cwd=package.root, PYTHONPATH=tmp_path / "site", fails=True)
     assert _BLAME in result.stderr
@@ -54,7 +56,7 @@ def test_a_crash_before_the_script_starts_stops_it(package, under_run, tmp_path)
 _CASES = """\
 import json, os, subprocess, torch
 from torch.utils import cpp_extension as builder
-from hipext._standin import crashes, scripts
+from hipext._owner.shim import crashes, scripts
 
 def unhashable():
     raise type("Own", (Exception,), {"__hash__": None})

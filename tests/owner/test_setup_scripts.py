@@ -2,7 +2,7 @@
 
 import pytest
 
-from hipext._wheels.binary import read_binary
+from hipext._binary.summary import read_binary
 from tests.owner.conftest import in_place
 from tests.support import KERNEL, python
 

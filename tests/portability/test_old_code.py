@@ -7,7 +7,7 @@ import pytest
 from hipext._build import build
 from hipext._build.checkout import Checkout
 from hipext._compile.explain import explain
-from hipext._plan.build_request import BuildRequest
+from hipext._plan.build_request import OWNER, BuildRequest
 from tests.support import extension, run
 
 STUB = {
@@ -72,7 +72,7 @@ def test_an_instruction_for_a_newer_target(cuda, project):
     ] == ["8.0"]
 
 
-def test_dispatch_on_a_tensors_type_is_explained_to_a_maintainer_and_mended_for_an_owner(cpu, project, tmp_path):
+def test_dispatch_on_a_tensors_type_is_explained_to_a_maintainer_and_rewritten_for_an_owner(cpu, project, tmp_path):
     source = """\
         #include <ATen/Dispatch.h>
         #include <ATen/core/Tensor.h>
@@ -87,6 +87,6 @@ def test_dispatch_on_a_tensors_type_is_explained_to_a_maintainer_and_mended_for_
         host=checkout.host,
         destination=tmp_path,
         files={"demo._C": "_C.so"},
-        is_adopted=False,
+        policy=OWNER,
     )
     assert build(request).binaries["demo._C"].is_file()

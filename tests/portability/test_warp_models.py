@@ -6,7 +6,7 @@ from hipext._build import plan_for
 from hipext._build.checkout import Checkout
 from hipext._build.portability import reviews_of
 from hipext._compile.reviews import refusal
-from hipext._plan.build_request import BuildRequest
+from hipext._plan.build_request import MAINTAINER, OWNER, BuildRequest
 from tests.conftest import TORCHES
 from tests.support import extension, stub_torch
 
@@ -19,7 +19,7 @@ PTX = 'asm("tanh.approx.f32 %0, %0;" : "+f"(*p));'
 
 @pytest.fixture
 def examine(project, tmp_path, monkeypatch):
-    def call(source, more="", files=None, *, is_adopted=True, archs="gfx942 gfx1100", **settings):
+    def call(source, more="", files=None, *, policy=MAINTAINER, archs="gfx942 gfx1100", **settings):
         project.configure(extension(more=more), {"k.cu": source, **(files or {})})
         monkeypatch.setenv("ROCM_HOME", "/absent")
         torch = stub_torch(tmp_path / "site", **TORCHES["rocm"])
@@ -31,7 +31,7 @@ def examine(project, tmp_path, monkeypatch):
             destination=tmp_path,
             files={},
             gpus=(),
-            is_adopted=is_adopted,
+            policy=policy,
         )
         plan = plan_for(request)
         review = reviews_of(request, plan)["demo._C"]
@@ -78,7 +78,7 @@ def test_evidence_of_32_lanes(examine, source):
     ],
 )
 def test_no_such_evidence(examine, source):
-    review, refused = examine(source, is_adopted=False)
+    review, refused = examine(source, policy=OWNER)
     assert (review.warps, refused, review.notices, review.macros) == ("native", "", [], [])
 
 
@@ -108,7 +108,7 @@ def test_evidence_of_both_is_refused_on_64_lanes_alone(examine, line):
 def test_a_choice_ends_the_conflict(examine):
     review, refused = examine(SHUFFLE + PROPERTY, 'rocm.warps = "cuda"')
     assert (review.warps, refused) == ("cuda", "") and "k.cu:2 still follows the real wave" in review.notices[0]
-    assert examine(SHUFFLE + PROPERTY, 'rocm.warps = "native"', warps="cuda", is_adopted=False)[0].warps == "cuda"
+    assert examine(SHUFFLE + PROPERTY, 'rocm.warps = "native"', warps="cuda", policy=OWNER)[0].warps == "cuda"
 
 
 def test_a_lane_of_32_beside_the_real_wave_is_refused(examine):
@@ -130,9 +130,9 @@ def test_one_size_is_a_constant(examine, archs, size):
 def test_wrong_numbers_stop_an_owner_and_warn_a_maintainer(examine, source, settings, rule):
     review, refused = examine(source, **settings)
     assert not refused and f"[{rule}]" in review.notices[0]
-    refused = examine(source, is_adopted=False, **settings)[1]
+    refused = examine(source, policy=OWNER, **settings)[1]
     assert f"[{rule}]" in refused and "HIPEXT_ALLOW_UNPORTABLE=1" in refused
-    assert not examine(source, is_adopted=False, allow_unportable="1", **settings)[1]
+    assert not examine(source, policy=OWNER, allow_unportable="1", **settings)[1]
 
 
 @pytest.mark.parametrize(
@@ -149,11 +149,11 @@ def test_what_is_not_translated_is_refused_only_where_it_is_compiled(
     examine, source, stops_a_maintainer, stops_an_owner
 ):
     assert ("k.cu:1:" in examine(source)[1]) == stops_a_maintainer
-    assert ("k.cu:1:" in examine(source, is_adopted=False)[1]) == stops_an_owner
+    assert ("k.cu:1:" in examine(source, policy=OWNER)[1]) == stops_an_owner
 
 
 def test_an_idle_function_that_nothing_calls_stops_nobody(examine):
-    assert not examine(IDLE.replace("__global__", "__device__"), is_adopted=False)[1]
+    assert not examine(IDLE.replace("__global__", "__device__"), policy=OWNER)[1]
 
 
 def test_static_is_dropped_only_after_a_declaration(examine):
@@ -167,13 +167,13 @@ def test_a_host_file_that_counts_on_cublas_for_bf16(examine):
         return examine("", 'rocm.sources = ["h.cpp"]', {"h.cpp": source}, **options)[0].host_lacks_bf16
 
     source = "#include <cublas_v2.h>\n__nv_bfloat16 one;"
-    assert lacks(source, is_adopted=False)
-    assert not lacks(source) and not lacks(f"#include <cuda_bf16.h>\n{source}", is_adopted=False)
+    assert lacks(source, policy=OWNER)
+    assert not lacks(source) and not lacks(f"#include <cuda_bf16.h>\n{source}", policy=OWNER)
 
 
 def test_a_package_that_never_asks_about_rocm_is_told_a_cuda_version(examine):
     source = "#if CUDART_VERSION >= 11020\nint bf16;\n#endif\n"
-    assert examine(source, is_adopted=False)[0].macros == ["HIPEXT_CUDA_VERSION=11070"]
+    assert examine(source, policy=OWNER)[0].macros == ["HIPEXT_CUDA_VERSION=11070"]
     assert examine(source)[0].macros == []
-    assert examine(source + "#ifdef USE_ROCM\n#endif", is_adopted=False)[0].macros == []
-    assert examine(source.replace("int bf16;", "#include <mma.h>"), is_adopted=False)[0].macros == []
+    assert examine(source + "#ifdef USE_ROCM\n#endif", policy=OWNER)[0].macros == []
+    assert examine(source.replace("int bf16;", "#include <mma.h>"), policy=OWNER)[0].macros == []

@@ -3,7 +3,7 @@
 import sys
 from functools import cache
 
-from hipext._host.torch_install import read_torch
+from hipext._machine.torch_install import read_torch
 from tests.rig import UnavailableError, prepared, run
 from tests.rig.rocm_torch import TORCH
 

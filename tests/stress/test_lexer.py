@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from hipext._host.text import Text
+from hipext._sources.text import Text
 from tests.fuzz import SEED
 from tests.support import run
 

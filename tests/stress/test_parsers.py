@@ -13,16 +13,16 @@ from hipext._config.kinds import keys_of, read_table
 from hipext._config.model import Project
 from hipext._config.pyproject import read_pyproject, tomllib
 from hipext._config.settings import Settings, read_settings
-from hipext._host.facts import Host
-from hipext._host.includes import IncludeGraph, SearchPath
-from hipext._host.scanner import Scanner
-from hipext._host.torch_search import find_torch
-from hipext._host.tree import Tree
+from hipext._machine.facts import Host
+from hipext._machine.torch_search import find_torch
 from hipext._plan.facts import resolve_facts
 from hipext._plan.options import read_options
 from hipext._plan.planner import make_plan
 from hipext._plan.translate import for_clang
 from hipext._portability.check import check_files
+from hipext._sources.includes import IncludeGraph, SearchPath
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree
 from hipext._wheels.labels import label_in, make_label, with_label
 from tests.conftest import TORCHES
 from tests.fuzz import both_outcomes, mutations, survives_damage, texts

@@ -7,16 +7,16 @@ import sys
 
 import pytest
 
+from hipext._binary.mangling import qualified_name
 from hipext._compile.hipify import hipify
 from hipext._compile.precompiled.opening import OpeningReader
 from hipext._compile.reports import compiler_report, write_compiler_report
-from hipext._host.scanner import Scanner
-from hipext._host.torch_install import read_torch
-from hipext._host.tree import Tree
-from hipext._installer.arguments import options_in_help, read_arguments
+from hipext._machine.torch_install import read_torch
+from hipext._owner.installer.arguments import options_in_help, read_arguments
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree
 from hipext._translate.edits import Context
-from hipext._translate.mend import mend
-from hipext._wheels.mangling import qualified_name
+from hipext._translate.rewrite import rewrite
 from hipext._wheels.merge.first_import import with_guard_first
 from tests.fuzz import SEED, both_outcomes, texts
 from tests.rig.rocm_torch import TORCH
@@ -33,9 +33,9 @@ CONTEXT = Context(".cu", declared_templates=("f",))
 
 
 def translated(sources):
-    mended = [mend(source, CONTEXT) for source in sources]
-    hipified = hipify([(".cu", one.for_hipify) for one in mended], read_torch(TORCH))
-    return [one.completed(text) for one, text in zip(mended, hipified, strict=True)]
+    rewritten = [rewrite(source, CONTEXT) for source in sources]
+    hipified = hipify([(".cu", one.for_hipify) for one in rewritten], read_torch(TORCH))
+    return [one.completed(text) for one, text in zip(rewritten, hipified, strict=True)]
 
 
 def programs(pieces, count, separator=" "):

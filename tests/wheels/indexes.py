@@ -10,7 +10,7 @@ from importlib import metadata
 from packaging.utils import canonicalize_name
 from wheel.wheelfile import WheelFile
 
-from hipext._host.torch_install import read_torch
+from hipext._machine.torch_install import read_torch
 from tests.rig import rocm_torch
 from tests.support import need, run
 

@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
-from hipext._wheels.binary import read_binary
-from hipext._wheels.device_code import cuda_targets, rocm_targets
+from hipext._binary.device_code import cuda_targets, rocm_targets
+from hipext._binary.summary import read_binary
 from hipext._wheels.inspect import inspect_wheel
 from hipext._wheels.manifest import read_manifest
 from tests.fuzz import both_outcomes, mutations, survives_damage

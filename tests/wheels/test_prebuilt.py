@@ -14,10 +14,10 @@ import trustme
 from hipext._build import build
 from hipext._build.checkout import Checkout, Description
 from hipext._errors import HipextError
-from hipext._host.scanner import Scanner
 from hipext._plan.build_request import BuildRequest, Package
 from hipext._plan.headers import Predictor
 from hipext._plan.inputs import native_inputs
+from hipext._sources.scanner import Scanner
 from hipext._wheels import fit
 from hipext._wheels.prebuilt import fetch, lookup
 from hipext._wheels.prebuilt.names import Sought

@@ -50,7 +50,9 @@ def test_inspect_reads_them_whole(cli, backend):
 @pytest.mark.parametrize("backend", ["cuda", "cpu"])
 def test_the_lookup_takes_them(take, index, backend):
     stored = [Wheel(path) for path in index.glob("*.whl")]
-    assert take(backend).read("_C.abi3.so") in [one.read(name) for one in stored for name in one.names() if ".so" in name]
+    assert take(backend).read("_C.abi3.so") in [
+        one.read(name) for one in stored for name in one.names() if ".so" in name
+    ]
 
 
 @on_x86

@@ -6,7 +6,7 @@ from fnmatch import fnmatch
 
 import pytest
 
-from hipext._wheels.binary import read_binary
+from hipext._binary.summary import read_binary
 from hipext._wheels.repair import PROVIDED_BY_TORCH
 from tests.rig import rocm_torch
 from tests.support import REPOSITORY, Wheel, run

@@ -22,8 +22,8 @@ from hipext._compile.precompiled.opening import OpeningReader
 from hipext._compile.precompiled.order import JOURNAL, ORDERS, Compiler, Order
 from hipext._compile.toolchain import Toolchain
 from hipext._config.settings import read_source_date
-from hipext._host.process import probe
-from hipext._host.scanner import Scanner
+from hipext._sources.scanner import Scanner
+from hipext._system.process import probe
 from hipext._variables import RUN_VARIABLE
 
 _HELPER = "support/precompiled.sh"

@@ -10,8 +10,8 @@ from pathlib import Path
 from hipext._cache.entries import entry, turn
 from hipext._compile.precompiled.order import HOST, Order, macro_name
 from hipext._compile.precompiled.survey import TEXT, RefusedError, Survey, run_compiler, survey_of, write_text
-from hipext._host.files import load_checked, replacing, save_checked
-from hipext._host.fingerprints import Fingerprint, fingerprint_of
+from hipext._system.files import load_checked, replacing, save_checked
+from hipext._system.fingerprints import Fingerprint, fingerprint_of
 
 # torch's headers mention these, so they are tried first. The survey finds any other.
 _USUAL_MACROS = ("_", "NDEBUG", "USE_ROCM", "HIPBLAS_V2", "HIP_ENABLE_", "TORCH_API_", "TORCH_HIP_", "PYBIND11_")

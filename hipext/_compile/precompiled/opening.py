@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from hipext._host.text import Text
+from hipext._sources.text import Text
 
 # From the heaviest down. A header of one rank includes most of those below it.
 _RANKS = (

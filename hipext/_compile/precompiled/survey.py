@@ -9,9 +9,9 @@ from pathlib import Path
 
 from hipext._cache.entries import entry, turn
 from hipext._compile.reports import compiler_report
-from hipext._host.files import digest_of, load_checked, save_checked, write_if_changed
-from hipext._host.fingerprints import Fingerprint, Snapshot, fingerprint_of
-from hipext._host.text import Text, encode
+from hipext._sources.text import Text, encode
+from hipext._system.files import digest_of, load_checked, save_checked, write_if_changed
+from hipext._system.fingerprints import Fingerprint, Snapshot, fingerprint_of
 from hipext._variables import SEARCH_PATH_VARIABLES
 
 TEXT = "headers.h"

@@ -12,7 +12,7 @@ from typing import Any
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from hipext._errors import HipextError, naming
-from hipext._host.files import plain_mode
+from hipext._system.files import plain_mode
 from hipext._wheels import guard_file, manifest
 from hipext._wheels.archive import open_wheel
 from hipext._wheels.builds import is_merged

@@ -10,22 +10,21 @@ from pathlib import Path
 
 from hipext._archs.parse import parse_request
 from hipext._archs.target import join
+from hipext._binary.summary import Binary, missing_targets, read_binary
 from hipext._errors import HipextError
-from hipext._host.facts import Host
-from hipext._host.files import hash_file
-from hipext._host.fingerprints import fingerprint_of, is_sha256
-from hipext._host.torch_install import release_of
+from hipext._machine.facts import Host
+from hipext._machine.torch_install import release_of
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import ExtensionPlan, Plan
 from hipext._portability.review import Review
+from hipext._system.files import hash_file
+from hipext._system.fingerprints import fingerprint_of, is_sha256
 from hipext._translate import TRANSLATION
 from hipext._wheels.archive import builds_of, extract, open_wheel
-from hipext._wheels.binary import Binary, read_binary
 from hipext._wheels.builds import Build, is_merged
 from hipext._wheels.fit import load_problems
 from hipext._wheels.guard_file import distance, torch_mismatch
 from hipext._wheels.manifest import ExtensionRecord, Manifest
-from hipext._wheels.verify import missing_targets
 
 
 @dataclass(frozen=True)

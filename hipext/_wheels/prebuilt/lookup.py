@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hipext import _console as console
 from hipext._errors import HipextError
-from hipext._host.files import digest_of, replacing
+from hipext._system.files import digest_of, replacing
 from hipext._wheels.prebuilt.candidates import Candidate, candidates, fill
 from hipext._wheels.prebuilt.fetch import Fetcher, NotFoundError, UnreachableError, redact
 from hipext._wheels.prebuilt.judge import Prebuilt, Wanted, accept, check_hashes

@@ -1,0 +1,1 @@
+"""What a finished binary holds, and what it needs in order to load."""

@@ -1,1 +1,0 @@
-"""Facts about this machine and the source tree. The only stage that probes."""

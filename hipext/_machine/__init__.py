@@ -1,0 +1,1 @@
+"""Probes of this machine: torch, the compilers and toolkits, the GPUs and the memory."""

@@ -1,0 +1,1 @@
+"""Other people's packages: `hipext install` and `hipext run`."""

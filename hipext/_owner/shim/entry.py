@@ -1,0 +1,171 @@
+"""The start of a Python that is about to build a package, before any of the package's code has run."""
+
+import atexit
+import json
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from types import TracebackType
+
+from hipext import _console as console
+from hipext._errors import HipextError
+from hipext._owner.shim import crashes, events, notices
+from hipext._owner.shim.callers import note_setup_script
+from hipext._owner.shim.scripts import Script, read_setup_script
+from hipext._variables import HELD_BACK_VARIABLE, RUN_VARIABLE
+
+ASKING_VARIABLE = "HIPEXT_RUN_ASKING"
+"""Set for the hook that hipext itself calls, to learn what a backend needs."""
+_REQUIREMENTS_MAIN = """\
+import sys
+sys.path[:] = [*sys.path[1:], sys.argv[3]]
+from hipext._owner.shim.borrowing import borrow_from
+sys.path.pop()
+borrow_from(sys.argv[3:])
+from hipext._owner.shim.requirements import main
+main(*sys.argv[1:3])
+"""
+_QUOTED_LINES = 4
+_FORCE_BUILD = re.compile(r"[A-Z0-9_]+_FORCE_BUILD")
+
+
+@contextmanager
+def _stopping_on_failure() -> Iterator[None]:
+    """An exception here would only be printed, and Python would go on to build."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, HipextError | OSError):
+            traceback.print_exc()
+        if not crashes.report(error):
+            events.send("error", str(error))
+            console.error(error)
+        os._exit(1)
+
+
+def _prepend(variable: str, folder: str, position: int = 0) -> None:
+    entries = list(filter(None, os.environ.get(variable, "").split(os.pathsep)))
+    os.environ[variable] = os.pathsep.join([*entries[:position], folder, *entries[position:]])
+
+
+def _put_first(folder: str) -> None:
+    """A site-packages, with its scripts."""
+    sys.path.insert(0, folder)
+    site.addsitedir(folder)
+    _prepend("PYTHONPATH", folder, 1)  # After the shim's own folder.
+    _prepend("PATH", str(Path(folder).parents[2] / "bin"))
+
+
+def _add_build_requirements(*, is_editable: bool) -> None:
+    """A child works them out, so that this process has imported nothing that they may replace."""
+    arguments = ["editable" if is_editable else "wheel", str(os.getppid()), *os.environ[RUN_VARIABLE].split(os.pathsep)]
+    child = subprocess.Popen(
+        [sys.executable, "-c", _REQUIREMENTS_MAIN, *arguments],
+        env={name: value for name, value in os.environ.items() if name != RUN_VARIABLE},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
+    assert child.stdout
+    lines = (line for line in child.stdout if line.startswith(b'{"'))  # A `.pth` file may print, too.
+    answer = json.loads(next(lines, "{}"))
+    if not answer or "error" in answer:
+        child.communicate()
+        crash = "hipext has crashed while it looked for build requirements. That is its own fault."
+        raise HipextError(answer.get("error", crash))
+    atexit.register(child.communicate)
+    for folder in answer["first"]:
+        _put_first(folder)
+    sys.path += answer["last"]
+    invalidate_caches()
+
+
+def _report_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """The installer would bury it in its output."""
+    sys.__excepthook__(kind, error, trace)
+    if isinstance(error, HipextError):
+        events.send_failure(str(error))
+        return
+    if any(crashes.report(one) for one in (error, error.__cause__, error.__context__) if one):
+        return
+    frames = traceback.extract_tb(trace)
+    start = max((index for index, frame in enumerate(frames) if frame.name == "run_setup"), default=len(frames))
+    # Below its `run_setup`, setuptools runs a setup.py as a string.
+    lines = [frame.lineno for frame in frames[start:] if Path(frame.filename).name in ("<string>", "setup.py")]
+    place = f" (at line {lines[-1]} of a setup.py)" if lines else ""
+    text = "".join(traceback.format_exception_only(kind, error)[-1:]).strip().splitlines()
+    events.send("raised", " ".join(map(str.strip, text[:_QUOTED_LINES])) + place)
+    if any(isinstance(one, ImportError | FileNotFoundError) for one in (error, error.__context__)):
+        events.send("needs", "")
+
+
+def _report_missing_backend() -> None:
+    """pip's caller of the hooks catches an ImportError in the backend's own module."""
+    backend = os.environ.get("_PYPROJECT_HOOKS_BUILD_BACKEND") or os.environ.get("PEP517_BUILD_BACKEND")
+    if backend and backend.partition(":")[0] not in sys.modules:
+        events.send("needs", "")
+
+
+def _set_switches(script: Script) -> None:
+    """Variables that packages offer for just this case. The user's own values stand."""
+    from hipext._owner.shim import answers, machine, questions
+
+    host = machine.this_host()
+    # With these, a package builds its wheel and does not download one.
+    switches = dict.fromkeys(sorted(filter(_FORCE_BUILD.fullmatch, script.words)), "TRUE")
+    if "FORCE_CUDA" in script.words and answers.gpu_is_missing():
+        switches["FORCE_CUDA"] = "1"
+    if "PYTORCH_ROCM_ARCH" in script.words and host.backend == "rocm" and (targets := machine.requested_targets()):
+        switches["PYTORCH_ROCM_ARCH"] = ";".join(map(str, targets))
+    for name, value in switches.items():
+        if name not in os.environ:
+            os.environ[name] = value
+            questions.tell_later("setup.py", f"{name} is {value}")
+
+
+def _offer_hipcc() -> None:
+    """AMD's installer leaves ROCm's programs off PATH, and a setup.py may run `hipcc --version`."""
+    from hipext._owner.shim import machine, questions
+
+    host = machine.this_host()
+    if host.backend != "rocm" or shutil.which("hipcc") or not host.toolkit:
+        return
+    if shutil.which("hipcc", path=(folder := str(host.toolkit.root / "bin"))):
+        os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), folder])
+        questions.tell_later("setup.py", f"hipcc is in {folder}")
+
+
+@_stopping_on_failure()
+def start_script(file: str) -> None:
+    script = read_setup_script(path := Path(file).absolute())
+    if not script.uses_builder:
+        return
+    note_setup_script(path)
+    import_module("hipext._owner.shim.questions").watch_environment()
+    _set_switches(script)
+    if script.runs_hipcc:
+        _offer_hipcc()
+    import_module("hipext._owner.shim.setup_script")
+
+
+@_stopping_on_failure()
+def start_hook(*, is_editable: bool, is_build: bool) -> None:
+    console.copy_lines_to(lambda line: events.send("line", line))
+    if is_build and events.VARIABLE not in os.environ:  # The hooks before it would only say the same.
+        console.copy_notices_to(notices.show)
+    sys.excepthook = _report_exception
+    atexit.register(_report_missing_backend)
+    if (briefing := events.read_briefing()) and briefing.staged:
+        _put_first(briefing.staged)
+    if not is_editable:
+        os.environ.pop(HELD_BACK_VARIABLE, None)
+    if not os.environ.pop(ASKING_VARIABLE, None):
+        _add_build_requirements(is_editable=is_editable)
+    start_script("setup.py")

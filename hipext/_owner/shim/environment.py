@@ -1,0 +1,31 @@
+"""The variables that put a command, and all that it starts, under the shim."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import hipext
+from hipext._owner.shim import borrowing
+from hipext._variables import RUN_VARIABLE
+
+
+def own_folders() -> list[str]:
+    """From where another Python can import hipext, which is in the first, and what it needs."""
+    sites = [folder for folder in sys.path if folder.endswith("-packages")]
+    return borrowing.folders or list(dict.fromkeys([str(Path(hipext.__file__).parent.parent), *sites]))
+
+
+def under_shim(environ: Mapping[str, str]) -> dict[str, str]:
+    startup = str(Path(__file__).with_name("startup"))
+    return {
+        # An isolated build would hide the user's torch and the shim. pip reads its variable backwards.
+        "PIP_NO_BUILD_ISOLATION": "0",
+        "UV_NO_BUILD_ISOLATION": "1",
+        # An installer's cache of built wheels does not know which torch they are for.
+        "PIP_NO_CACHE_DIR": "1",
+        "UV_NO_CACHE": "1",
+        **environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, [startup, environ.get("PYTHONPATH")])),
+        RUN_VARIABLE: os.pathsep.join(own_folders()),
+    }

@@ -1,0 +1,1 @@
+"""Files and child processes. Nothing here knows of builds."""
