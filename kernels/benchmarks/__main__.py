@@ -6,12 +6,15 @@ It prints a report in Markdown. Peers that this torch lacks are left out.
 import sys
 
 import torch
-from eager import calls, llama
+from eager import calls, llama, steps
 from hipext_kernels import _gpu
-from replayed import attention, decode, gptq, linear, rowwise, rwkv7
+from replayed import attention, decode, gptq, gptq_prefill, linear, rowwise, rwkv7
 from table import print_table
 
-SUBJECTS = {subject.__name__: subject for subject in (attention, decode, rwkv7, gptq, linear, rowwise, calls, llama)}
+SUBJECTS = {
+    subject.__name__: subject
+    for subject in (attention, decode, rwkv7, gptq, gptq_prefill, linear, rowwise, steps, calls, llama)
+}
 
 
 def main() -> None:

@@ -1,17 +1,19 @@
-"""Plain calls from Python, where the host's time counts too. All are in fp16, without gradients."""
+"""Plain calls from Python, where the host's time counts too."""
 
 import copy
 import statistics
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 
 import hipext_kernels as kernels
 import torch
 from hipext_kernels._self_check import gptq_weights
 from table import Rows, attempt
 from timing import eager_microseconds
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 random = partial(torch.randn, device="cuda", dtype=torch.float16)
 _TOKENS, _TURNS = 32, 7
@@ -40,8 +42,50 @@ def _decoding(keys: int) -> tuple[Callable[[], object], Callable[[], object]]:
     return partial(kernels.flash_attn_with_kvcache, *inputs), theirs
 
 
+def _growing(attend: Callable[..., Tensor], heads_first: bool) -> Callable[[], object]:
+    """Each call has one key more, from 1,024 to 4,095. The views are made beforehand."""
+    q, (k, v) = random(1, 1, 32, 128).bfloat16(), random(2, 1, 4096, 8, 128).bfloat16()
+    inputs = [(q, k[:, :keys], v[:, :keys]) for keys in range(1024, 4096)]
+    turns = cycle([[tensor.transpose(1, 2) for tensor in one] for one in inputs] if heads_first else inputs)
+    return lambda: attend(*next(turns))
+
+
+def _training(
+    attend: Callable[..., Tensor], heads_first: bool, lengths: range, dropout_p: float = 0.0
+) -> Callable[[], object]:
+    def tensors(length: int) -> tuple[list[Tensor], Tensor]:
+        four = random(4, 2, length, 8, 64).bfloat16()
+        *inputs, grad = four.transpose(2, 3) if heads_first else four
+        return [tensor.detach().requires_grad_() for tensor in inputs], grad
+
+    def step() -> object:
+        inputs, grad = next(turns)
+        return torch.autograd.grad(attend(*inputs, dropout_p=dropout_p), inputs, grad)
+
+    turns = cycle([tensors(length) for length in lengths])
+    return step
+
+
+def steps() -> Rows:
+    """Attention as a model calls it, in bf16. Each side gets its tensors in its own layout."""
+    yield "µs for a step", "hipext_kernels", "torch's flash attention", "ratio"
+    sdpa = partial(functional.scaled_dot_product_attention, enable_gqa=True)
+    contests = {
+        "decoding, with keys that grow": _growing,
+        "forward and backward, (2, 128, 8, 64)": partial(_training, lengths=range(128, 129)),
+        "the same, with lengths from 64 to 191": partial(_training, lengths=range(64, 192)),
+        "the same, with dropout too": partial(_training, lengths=range(64, 192), dropout_p=0.1),
+    }
+    for name, step_of in contests.items():
+        pair = step_of(kernels.flash_attn_func, heads_first=False), step_of(sdpa, heads_first=True)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            ours, theirs = _in_turns(*(partial(attempt, eager_microseconds, step, 5) for step in pair))
+        yield name, ours, theirs, ours / theirs
+
+
 @torch.no_grad()
 def calls() -> Rows:
+    """In fp16, with the same shapes each time."""
     yield "µs for a call", "hipext_kernels", "torch", "ratio"
     x, token, linear = random(8, 1024), random(1, 1, 4096), nn.Linear(4096, 4096, False, "cuda", torch.float16)
     prompt = list(random(3, 1, 128, 8, 64))

@@ -50,18 +50,18 @@ def sdpa(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
 def attention_rates(shape: tuple[int, ...], causal: bool) -> list[list[float]]:
     """Forwards and backwards, for each path and then each peer."""
     inputs = [random(shape) for _ in range(3)]
-    contestants: list[Any] = [
-        (kernels.force_path, path, kernels.flash_attn_func) for path in kernels.paths("attention")[:-1]
-    ]
-    contestants += [(sdpa_kernel, backend, sdpa) for backend in PEERS.values()]
     work = 4e-6 * inputs[0].numel() * shape[1] / (2 if causal else 1)
-    return [
-        [
-            work / time_in(choose(choice), partial(function, causal=causal), inputs),
-            2.5 * work / time_in(choose(choice), partial(function, causal=causal), inputs, backward),
-        ]
-        for choose, choice, function in contestants
-    ]
+    passes = [("attention", forward, work), ("attention_backward", backward, 2.5 * work)]
+
+    def own_rate(path: str, operator: str, measure: Callable[..., float], work: float) -> float:
+        time = time_in(kernels.force_path(path), partial(kernels.flash_attn_func, causal=causal), inputs, measure)
+        return work / time if kernels.last_path(operator) == path else math.nan
+
+    def peers_rate(backend: SDPBackend, _operator: str, measure: Callable[..., float], work: float) -> float:
+        return work / time_in(sdpa_kernel(backend), partial(sdpa, causal=causal), inputs, measure)
+
+    own = [[own_rate(path, *one) for one in passes] for path in kernels.paths("attention")[:-1]]
+    return own + [[peers_rate(backend, *one) for one in passes] for backend in PEERS.values()]
 
 
 def attention() -> Rows:
@@ -75,6 +75,8 @@ def attention() -> Rows:
     for shape in [(16, 1024, 32, 64), (32, 512, 12, 64)]:
         for causal in (False, True):
             yield f"{shape}, causal" if causal else shape, *attention_rates(shape, causal)
+    yield "(8, 2048, 32, 96), causal", *attention_rates((8, 2048, 32, 96), causal=True)
+    yield (4, 4096, 8, 256), *attention_rates((4, 4096, 8, 256), causal=False)
 
 
 def decode() -> Rows:
@@ -123,6 +125,19 @@ def gptq() -> Rows:
             *([time_in(kernels.force_path(path), kernels.gptq_gemm, (x, *weights)) for x in inputs] for path in paths),
             [attempt(forward, functional.linear, (x, plain)) for x in inputs],
             [attempt(torch_int4, x, width) for x in inputs],
+        )
+
+
+def gptq_prefill() -> Rows:
+    yield "µs at 128 / 256 / 512 / 1,024 rows in fp16", "the chosen path", "`dequantize`", "fp16 `linear`"
+    for width, depth in [(4096, 4096), (28672, 8192)]:
+        weights, plain = gptq_weights(depth, width, depth // 128, torch.float16, "cuda"), random(width, depth).half()
+        inputs = [random(rows, depth).half() for rows in (128, 256, 512, 1024)]
+        yield (
+            f"N {width}, K {depth}",
+            [attempt(forward, kernels.gptq_gemm, (x, *weights)) for x in inputs],
+            [time_in(kernels.force_path("dequantize"), kernels.gptq_gemm, (x, *weights)) for x in inputs],
+            [attempt(forward, functional.linear, (x, plain)) for x in inputs],
         )
 
 

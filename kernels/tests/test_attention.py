@@ -53,6 +53,7 @@ def assert_as_good_as_torch(inputs, **options):
         (1, 140, 67, 2, 1, 128),
         (2, 33, 33, 1, 1, 59),
         (1, 35, 70, 1, 1, 203),
+        (1, 75, 140, 2, 1, 88),
     ],
     ids=str,
 )
@@ -127,6 +128,12 @@ def test_large_heads_and_the_log_sum_exp(device, half, size):
     torch.testing.assert_close(lse, expected_lse.float(), rtol=0, atol=1e-4)
 
 
+@pytest.mark.declined_by("hopper")
+def test_options_where_two_waves_share_their_scores(device):
+    options = {"alibi_slopes": torch.tensor([0.1], device=device), "softcap": 5.0, "window_size": (20, 9)}
+    assert_as_good_as_torch(qkv(1, 40, 70, 1, 1, 256, torch.float16, device), **options)
+
+
 def test_strided_input(device):
     packed = torch.randn(2, 50, 3, 2, 64, device=device, dtype=torch.bfloat16)
     q, k, v = packed.unbind(2)
@@ -165,10 +172,54 @@ def test_packed_sequences(agree, device, causal, heads, size):
     assert torch.equal(packed(*inputs), clean), "one sequence's NaN reached another"
 
 
+@pytest.mark.parametrize("starts", [([2, 9, 30], [5, 25, 26]), ([0, 0], [0, 0]), ([7], [7])], ids=str)
+def test_packed_rows_that_no_sequence_covers_are_zero(agree, device, starts):
+    inputs = [x[0] for x in qkv(1, 50, 45, 2, 1, 64, torch.float16, device)]
+    cu_q, cu_k = torch.tensor(starts, dtype=torch.int32, device=device)
+
+    def one_by_one(q, k, v):
+        out = 0 * q
+        for (a, b), (c, d) in zip(*map(pairwise, starts), strict=True):
+            out[a:b] = exact()(q[None, a:b], k[None, c:d], v[None, c:d])[0]
+        return out
+
+    agree(lambda *x: kernels.flash_attn_varlen_func(*x, cu_q, cu_k, 21, 20), one_by_one, *inputs)
+    lse = kernels.flash_attn_varlen_func(*inputs, cu_q, cu_k, 21, 20, return_attn_probs=True)[1]
+    assert not lse[:, : starts[0][0]].any()
+    assert not lse[:, starts[0][-1] :].any()
+
+
+@pytest.mark.parametrize("side", ["q", "k"])
+@pytest.mark.parametrize("wrong", [[0, 30, 41], [-1, 20, 40], [0, 20, 10]], ids=str)
+def test_starts_that_do_not_fit_give_nan(device, path, side, wrong):
+    inputs = [x[0].requires_grad_() for x in qkv(1, 40, 40, 2, 1, 64, torch.float16, device)]
+    starts = [wrong if name == side else [0, 20, 40] for name in "qk"]
+    arguments = *inputs, *torch.tensor(starts, dtype=torch.int32, device=device), 30, 30
+    if path == "reference":
+        with pytest.raises(ValueError, match=f"cu_seqlens_{side} goes from"):
+            kernels.flash_attn_varlen_func(*arguments)
+        return
+    out = kernels.flash_attn_varlen_func(*arguments)
+    assert all(x.isnan().all() for x in (out, *torch.autograd.grad(out, inputs, torch.ones_like(out))))
+
+
+@pytest.mark.parametrize(("longest_q", "longest_k"), [(20, 31), (31, 20)])
+def test_a_sequence_longer_than_promised_spoils_only_what_it_must(device, path, longest_q, longest_k):
+    inputs = [x[0].requires_grad_() for x in qkv(1, 40, 40, 2, 1, 64, torch.float16, device)]
+    starts = torch.tensor([0, 31, 40], dtype=torch.int32, device=device)
+    expected = kernels.flash_attn_varlen_func(*inputs, starts, starts, 31, 31).detach()
+    out = kernels.flash_attn_varlen_func(*inputs, starts, starts, longest_q, longest_k)
+    if path != "reference":  # That does not depend on the promise.
+        expected[longest_q:31] = torch.nan
+        assert all(x.isnan().all() for x in torch.autograd.grad(out, inputs, torch.ones_like(out)))
+    torch.testing.assert_close(out, expected, equal_nan=True)
+
+
 @pytest.mark.declined_by("hopper")
-def test_a_deterministic_backward_pass(agree, device):
+@pytest.mark.parametrize("size", [64, 96])
+def test_a_deterministic_backward_pass(agree, device, size):
     inputs = [
-        x.requires_grad_() for x in qkv(1, 40, 2000 if device == "cuda" else 300, 2, 2, 64, torch.bfloat16, device)
+        x.requires_grad_() for x in qkv(1, 40, 2000 if device == "cuda" else 300, 2, 2, size, torch.bfloat16, device)
     ]
     function = partial(kernels.flash_attn_func, deterministic=True)
     agree(function, exact(), *inputs)

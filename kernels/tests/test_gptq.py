@@ -1,10 +1,11 @@
 import copy
+from contextlib import nullcontext
 from functools import partial
 
 import hipext_kernels as kernels
 import pytest
 import torch
-from hipext_kernels import reference
+from hipext_kernels import _gptq, reference
 from hipext_kernels._self_check import TOLERANCES, gptq_weights, relative_error
 
 pytestmark = pytest.mark.paths("gptq_gemm")
@@ -64,6 +65,38 @@ def test_the_shapes_of_real_models(agree, device, half, rows, depth, width):
         *both(*gptq_weights(depth, width, depth // 128, half, device)),
         torch.randn(rows, depth, device=device, dtype=half),
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "width"), [(250, 16288), (500, 7712)], ids=str)
+@pytest.mark.parametrize("groups", [1, 9, 18, 36])
+def test_many_rows(agree, device, half, rows, width, groups):
+    x, bias = torch.randn(rows, 1152, device=device, dtype=half), torch.randn(width, device=device, dtype=half)
+    agree(*both(*gptq_weights(1152, width, groups, half, device)), x, bias)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("form", ["gptq", "gptq_v2"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "width", "groups"),
+    [(1, 128, 32, 1), (129, 640, 288, 5), (70, 1152, 96, 18), (300, 256, 544, 8)],
+    ids=str,
+)
+def test_the_edges_of_hoppers_kernel_for_many_rows(agree, device, half, monkeypatch, form, rows, depth, width, groups):
+    monkeypatch.setattr(_gptq, "_fills_prefill_blocks", lambda *_: True)
+    x, bias = torch.randn(rows, depth, device=device, dtype=half), torch.randn(width, device=device, dtype=half)
+    agree(*both(*gptq_weights(depth, width, groups, half, device), checkpoint_format=form), x, bias)
+
+
+@pytest.mark.declined_by("hopper", "tensor_core")
+@pytest.mark.parametrize("group", [-1, 4])
+def test_a_group_that_does_not_exist_gives_nan(device, path, group):
+    if path == "reference" and device == "cuda":
+        pytest.skip("torch's own check would end the process's use of the GPU")
+    weights, g_idx = gptq_weights(256, 64, 4, torch.float16, device), shuffled_groups(256, 64, device)
+    x, g_idx[7] = torch.randn(3, 256, device=device).half(), group
+    with pytest.raises(IndexError) if path == "reference" else nullcontext():
+        assert kernels.gptq_gemm(x, *weights, g_idx).isnan().all()
 
 
 @pytest.mark.declined_by("hopper", "tensor_core")

@@ -151,6 +151,14 @@ def test_the_self_check_reports_a_kernel_that_cannot_start_and_goes_on(monkeypat
     assert report.endswith("3 wrong.\nNo kernel ran: this checked only plain PyTorch.\n")
 
 
+def test_the_self_check_claims_no_agreement_where_no_kernel_ran(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["hipext_kernels", "--device", "cpu"])
+    assert __main__.main() == 0
+    report = capsys.readouterr().out
+    assert "agree" not in report
+    assert report.endswith("|\n\nNo kernel ran: this checked only plain PyTorch.\n")
+
+
 @pytest.mark.paths("softmax")
 def test_a_repeated_call_is_checked_again_when_anything_differs(device):
     """The first call leaves a plan, which skips the checks."""

@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-
 import hipext_kernels as kernels
 import pytest
 import torch
@@ -79,14 +77,72 @@ def test_one_length_for_all(device, length, room):
     assert_attends(out, lse, q, keys, values, [0], [length])
 
 
-def test_a_full_cache_is_never_overrun(device, path):
-    memory = torch.zeros(2, 1, 16, 1, 64, device=device, dtype=torch.float16)
-    fresh, full = torch.ones_like(memory[0, :, :1]), torch.tensor([8], dtype=torch.int32, device=device)
+def test_a_length_on_the_host_that_does_not_fit_is_refused(device):
+    caches = torch.zeros(2, 1, 8, 1, 64, device=device, dtype=torch.float16)
+    fresh = torch.ones_like(caches[0, :, :1])
+    kernels.flash_attn_with_kvcache(fresh, *caches, fresh, fresh, cache_seqlens=7)
     with pytest.raises(ValueError, match="cache_seqlens must lie from 0 to 7"):
-        kernels.flash_attn_with_kvcache(fresh, *memory[:, :, :8], fresh, fresh, cache_seqlens=8)
-    with pytest.raises(ValueError, match="cache_seqlens must lie") if path == "reference" else nullcontext():
-        kernels.flash_attn_with_kvcache(fresh, *memory[:, :, :8], fresh, fresh, cache_seqlens=full)
-    assert not memory.any()
+        kernels.flash_attn_with_kvcache(fresh, *caches, fresh, fresh, cache_seqlens=8)
+
+
+@pytest.mark.parametrize(("queries", "splits"), [(2, 1), (2, 3), (40, 1)], ids=["decoding", "split", "prefill"])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("cache_seqlens", [30, 47]),
+        ("cache_seqlens", [30, -1]),
+        ("cache_seqlens", [30, 2**31 - 1]),
+        ("cache_batch_idx", [0, 2]),
+        ("cache_batch_idx", [0, -1]),
+        ("cache_leftpad", [0, 49]),
+        ("cache_leftpad", [0, -1]),
+        ("block_table", [[0, 1, 2], [3, 6, 5]]),
+        ("block_table", [[0, 1, 2], [3, -1, 5]]),
+    ],
+    ids=str,
+)
+def test_a_sequence_outside_its_cache_gets_nan_and_writes_nothing(device, path, name, values, queries, splits):
+    """The first sequence fits, and the second does not. The caches lie in the middle of `memory`."""
+    q, k, v = (torch.randn(2, rows, 1, 64, device=device).half() for rows in (queries, 2, 2))
+    memory = torch.randn(2, 4, 48, 1, 64, device=device).half()
+    expected = memory.clone()
+    expected[0, 1, 30:32], expected[1, 1, 30:32] = k[0], v[0]
+    caches = memory[:, 1:3].view(2, 6, 16, 1, 64) if name == "block_table" else memory[:, 1:3]
+    places = {"cache_seqlens": [30, 30], name: values}
+    options = {name: torch.tensor(values, dtype=torch.int32, device=device) for name, values in places.items()}
+
+    def attend():
+        return kernels.flash_attn_with_kvcache(q, *caches, k, v, num_splits=splits, return_softmax_lse=True, **options)
+
+    if path == "reference":
+        with pytest.raises(ValueError, match=f"{name} must lie from 0"):
+            attend()
+        return
+    out, lse = attend()
+    assert out[1].isnan().all()
+    assert lse[1].isnan().all()
+    assert_attends(out, lse, q, *expected[:, 1:], [0], [32])
+    assert torch.equal(memory, expected)
+
+
+def test_pages_that_no_query_sees_may_be_missing(device):
+    q, keys, values = (torch.randn(1, rows, 1, 64, device=device).half() for rows in (1, 64, 64))
+    table = torch.tensor([[-1, 1, 2, 99]], dtype=torch.int32, device=device)
+    pages = (cache.view(4, 16, 1, 64) for cache in (keys, values))
+    options = {"cache_seqlens": 48, "block_table": table, "window_size": (31, 0), "return_softmax_lse": True}
+    assert_attends(*kernels.flash_attn_with_kvcache(q, *pages, **options), q, keys, values, [16], [48])
+
+
+def test_a_query_beyond_the_rotary_tables(device, path):
+    q, fresh, *caches = (torch.randn(2, rows, 1, 64, device=device).half() for rows in (3, 1, 8, 8))
+    tables, lengths = torch.rand(2, 8, 32, device=device).half(), torch.tensor([5, 6], device=device).int()
+    if path == "reference":
+        with pytest.raises(ValueError, match="positions in rotary_cos must lie from 0 to 7"):
+            kernels.flash_attn_with_kvcache(q, *caches, fresh, fresh, *tables, lengths, causal=True)
+        return
+    out = kernels.flash_attn_with_kvcache(q, *caches, fresh, fresh, *tables, lengths, causal=True)
+    assert out[0].isfinite().all()
+    assert out[1].isnan().all()
 
 
 def turned(x, angles, interleaved):

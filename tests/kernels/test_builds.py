@@ -45,7 +45,8 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
             # Heads of 256 do not fit every GPU's registers.
             counts(wheel.path, "--no-spills", "--kernels", r"^(?!attention::.*, 256\b)", "--targets", *TUNED)
         site = os.pathsep.join(map(str, (wheel.install(), torches[vendor].parent)))
-        assert "agree with float64" in run(sys.executable, "-m", "hipext_kernels", PYTHONPATH=site).stdout
+        # The package imports beside each torch, and runs without a GPU.
+        assert "No kernel ran" in run(sys.executable, "-m", "hipext_kernels", "--device", "cpu", PYTHONPATH=site).stdout
 
     all_of_cuda = {*CUDA.split(), "9.0a"}
     assert targets == {"cuda": [all_of_cuda, all_of_cuda - {"7.5"}], "rocm": [set(ROCM.split())]}

@@ -27,7 +27,8 @@ DEVICE Pack<T, 8> rotated(const T* head, int column, int position, const Rotary&
   return piece;
 }
 
-// A block takes one of a sequence's `tokens`. A token that does not fit the cache is dropped.
+// A block takes one of a sequence's `tokens`. What does not fit the cache is not written, and the forward pass
+// gives that sequence NaN.
 template <class T>
 __global__ void __launch_bounds__(kThreads) append_kernel(unsigned first_block, const Problem p, const Heads new_k,
                                                           const Heads new_v, const Rotary rotary, int tokens) {
@@ -46,8 +47,8 @@ __global__ void __launch_bounds__(kThreads) append_kernel(unsigned first_block, 
     });
   }
 
+  if (token >= p.appended || !fits_cache(p, sequence)) return;
   const int position = length + token;
-  if (token >= p.appended || position < 0 || position >= p.max_seqlen_k) return;
   const int batch = p.block_table ? page_of(p, sequence, position) : Sequence(p, sequence).k_batch;
   const int row = p.block_table ? position % p.page_size : position;
   if (batch < 0 || batch >= p.k.batches) return;

@@ -7,6 +7,9 @@
 //   Sᵀ  = K · Qᵀ               scores                       dV += Pᵀ · dO     in registers
 //   Pᵀ  = exp(Sᵀ − lse)        weights                      dK += dSᵀ · Q     in registers
 //   dSᵀ = Pᵀ ∘ (V · dOᵀ − δ)   the scores' gradients        dQ += dS · K      atomically, in `dq_accumulator`
+//
+// With large heads, one wave's registers may not hold both dV and dK. Then two waves pair up on the same keys. The
+// first takes Sᵀ, Pᵀ and dV. The second takes V · dOᵀ, dSᵀ and dK, and gets Pᵀ through shared memory.
 #include "attention/backward.cuh"
 
 #include "attention/dropout.cuh"
@@ -47,28 +50,39 @@ struct KeyTask {
   float* dq_accumulator;
 };
 
+// Where the first query of a task lies, and all else that belongs to it.
+template <class T>
+struct alignas(16) Addresses {
+  const T *q, *d_out;
+  int64_t work_row;
+  float* dq_accumulator;
+};
+
 // A block's shared memory, and its work.
 template <class T, int Head, bool MayDrop>
 struct KeyBlock {
   static constexpr BackwardShape kShape = backward_shape(kFamily, Head);
-  static constexpr int kWaves = kShape.waves, kThreads = kWaves * wave_size, kKeyWaves = kWaves / kShape.column_parts;
+  static constexpr bool kPaired = kShape.paired;
+  static constexpr int kWaves = kShape.waves, kThreads = kWaves * wave_size, kKeyWaves = kShape.key_waves();
   static constexpr int kKeyTiles = kShape.key_tiles, kQueryTiles = kShape.query_tiles, kHeadTiles = Head / 16;
   static constexpr int kKeys = kShape.keys(), kQueries = 16 * kQueryTiles;
-  static constexpr int kColumnTiles = kHeadTiles / kShape.column_parts;  // Of a wave's gradients.
   static constexpr bool kValuesInRegisters = kShape.values_in_registers;
   // Asynchronous copies are double-buffered. The product for dQ then comes a step late, to save a barrier.
   static constexpr int kStages = kIsAmpereOrLater ? 2 : 1;
   // If the first step multiplies zeros in its place, that product needs no branch, and overlaps the one for the scores.
   // Only small heads leave the registers for that.
   static constexpr bool kStartsWithZeros = kStages == 2 && Head == 64;
+  // These sizes would spill the addresses, so shared memory keeps them. AMD has scalar registers for that.
+  static constexpr bool kSharesAddresses = kStages == 2 && (Head == 96 || Head == 256);
   // A long sequence's weights are subnormal in fp16. Where those would be flushed, they are scaled up, which is exact.
   static constexpr float kWeightScale = tile::kFlushesSubnormals<T> ? 0x1p14f : 1;
   static_assert(kRowPadding % kQueries == 0);
   static_assert(kKeyTiles * kQueryTiles * Accumulator::kSize <= 32, "one word holds a lane's dropout mask");
+  static_assert(!kPaired || (kKeyTiles == 1 && !tile::kFlushesSubnormals<T>));
 
   using QueryLoader = TileLoader<T, kQueries, Head, kWaves>;
   using Scores = Accumulator[kKeyTiles][kQueryTiles];
-  using Gradients = Accumulator[kKeyTiles][kColumnTiles];
+  using Gradients = Accumulator[kKeyTiles][kHeadTiles];
   using HeldValues = tile::LeftFragment<T>[kKeyTiles][kHeadTiles];
 
   struct Stage {
@@ -80,10 +94,12 @@ struct KeyBlock {
   tile::SharedMatrix<T, kValuesInRegisters ? 1 : kKeys, Head> v;
   Stage stages[kStages];
   ScoreGradients<T, kKeys, kQueries> d_scores[kStages];
+  std::conditional_t<kPaired, Pack<float, 4>[kKeyWaves][kQueryTiles][Accumulator::kSize / 4][wave_size], char> handover;
+  Addresses<T> addresses;
 
   static DEVICE int stage_of(int step) { return step & (kStages - 1); }
-  static DEVICE int first_key_tile() { return (kKeyWaves == kWaves ? wave() : wave() % kKeyWaves) * kKeyTiles; }
-  static DEVICE int first_column_tile() { return kKeyWaves == kWaves ? 0 : wave() / kKeyWaves * kColumnTiles; }
+  static DEVICE int first_key_tile() { return (kPaired ? wave() % kKeyWaves : wave()) * kKeyTiles; }
+  static DEVICE bool is_first_of_pair() { return kPaired && wave() < kKeyWaves; }
 
   // Loads all that a stage holds.
   struct StageLoader {
@@ -91,15 +107,18 @@ struct KeyBlock {
     FloatLoader<kQueries> lse, delta;
 
     // Past the last step, it reads one row again. A condition would keep the compiler from overlapping other work.
-    DEVICE void start(Stage& to, const Problem& p, const BackwardProblem& d, const KeyTask& task, int step, int end) {
+    DEVICE void start(Stage& to, const Problem& p, const BackwardProblem& d, const KeyTask& task, int step, int end,
+                      const Addresses<T>& known) {
       const Sequence& s = task.s;
       const int first = min(step, end - 1) * kQueries, count = step < end ? s.queries - first : 1;
-      const auto rows_of = [&](const Heads& heads) {
-        return Rows<T>{head_at<T>(heads, s.q_batch, s.q_start + first, task.head), heads.row_stride, count};
+      const auto rows_of = [&](const Heads& heads, const T* known_head) {
+        const T* head = kSharesAddresses ? known_head + first * heads.row_stride
+                                         : head_at<T>(heads, s.q_batch, s.q_start + first, task.head);
+        return Rows<T>{head, heads.row_stride, count};
       };
-      const int64_t work_row = s.work_row(p, d, task.sequence, task.head) + first;
-      q.start(to.q, p.head_size, rows_of(p.q));
-      d_out.start(to.d_out, p.head_size, rows_of(d.out));
+      const int64_t work_row = (kSharesAddresses ? known.work_row : s.work_row(p, d, task.sequence, task.head)) + first;
+      q.start(to.q, p.head_size, rows_of(p.q, known.q));
+      d_out.start(to.d_out, p.head_size, rows_of(d.out, known.d_out));
       lse.start(to.lse, d.lse + work_row);
       delta.start(to.delta, d.delta + work_row);
     }
@@ -147,13 +166,11 @@ struct KeyBlock {
     }
   }
 
-  // Turns `scores` into Pᵀ, and `gradients` into dSᵀ.
-  static DEVICE void differentiate_softmax(Scores& scores, Scores& gradients, const Stage& stage, const Problem& p,
-                                           const KeyTask& task, int first_query) {
-    const Sequence& s = task.s;
-    const int own_key = task.first_key + 16 * first_key_tile();
-    const auto bit_of = [](int i, int j, int e) { return 1u << ((i * kQueryTiles + j) * Accumulator::kSize + e); };
-    uint32_t dropped = 0;
+  static DEVICE uint32_t bit_of(int i, int j, int e) { return 1u << ((i * kQueryTiles + j) * Accumulator::kSize + e); }
+
+  // Applies dropout to V · dOᵀ − δ, and sets a bit in `dropped` for each weight that it removes.
+  static DEVICE void drop(Scores& gradients, uint32_t& dropped, const Stage& stage, const Problem& p,
+                          const KeyTask& task, int first_query, int own_key) {
     if (MayDrop && UNLIKELY(p.seed)) {
       const Dropout dropout(p, task.sequence, task.head);
       for_each_score(first_query, opaque(own_key), [&](int i, int j, int e, int query, int key) {
@@ -163,6 +180,17 @@ struct KeyBlock {
         dropped |= kept ? 0 : bit_of(i, j, e);
       });
     }
+  }
+
+  // Turns `scores` into Pᵀ, and `gradients` into dSᵀ. The first wave of a pair has no gradients, and gets the factors
+  // that would make dSᵀ of them.
+  static DEVICE void differentiate_softmax(Scores& scores, Scores& gradients, const Stage& stage, const Problem& p,
+                                           const KeyTask& task, int first_query) {
+    const Sequence& s = task.s;
+    const int own_key = task.first_key + 16 * first_key_tile();
+    uint32_t dropped = 0;
+    drop(gradients, dropped, stage, p, task, first_query, own_key);
+    if constexpr (kPaired) for_each_score(0, 0, [&](int i, int j, int e, int, int) { gradients[i][j][e] = 1; });
     if (UNLIKELY(!is_plain(p))) {
       UNROLL for (int i = 0; i < kKeyTiles; ++i) scale(scores[i], p.scale);
       if (p.softcap) {
@@ -209,10 +237,10 @@ struct KeyBlock {
       UNROLL for (int i = 0; i < kKeyTiles; ++i) {
         weight[i] = tile::to_fragment<T>(weights[i][depth]);
         d_score[i] = tile::to_fragment<T>(gradients[i][depth]);
-        if (first_column_tile() == 0) d_scores[stage_of(step)].put(gradients[i][depth], first_key_tile() + i, depth);
+        d_scores[stage_of(step)].put(gradients[i][depth], first_key_tile() + i, depth);
       }
-      UNROLL for (int j = 0; j < kColumnTiles; j += 2) {
-        const int pair = (first_column_tile() + j) / 2;
+      UNROLL for (int j = 0; j < kHeadTiles; j += 2) {
+        const int pair = j / 2;
         const tile::RightFragmentPair<T> d_out = stage.d_out.transposed_pair(pair, depth);
         UNROLL for (int half = 0; half < 2; ++half) {
           UNROLL for (int i = 0; i < kKeyTiles; ++i) {
@@ -232,9 +260,9 @@ struct KeyBlock {
   // dQ += dS · K. The waves take turns at parts of 16 queries and 32 columns.
   DEVICE void add_query_gradients(float* dq_accumulator, int64_t work_row, int step) const {
     constexpr int kParts = kQueryTiles * kHeadTiles / 2;
-    static_assert(kParts % kWaves == 0);
     UNROLL for (int first = 0; first < kParts; first += kWaves) {
       const unsigned part = first + wave(), query_tile = part % kQueryTiles, pair = part / kQueryTiles;
+      if (kParts % kWaves && part >= kParts) break;
       Accumulator accumulators[2];
       UNROLL for (int depth = 0; depth < kKeys / 16; ++depth) {
         const tile::LeftFragment<T> gradients = d_scores[stage_of(step)].get(query_tile, depth);
@@ -246,6 +274,63 @@ struct KeyBlock {
       UNROLL for (int half = 0; half < 2; ++half) {
         add_to_dq<Head>(dq_accumulator, work_row + step * kQueries + 16 * query_tile, 2 * pair + half,
                         accumulators[half]);
+      }
+    }
+  }
+
+  // For a wave of a pair: K · Qᵀ, or V · dOᵀ.
+  DEVICE void compute_own_product(Scores& product, const Stage& stage, const HeldValues& held) const {
+    const auto& right = is_first_of_pair() ? stage.q : stage.d_out;
+    UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) {
+      tile::LeftFragment<T> left;
+      if constexpr (kValuesInRegisters) {
+        left = held[0][depth];
+      } else {
+        left = (is_first_of_pair() ? k : v).at(first_key_tile(), depth);
+      }
+      UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+        multiply_add(product[0][j], left, tile::RightFragment<T>(right.at(j, depth)));
+      }
+    }
+  }
+
+  // The first wave turns its scores into Pᵀ, and hands over what the second must multiply by.
+  DEVICE void hand_over_weights(Scores& scores, const Stage& stage, const Problem& p, const KeyTask& task, int step) {
+    Scores factors;
+    differentiate_softmax(scores, factors, stage, p, task, step * kQueries);
+    UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+      const Accumulator& own = factors[0][j];
+      UNROLL for (int e = 0; e < Accumulator::kSize; e += 4) {
+        handover[first_key_tile()][j][e / 4][lane()] = {own[e], own[e + 1], own[e + 2], own[e + 3]};
+      }
+    }
+  }
+
+  // The second wave turns V · dOᵀ into dSᵀ, and leaves that in shared memory too.
+  DEVICE void take_over_weights(Scores& gradients, const Stage& stage, const Problem& p, const KeyTask& task,
+                                int step) {
+    UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+      for_each_column(stage.delta + 16 * j, [&](int e, float delta) { gradients[0][j][e] -= delta; });
+    }
+    uint32_t dropped = 0;
+    drop(gradients, dropped, stage, p, task, step * kQueries, task.first_key + 16 * first_key_tile());
+    UNROLL for (int j = 0; j < kQueryTiles; ++j) {
+      UNROLL for (int e = 0; e < Accumulator::kSize; e += 4) {
+        const Pack<float, 4> factors = handover[first_key_tile()][j][e / 4][lane()];
+        UNROLL for (int i = 0; i < 4; ++i) gradients[0][j][e + i] *= factors[i];
+      }
+      d_scores[stage_of(step)].put(gradients[0][j], first_key_tile(), j);
+    }
+  }
+
+  // dV += Pᵀ · dO, or dK += dSᵀ · Q.
+  static DEVICE void add_own_gradient(Gradients& sum, const Scores& product, const Stage& stage) {
+    const auto& right = is_first_of_pair() ? stage.d_out : stage.q;
+    UNROLL for (int depth = 0; depth < kQueryTiles; ++depth) {
+      const tile::LeftFragment<T> left = tile::to_fragment<T>(product[0][depth]);
+      UNROLL for (int j = 0; j < kHeadTiles; j += 2) {
+        const tile::RightFragmentPair<T> pair = right.transposed_pair(j / 2, depth);
+        UNROLL for (int half = 0; half < 2; ++half) multiply_add(sum[0][j + half], left, pair[half]);
       }
     }
   }
@@ -262,19 +347,25 @@ struct KeyBlock {
     };
     const auto top_of = [&](int i) { return 16 * (first_key_tile() + i); };
 
-    Gradients d_k, d_v;
+    Gradients d_k, d_v;  // The first wave of a pair uses `d_k` for dV.
     sync_shared();
     if (steps.first < steps.end) {
       HeldValues held_values;
       StageLoader loader;
+      const Addresses<T> own{head_at<T>(p.q, s.q_batch, s.q_start, task.head),
+                             head_at<T>(d.out, s.q_batch, s.q_start, task.head), work_row, task.dq_accumulator};
+      if (kSharesAddresses && threadIdx.x == 0) addresses = own;
+      const Addresses<T>& known = kSharesAddresses ? addresses : own;
       gather_async<kWaves>(k, p.head_size, [&](int row) { return key_in(p.k, k_head, opaque(row)); });
       if constexpr (!kValuesInRegisters) {
         gather_async<kWaves>(v, p.head_size, [&](int row) { return key_in(p.v, k_head, opaque(row)); });
       }
-      loader.start(stages[stage_of(steps.first)], p, d, task, steps.first, steps.end);
+      loader.start(stages[stage_of(steps.first)], p, d, task, steps.first, steps.end, own);
       if constexpr (kValuesInRegisters) {
         UNROLL for (int i = 0; i < kKeyTiles; ++i) {
-          load_fragments(held_values[i], p.head_size, [&](int row) { return key_in(p.v, k_head, top_of(i) + row); });
+          load_fragments(held_values[i], p.head_size, [&](int row) {
+            return is_first_of_pair() ? key_in(p.k, k_head, top_of(i) + row) : key_in(p.v, k_head, top_of(i) + row);
+          });
         }
       }
 
@@ -290,20 +381,38 @@ struct KeyBlock {
         Stage& stage = stages[stage_of(step)];
         loader.finish(stage);
         sync_shared();
-        const auto fetch_next = [&] { loader.start(stages[stage_of(step + 1)], p, d, task, step + 1, steps.end); };
+        const auto fetch_next = [&] {
+          loader.start(stages[stage_of(step + 1)], p, d, task, step + 1, steps.end, known);
+        };
         if constexpr (kStages == 1) fetch_next();
-        if constexpr (kStartsWithZeros) {
-          // The first step has no step before it, and adds the zeros to its own rows.
-          const int steps_ahead = step == steps.first;
-          add_query_gradients(task.dq_accumulator, work_row + steps_ahead * kQueries, step - 1);
-        } else if (kStages == 2 && step > steps.first) {
-          add_query_gradients(task.dq_accumulator, work_row, step - 1);
+        const auto finish_earlier_step = [&] {
+          if constexpr (kStartsWithZeros) {
+            // The first step has no step before it, and adds the zeros to its own rows.
+            const int steps_ahead = step == steps.first;
+            add_query_gradients(task.dq_accumulator, work_row + steps_ahead * kQueries, step - 1);
+          } else if (kStages == 2 && step > steps.first) {
+            add_query_gradients(known.dq_accumulator, known.work_row, step - 1);
+          }
+        };
+        if constexpr (kPaired) {
+          // The two take their parts of dQ at opposite ends, so that one multiplies while the other cannot.
+          Scores product;
+          if (!is_first_of_pair()) finish_earlier_step();
+          compute_own_product(product, stage, held_values);
+          if constexpr (kStages == 2) fetch_next();
+          if (is_first_of_pair()) hand_over_weights(product, stage, p, task, step);
+          sync_pair(first_key_tile(), /*waits=*/!is_first_of_pair());
+          if (!is_first_of_pair()) take_over_weights(product, stage, p, task, step);
+          add_own_gradient(d_k, product, stage);
+          if (is_first_of_pair()) finish_earlier_step();
+        } else {
+          finish_earlier_step();
+          Scores scores, gradients;
+          compute_scores(scores, gradients, stage, held_values);
+          if constexpr (kStages == 2) fetch_next();  // Here, finding the addresses overlaps the products.
+          differentiate_softmax(scores, gradients, stage, p, task, step * kQueries);
+          add_key_gradients(d_k, d_v, scores, gradients, stage, step);
         }
-        Scores scores, gradients;
-        compute_scores(scores, gradients, stage, held_values);
-        if constexpr (kStages == 2) fetch_next();  // Here, finding the addresses overlaps the products.
-        differentiate_softmax(scores, gradients, stage, p, task, step * kQueries);
-        add_key_gradients(d_k, d_v, scores, gradients, stage, step);
         if constexpr (kStages == 1) {
           sync_shared();
           add_query_gradients(task.dq_accumulator, work_row, step);
@@ -312,19 +421,25 @@ struct KeyBlock {
       if constexpr (kStages == 2) {
         loader.finish(stages[stage_of(steps.end)]);
         sync_shared();
-        add_query_gradients(task.dq_accumulator, work_row, steps.end - 1);
+        add_query_gradients(known.dq_accumulator, known.work_row, steps.end - 1);
       }
       sync_shared();
     }
 
     UNROLL for (int i = 0; i < kKeyTiles; ++i) {
-      const auto write = [&](Accumulator(&accumulators)[kColumnTiles], float factor, const Heads& to) {
+      const auto write = [&](Accumulator(&accumulators)[kHeadTiles], float factor, const Heads& to) {
         const auto head_of = [&, top = opaque(top_of(i))](int row) { return key_in(to, task.head, top + row); };
         scale(accumulators, factor);
-        write_rows(accumulators, 16 * first_column_tile(), p.head_size, head_of, k, first_key_tile() + i);
+        write_rows(accumulators, 0, p.head_size, head_of, k, first_key_tile() + i);
       };
-      write(d_k[i], p.scale, d.k);
-      write(d_v[i], p.kept_scale / kWeightScale, d.v);
+      if constexpr (kPaired) {
+        if (is_first_of_pair()) write(d_k[i], p.kept_scale, d.v);
+        sync_shared();  // Both write by way of the same rows of `k`.
+        if (!is_first_of_pair()) write(d_k[i], p.scale, d.k);
+      } else {
+        write(d_k[i], p.scale, d.k);
+        write(d_v[i], p.kept_scale / kWeightScale, d.v);
+      }
     }
   }
 };
@@ -337,14 +452,14 @@ __global__ void __launch_bounds__((KeyBlock<T, Head, MayDrop>::kThreads))
   const unsigned block = first_block + blockIdx.x;
   const int own = block % across, head = block / across % p.q.heads, sequence = block / across / p.q.heads;
   KeyTask task{sequence, head, own * Block::kKeys, Sequence(p, sequence),
-               d.dq_accumulator + (d.deterministic ? own * p.q.heads * d.padded_rows * Head : 0)};
+               d.dq_accumulator + (d.deterministic ? own * p.q.heads * d.padded_rows * padded_head(Head) : 0)};
   for (; task.first_key < task.s.keys; task.first_key += across * Block::kKeys) block_shared<Block>().run(p, d, task);
 }
 
 }  // namespace
 
 void backward(const Problem& p, const BackwardProblem& d) {
-  with_head_type(p, [&](auto type, auto head) {
+  with_head_type<64, 96, 128, 256>(p, [&](auto type, auto head) {
     using T = decltype(type);
     constexpr int kHead = decltype(head)::value;
     const Family family = family_of(p.device);

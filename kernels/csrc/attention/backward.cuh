@@ -20,7 +20,7 @@ DEVICE void for_each_column(const float* of_query, Body body) {
 //   | lane 0: values 0-3 | lane 1: 0-3 | … | lane 31: 0-3 | lane 0: 4-7 | … | lane 31: 4-7 | the next 16 columns …
 template <int Head>
 DEVICE int64_t dq_index(int64_t row, int column_tile, int i) {
-  return row * Head + (256 * column_tile + i * wave_size + kAtomicRun * lane());
+  return row * padded_head(Head) + (256 * column_tile + i * wave_size + kAtomicRun * lane());
 }
 
 template <int Head>

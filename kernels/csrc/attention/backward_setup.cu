@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kWaves* wave_size)
     preprocess_kernel(unsigned first_block, const Problem p, const BackwardProblem d) {
   const QueryTile queries(p, d, first_block + blockIdx.x);
   if (queries.top / kRowPadding * kRowPadding >= queries.s.queries) return;
-  constexpr int kAcross = Head / 8, kDown = wave_size / kAcross;
+  constexpr int kAcross = threads_across(Head), kDown = wave_size / kAcross;
   const int column = lane() % kAcross * 8;
   float deltas[16 / kDown] = {};
   UNROLL for (int trip = 0; trip < 16 / kDown; ++trip) {
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kWaves* wave_size)
         query < queries.s.queries ? kLog2E * p.lse[queries.s.lse_at(p, queries.head, query)] : INFINITY;
   }
   for (int copy = 0; copy < d.copies; ++copy) {
-    float* accumulators = d.dq_accumulator + (copy * p.q.heads * d.padded_rows + queries.work_row) * Head;
+    float* accumulators = d.dq_accumulator + (copy * p.q.heads * d.padded_rows + queries.work_row) * padded_head(Head);
     UNROLL for (int i = 0; i < 16 * Head; i += 4 * wave_size) store(accumulators + i + 4 * lane(), Pack<float, 4>{});
   }
 }
@@ -90,7 +90,7 @@ void launch(void (*kernel)(unsigned, Problem, BackwardProblem), size_t shared_by
 // them.
 int copies_to_fill(const Problem& p) {
   const int64_t heads = max<int64_t>(1, int64_t{p.sequences} * p.q.heads);
-  const int keys = backward_shape(family_of(p.device), padded_head(p.head_size)).keys();
+  const int keys = backward_shape(family_of(p.device), p.head_size).keys();
   return max(1, min<int>(hipext::device_limits(p.device).multiprocessors / heads, p.max_seqlen_k / keys));
 }
 
@@ -107,7 +107,7 @@ void run_backward(const Problem& p, BackwardProblem d,
   d.delta = d.lse + rows;
   d.dq_accumulator = d.delta + rows;
 
-  with_head_type(p, [&](auto type, auto head) {
+  with_head_type<64, 96, 128, 256>(p, [&](auto type, auto head) {
     using T = decltype(type);
     constexpr int kHead = decltype(head)::value;
     launch(preprocess_kernel<T, kHead>, 0, p, d);

@@ -14,7 +14,7 @@ __global__ void __launch_bounds__((Forward<T, Head, Phase::decoding>::kThreads))
 }  // namespace
 
 void decode(const Problem& p) {
-  with_head_type(p, [&](auto type, auto head) {
+  with_head_type<64, 128, 256>(p, [&](auto type, auto head) {
     using T = decltype(type);
     constexpr int kHead = decltype(head)::value;
     launch_forward<T, kHead, Phase::decoding>(decode_kernel<T, kHead>, p);

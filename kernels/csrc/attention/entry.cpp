@@ -70,29 +70,53 @@ void set_dropout(Problem& p, double probability, In seed) {
 
 }  // namespace
 
-void attention_forward(Aligned q, Aligned k, Aligned v, Dense cu_seqlens_q, Dense cu_seqlens_k, Dense slopes,
-                       int64_t max_seqlen_q, int64_t max_seqlen_k, int64_t before, int64_t after, double scale,
-                       double softcap, bool /*deterministic*/, double dropout, In seed, Dense block_table, Out out,
-                       Out lse, bool hopper) {
+template <bool Hopper>
+void forward_on(Aligned q, Aligned k, Aligned v, Dense cu_seqlens_q, Dense cu_seqlens_k, Dense slopes,
+                int64_t max_seqlen_q, int64_t max_seqlen_k, int64_t before, int64_t after, double scale, double softcap,
+                bool /*deterministic*/, double dropout, In seed, Dense block_table, Out out, Out lse) {
   Problem p = problem_of(q, k, v, out, lse, slopes, block_table, before, after, scale, softcap);
   set_packing(p, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k);
   set_dropout(p, dropout, seed);
-  if (hopper) return attention::hopper_forward(p);
-  attention::forward(p, /*splits=*/0);
+  if (Hopper) {
+    attention::hopper_forward(p);
+  } else {
+    attention::forward(p, /*splits=*/0);
+  }
+  attention::finish_packed_outputs(p);
 }
 
-// `grad_k` and `grad_v` have q's heads.
-void attention_backward(Aligned q, Aligned k, Aligned v, Dense cu_seqlens_q, Dense cu_seqlens_k, Dense slopes,
-                        int64_t max_seqlen_q, int64_t max_seqlen_k, int64_t before, int64_t after, double scale,
-                        double softcap, bool deterministic, Aligned out, Dense lse, Aligned grad_out, double dropout,
-                        In seed, Out grad_q, Out grad_k, Out grad_v, bool hopper) {
+template <bool Hopper>
+void backward_on(Aligned q, Aligned k, Aligned v, Dense cu_seqlens_q, Dense cu_seqlens_k, Dense slopes,
+                 int64_t max_seqlen_q, int64_t max_seqlen_k, int64_t before, int64_t after, double scale,
+                 double softcap, bool deterministic, Aligned out, Dense lse, Aligned grad_out, double dropout, In seed,
+                 Out grad_q, Out grad_k, Out grad_v) {
   Problem p = problem_of(q, k, v, out, lse, slopes, {}, before, after, scale, softcap);
   set_packing(p, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k);
   set_dropout(p, dropout, seed);
   attention::BackwardProblem d{grad_out, grad_q, grad_k, grad_v};
   d.deterministic = deterministic;
-  attention::run_backward(p, d, hopper ? attention::hopper_backward : attention::backward);
+  const auto main_kernel = Hopper ? attention::hopper_backward : attention::backward;
+  if (p.group.value == 1) {
+    attention::run_backward(p, d, main_kernel);
+  } else {
+    const auto for_each_head = [&] {
+      return Workspace(q.device, q.dtype, {k.size[0], k.size[1], q.size[2], q.size[3]});
+    };
+    const Workspace k_parts = for_each_head(), v_parts = for_each_head();
+    attention::BackwardProblem parts = d;
+    parts.k = k_parts;
+    parts.v = v_parts;
+    attention::run_backward(p, parts, main_kernel);
+    attention::sum_groups(p, parts, d);
+  }
+  attention::finish_packed_gradients(p, d);
 }
+
+// A launcher for each path, so that no Python need lie between a plan and its kernels.
+constexpr auto& attention_forward = forward_on<false>;
+constexpr auto& hopper_attention_forward = forward_on<true>;
+constexpr auto& attention_backward = backward_on<false>;
+constexpr auto& hopper_attention_backward = backward_on<true>;
 
 // `k` and `v` may be aligned copies, so the caches to append to come a second time, as they lie.
 void attention_with_cache(Aligned q, Aligned k, Aligned v, Aligned new_k, Aligned new_v, Dense cache_seqlens,
@@ -111,6 +135,8 @@ void attention_with_cache(Aligned q, Aligned k, Aligned v, Aligned new_k, Aligne
   Workspace rotated_q;
   if (cos.data) rotated_q = Workspace(q.device, q.dtype, {q.size[0], q.size[1], q.size[2], q.size[3]});
   const bool masked = before >= 0 || after >= 0;
+  p.max_cache_seqlen = p.max_seqlen_k - p.appended;
+  if (cos.data) p.max_cache_seqlen = std::min<int64_t>(p.max_cache_seqlen, cos.size[0] - (masked ? q.size[1] : 1));
   attention::append(p, new_k, new_v,
                     {cos.data, sin.data, int(cos.size[0]), int(cos.size[1]), interleaved, masked, rotated_q});
   if (cos.data) p.q = rotated_q;
@@ -122,20 +148,24 @@ void attention_with_cache(Aligned q, Aligned k, Aligned v, Aligned new_k, Aligne
 #define ATTENTION_ARGUMENTS                                                                                         \
   "Tensor? q, Tensor? k, Tensor? v, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, Tensor? slopes, int max_seqlen_q, " \
   "int max_seqlen_k, int before, int after, float scale, float softcap, bool deterministic, "
+#define ATTENTION_FORWARD \
+  "(" ATTENTION_ARGUMENTS "float dropout, Tensor? seed, Tensor? block_table, Tensor(a!)? out, Tensor(b!)? lse) -> ()"
+#define ATTENTION_BACKWARD                                                                        \
+  "(" ATTENTION_ARGUMENTS                                                                         \
+  "Tensor? out, Tensor? lse, Tensor? grad_out, float dropout, Tensor? seed, Tensor(a!)? grad_q, " \
+  "Tensor(b!)? grad_k, Tensor(c!)? grad_v) -> ()"
 
 STABLE_TORCH_LIBRARY_FRAGMENT(_hipext_kernels, m) {
   m.def("has_hopper_code() -> bool");
-  m.def("attention_forward(" ATTENTION_ARGUMENTS
-        "float dropout, Tensor? seed, Tensor? block_table, Tensor(a!)? out, Tensor(b!)? lse, bool hopper) -> ()");
-  m.def("attention_backward(" ATTENTION_ARGUMENTS
-        "Tensor? out, Tensor? lse, Tensor? grad_out, float dropout, Tensor? seed, Tensor(a!)? grad_q, "
-        "Tensor(b!)? grad_k, Tensor(c!)? grad_v, bool hopper) -> ()");
+  m.def("attention_forward" ATTENTION_FORWARD);
+  m.def("hopper_attention_forward" ATTENTION_FORWARD);
+  m.def("attention_backward" ATTENTION_BACKWARD);
+  m.def("hopper_attention_backward" ATTENTION_BACKWARD);
   m.def(
       "attention_with_cache(Tensor? q, Tensor? k, Tensor? v, Tensor? new_k, Tensor? new_v, Tensor? cache_seqlens, "
       "Tensor? cache_batch_idx, Tensor? cache_leftpad, Tensor? block_table, Tensor? slopes, int before, int after, "
-      "float scale, "
-      "float softcap, int splits, Tensor? cos, Tensor? sin, bool interleaved, Tensor(a!)? out, Tensor(b!)? lse, "
-      "Tensor(c!)? k_cache=None, Tensor(d!)? v_cache=None) -> ()");
+      "float scale, float softcap, int splits, Tensor? cos, Tensor? sin, bool interleaved, Tensor(a!)? out, "
+      "Tensor(b!)? lse, Tensor(c!)? k_cache=None, Tensor(d!)? v_cache=None) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(_hipext_kernels, CompositeExplicitAutograd, m) {
@@ -144,6 +174,8 @@ STABLE_TORCH_LIBRARY_IMPL(_hipext_kernels, CompositeExplicitAutograd, m) {
 
 KERNELS_IMPLEMENTATIONS(m) {
   KERNELS_BIND(m, attention_forward);
+  KERNELS_BIND(m, hopper_attention_forward);
   KERNELS_BIND(m, attention_backward);
+  KERNELS_BIND(m, hopper_attention_backward);
   KERNELS_BIND(m, attention_with_cache);
 }

@@ -25,7 +25,7 @@ Family family_of(int32_t device) {
 }
 
 void prefill(const Problem& p) {
-  with_head_type(p, [&](auto type, auto head) {
+  with_head_type<64, 96, 128, 256>(p, [&](auto type, auto head) {
     using T = decltype(type);
     constexpr int kHead = decltype(head)::value;
     launch_forward<T, kHead, Phase::prefill>(forward_kernel<T, kHead>, p);

@@ -9,15 +9,17 @@
 // block is several teams of one wave that take different keys.
 #pragma once
 
+#include <numeric>
+
 #include "attention/dropout.cuh"
 #include "attention/online_softmax.cuh"
 #include "attention/tile_loader.cuh"
 
 namespace kernels::attention {
 
-// The grid is (sequences, splits, heads of k, blocks of rows), flattened into one dimension.
+// The grid is (sequences, splits, bundles, blocks of rows, a bundle's heads of k), flattened into one dimension.
 struct ForwardGrid {
-  Divisor row_blocks, k_heads, splits;
+  Divisor bundled_heads, row_blocks, bundles, splits;
   Divisor teams;  // Of all splits together.
   Reuse reuse;    // Of keys and values, in decoding.
 };
@@ -26,15 +28,16 @@ struct ForwardGrid {
 struct ForwardTask {
   const ForwardGrid& grid;
   const Divisor& group;
-  int top, k_head, split, sequence;
+  int head_in_bundle, top, k_head, split, sequence;
   Sequence s;
 
   // Under a causal mask the last rows take longest, so they start first.
   DEVICE ForwardTask(const Problem& p, const ForwardGrid& grid, int rows, unsigned block)
       : grid(grid),
         group(p.group),
+        head_in_bundle(next_coordinate(block, grid.bundled_heads)),
         top((grid.row_blocks.value - 1 - next_coordinate(block, grid.row_blocks)) * rows),
-        k_head(next_coordinate(block, grid.k_heads)),
+        k_head(next_coordinate(block, grid.bundles) * grid.bundled_heads.value + head_in_bundle),
         split(next_coordinate(block, grid.splits)),
         sequence(block),
         s(p, sequence) {}
@@ -66,6 +69,8 @@ struct Forward {
   static constexpr int kRowTiles = kShape.row_tiles, kKeyTiles = kShape.key_tiles, kHeadTiles = Head / 16;
   static constexpr int kRows = kShape.rows(), kKeys = kShape.keys();
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
+  // mma's runs are too short for global memory, so even queries that stay in registers come through shared memory.
+  static constexpr bool kQueriesInShared = !kQueriesInRegisters || kIsAmpereOrLater;
   static_assert(kTeams == 1 || kWaves * kRowTiles == 1);
 
   using KeyLoader = TileLoader<T, kKeys, Head, kWaves>;
@@ -74,7 +79,7 @@ struct Forward {
   // through registers, heads of 256 leave too few for that in a wave of 32.
   static constexpr bool kBothInFlight = kWaves == 1 && (kIsAmpereOrLater || Head <= 128 || wave_size == 64);
 
-  tile::SharedMatrix<T, kQueriesInRegisters ? 1 : kRows, Head> q;
+  tile::SharedMatrix<T, kQueriesInShared ? kRows : 1, Head> q;
   typename KeyLoader::Destination k;
   typename ValueLoader::Destination v;
 
@@ -119,6 +124,16 @@ struct Forward {
                  [&](int i) { return paged_head<T>(p, from, task.sequence, row + i, task.k_head); });
   }
 
+  // Whether a length or an index that these keys depend on lies outside the cache. Pages that no query sees may be
+  // missing, as they are behind a sliding window.
+  static DEVICE bool leaves_cache(const Problem& p, const ForwardTask& task, Span visible, Span steps) {
+    if (!fits_cache(p, task.sequence)) return true;
+    if (!p.block_table) return false;
+    const int start = task.s.k_start, end = start + task.s.keys;
+    const Span read{start + max(visible.first, steps.first * kKeys), start + min(visible.end, steps.end * kKeys)};
+    return lacks_page(p, task.sequence, read) || lacks_page(p, task.sequence, {end - p.appended, end});
+  }
+
   // Softcap, ALiBi and a scale that is not positive.
   static DEVICE void finish_scores(Accumulator (&scores)[kKeyTiles], const Problem& p, const ForwardTask& task, int top,
                                    int first_key) {
@@ -153,7 +168,8 @@ struct Forward {
     const Sequence& s = task.s;
     const int last_query = min(task.query(kRows - 1), s.queries - 1);
     const Span unmasked = s.keys_of(p, last_query, task.query(0));
-    const Span steps = share_of(s.keys_of(p, task.query(0), last_query).in_blocks_of(kKeys), task);
+    const Span visible = s.keys_of(p, task.query(0), last_query);
+    const Span steps = share_of(visible.in_blocks_of(kKeys), task);
     const auto top_of = [&](int i) { return 16 * (first_tile() + i); };
 
     KeyLoader keys;
@@ -175,12 +191,18 @@ struct Forward {
     if (steps.first < steps.end) {
       // The keys come from furthest away, so they start first.
       fetch_keys(steps.first);
-      if constexpr (!kQueriesInRegisters) {
+      if constexpr (kQueriesInShared) {
         gather_async<kWaves>(q, p.head_size, [&](int row) { return task.pointer<T>(p.q, row); });
         commit_async_copies();
       }
     }
-    if constexpr (kQueriesInRegisters) {
+    if constexpr (kQueriesInRegisters && kQueriesInShared) {
+      wait_async_copies();
+      sync_team();
+      UNROLL for (int i = 0; i < kRowTiles; ++i) {
+        UNROLL for (int depth = 0; depth < kHeadTiles; ++depth) queries[i][depth] = q.at(first_tile() + i, depth);
+      }
+    } else if constexpr (kQueriesInRegisters) {
       UNROLL for (int i = 0; i < kRowTiles; ++i) {
         load_fragments(queries[i], p.head_size, [&](int row) { return task.pointer<T>(p.q, top_of(i) + row); });
       }
@@ -189,6 +211,9 @@ struct Forward {
     const float factor = exponent_factor(p);
     Accumulator out[kRowTiles][kHeadTiles];
     OnlineSoftmax softmax[kRowTiles];
+    if (UNLIKELY(leaves_cache(p, task, visible, steps))) {
+      UNROLL for (int i = 0; i < kRowTiles; ++i) softmax[i].poison();
+    }
     NO_UNROLL for (int step = steps.first; step < steps.end; ++step) {
       finish_and_start(keys, k, [&] { fetch_values(step); });
       Accumulator scores[kRowTiles][kKeyTiles];
@@ -290,7 +315,7 @@ struct Forward {
     if (phase == Phase::prefill && UNLIKELY(p.seed)) scale(out, p.kept_scale);
     UNROLL for (int slot = 0; slot < Accumulator::kRows; ++slot) {
       const int row = Accumulator::row_of_slot(slot);
-      if (first_column + Accumulator::column(0) == 0 && task.has(top + row)) {
+      if (first_column + Accumulator::column(0) == 0 && task.has(top + row) && (p.split_out || p.lse)) {
         (p.split_out ? p.split_lse : p.lse)[lse_at(row)] = lse[slot];
       }
     }
@@ -298,7 +323,7 @@ struct Forward {
     if (p.split_out) {
       write_rows(out, first_column, p.head_size,
                  [&](int row) { return task.has(top + row) ? p.split_out + lse_at(row) * p.head_size : nullptr; });
-    } else if constexpr (kQueriesInRegisters || kTeams > 1) {
+    } else if constexpr (!kQueriesInShared || kTeams > 1) {
       write_rows(out, first_column, p.head_size, head_of);
     } else {
       write_rows(out, first_column, p.head_size, head_of, q, tile);
@@ -314,8 +339,10 @@ void launch_forward(void (*kernel)(unsigned, Problem, ForwardGrid), const Proble
   const int blocks_of_rows = row_blocks(p, shape.rows());
   const double cache_bytes = 2.0 * sizeof(T) * p.sequences * p.max_seqlen_k * p.k.heads * p.head_size;
   const Reuse reuse = cache_bytes <= kMaxEvictFirstBytes ? Reuse::never : Reuse::likely;
-  const ForwardGrid grid{Divisor(blocks_of_rows), Divisor(p.k.heads), Divisor(p.splits),
-                         Divisor(p.splits * shape.teams), reuse};
+  const bool is_masked = phase == Phase::prefill && p.after < p.max_seqlen_k;
+  const int bundled_heads = is_masked ? std::gcd(p.k.heads, kMaxBundledHeads) : 1;
+  const ForwardGrid grid{Divisor(bundled_heads), Divisor(blocks_of_rows),         Divisor(p.k.heads / bundled_heads),
+                         Divisor(p.splits),      Divisor(p.splits * shape.teams), reuse};
   launch_blocks("attention", kernel, p.device, int64_t{blocks_of_rows} * p.k.heads * p.splits * p.sequences,
                 shape.waves * shape.teams * lanes_of(family), dynamic_bytes<Team[Team::kTeams]>(family), p, grid);
 }

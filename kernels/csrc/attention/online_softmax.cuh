@@ -19,6 +19,9 @@ class OnlineSoftmax {
     }
   }
 
+  // The rows' results will be NaN, also after a merge.
+  DEVICE void poison() { UNROLL for (int slot = 0; slot < Accumulator::kRows; ++slot) row_sum_[slot] = NAN; }
+
   // Turns scores into weights of at most 1. Returns the factor that earlier weights now need.
   template <int N>
   DEVICE RowValues update(Accumulator (&scores)[N], float factor) {

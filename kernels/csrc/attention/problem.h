@@ -31,7 +31,7 @@ constexpr int64_t kMaxLength = 1 << 29;
 
 struct Problem {
   Heads q, k, v, out;
-  float* lse;  // (batch, heads, rows): the log of each row's sum of exponentials.
+  float* lse;  // (batch, heads, rows): the log of each row's sum of exponentials. Forwards it may be null.
   Dtype dtype;
   int32_t device;
   int sequences, head_size, max_seqlen_q, max_seqlen_k;
@@ -55,7 +55,8 @@ struct Problem {
   const int32_t* block_table;  // (sequences, pages_per_sequence). A page is one batch of k.
   int pages_per_sequence;
   Divisor page_size;
-  int appended;  // Keys that `cache_seqlens` does not count yet.
+  int appended;          // Keys that `cache_seqlens` does not count yet.
+  int max_cache_seqlen;  // That leaves room for them, and keeps the queries inside the rotary tables.
 
   // Split-KV: with several splits, each takes a share of the keys and writes its `out` and `lse` here, in floats.
   int splits;
@@ -70,8 +71,7 @@ struct BackwardProblem {
   int64_t padded_rows;
   float *lse, *delta;  // (heads, padded rows). `lse` is to base 2 here, and `delta` is Σ out · its gradient.
   // Blocks add to the queries' gradients here: (copies, heads, padded rows, padded head size), in the order of
-  // `dq_index`.
-  // With `deterministic`, no two blocks share a copy.
+  // `dq_index`. With `deterministic`, no two blocks share a copy.
   float* dq_accumulator;
   int copies;
   bool deterministic;
@@ -99,5 +99,12 @@ void run_backward(const Problem& p, BackwardProblem d,
                   void (*launch_main_kernel)(const Problem&, const BackwardProblem&));
 void backward(const Problem& p, const BackwardProblem& d);
 void hopper_backward(const Problem& p, const BackwardProblem& d);
+
+// Adds up the gradients of k and v in `parts`, into those of `sums`, which have k's heads.
+void sum_groups(const Problem& p, const BackwardProblem& parts, const BackwardProblem& sums);
+
+// These come last. They do nothing for a plain batch.
+void finish_packed_outputs(const Problem& p);
+void finish_packed_gradients(const Problem& p, const BackwardProblem& d);
 
 }  // namespace kernels::attention

@@ -15,13 +15,27 @@ DEVICE unsigned thread_index() {
   return Waves == 1 ? lane() : threadIdx.x;
 }
 
+// The threads that lie side by side along a row. They are a power of two, so with heads of 96 some are spare.
+__host__ __device__ constexpr int threads_across(int head) { return padded_head(head) / 8; }
+
+template <int Head>
+DEVICE bool is_spare(int column) {
+  return Head != padded_head(Head) && column >= Head;
+}
+
+// A load through registers must have no condition, so there a spare thread repeats the row's last piece.
+template <int Head>
+DEVICE int unless_spare(int column) {
+  return is_spare<Head>(column) ? Head - 8 : column;
+}
+
 // Calls `body(row, column)` for this thread's pieces of a matrix. Neighbouring threads take neighbouring pieces.
 template <int Threads, int Rows, int Head, class Body>
 DEVICE void for_each_piece(int thread, Body body) {
-  constexpr int kAcross = Head / 8, kDown = Threads / kAcross;
+  constexpr int kAcross = threads_across(Head), kDown = Threads / kAcross;
   static_assert(Threads % kAcross == 0 && Rows % kDown == 0);
   UNROLL for (int first = 0; first < Rows; first += kDown) {
-    body(first + unsigned(thread) / kAcross, unsigned(thread) % kAcross * 8);
+    body(first + unsigned(thread) / kAcross, unless_spare<Head>(unsigned(thread) % kAcross * 8));
   }
 }
 
@@ -32,15 +46,16 @@ DEVICE void gather_async(tile::SharedMatrix<T, Rows, Head>& to, int head_size, H
   constexpr int kThreads = Waves * wave_size;
 #if defined(HAS_ASYNC_COPY)
   // Not unrolled: finding a row takes many instructions, and a short kernel waits longest for its own code.
-  constexpr int kAcross = Head / 8;
+  constexpr int kAcross = threads_across(Head);
   const int column = thread_index<Waves>() % kAcross * 8;
+  if (is_spare<Head>(column)) return;
   NO_UNROLL for (int row = thread_index<Waves>() / kAcross; row < Rows; row += kThreads / kAcross) {
     const T* head = head_of(row);
     copy_async(to[row] + column, head + column, head && column < head_size);
   }
 #else
   // All loads start before the first store waits for one.
-  Pack<T, 8> pieces[Rows * Head / 8 / kThreads];
+  Pack<T, 8> pieces[Rows * threads_across(Head) / kThreads];
   Pack<T, 8>* piece = pieces;
   for_each_piece<kThreads, Rows, Head>(thread_index<Waves>(), [&](int row, int column) {
     const T* head = head_of(row);
@@ -93,7 +108,8 @@ DEVICE void write_rows(const tile::Accumulator (&accumulators)[Tiles], int first
     hipext::wave_sync();
     UNROLL for (int j = 0; j < Tiles; ++j) staging.put(accumulators[j], at, first / 16 + j);
     hipext::wave_sync();
-    constexpr int kAcross = 2 * Tiles;
+    constexpr int kAcross = threads_across(16 * Tiles);
+    static_assert(Tiles >= 4);
     const int column = first + lane() % kAcross * 8;
     NO_UNROLL for (int row = lane() / kAcross; row < 16 && column < head_size; row += wave_size / kAcross) {
       if (T* head = head_of(row)) store(head + column, load<8>(staging[16 * at + row] + column));

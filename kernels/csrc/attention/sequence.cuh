@@ -31,6 +31,7 @@ struct Span {
 };
 
 // The kernels call it s. The host cannot check lengths that lie on the device, so they are clamped to the tensors here.
+// `fits_cache` and packing.cu turn the results of such a sequence into NaN.
 struct Sequence {
   int q_batch, q_start, queries;
   int k_batch, k_start, keys;
@@ -75,8 +76,7 @@ struct Sequence {
   }
 
   // The row of the first query in the backward pass's workspace. Each sequence gets one more `kRowPadding`, which
-  // leaves
-  // it room to round its length up.
+  // leaves it room to round its length up.
   DEVICE int64_t work_row(const Problem& p, const BackwardProblem& d, int index, int head) const {
     return head * d.padded_rows + ((int64_t{q_batch} * p.q.rows + q_start) / kRowPadding + index) * kRowPadding;
   }
@@ -85,12 +85,31 @@ struct Sequence {
   static DEVICE int clamp(int value, int limit) { return max(0, min(value, limit)); }
 };
 
+DEVICE bool fits_cache(const Problem& p, int sequence) {
+  const auto is_within = [&](const int32_t* values, int most) {
+    return !values || Span{0, most + 1}.holds(values[sequence]);
+  };
+  return is_within(p.cache_seqlens, p.max_cache_seqlen) & is_within(p.cache_batch_idx, p.k.batches - 1) &
+         is_within(p.cache_leftpad, p.max_seqlen_k);
+}
+
 // The batch of k that holds a row of a paged sequence. It may not exist.
 DEVICE int page_of(const Problem& p, int sequence, unsigned row) {
   return p.block_table[int64_t{sequence} * p.pages_per_sequence + row / p.page_size];
 }
 
-// For reading: a page that does not exist is taken for the last one.
+// Whether a page of these rows does not exist. Every lane of the wave must take part.
+DEVICE bool lacks_page(const Problem& p, int sequence, Span rows) {
+  if (rows.first >= rows.end) return false;
+  const int32_t* table = p.block_table + int64_t{sequence} * p.pages_per_sequence;
+  bool lacks = false;
+  for (int page = rows.first / p.page_size + lane(); page <= (rows.end - 1) / p.page_size; page += wave_size) {
+    lacks |= !Span{0, p.k.batches}.holds(table[page]);
+  }
+  return in_any_lane(lacks);
+}
+
+// For reading: a page that does not exist is taken for the last one, and `lacks_page` reports it.
 template <class T>
 DEVICE const T* paged_head(const Problem& p, const Heads& cache, int sequence, unsigned row, int head) {
   return head_at<T>(cache, min<unsigned>(page_of(p, sequence, row), cache.batches - 1), row % p.page_size, head);

@@ -27,6 +27,21 @@ constexpr int lanes_of(Family family) { return family == Family::wave64 ? 64 : 3
 // A grid's size must not depend on this, since the host does not know it.
 constexpr bool kWideFragments = tile::kFragmentSize == 16;
 
+// Kernels are compiled for heads of 64, 128 and 256, and pad the others. Those that are bound by their products, which
+// are prefill and the backward pass, are compiled for 96 too.
+__host__ __device__ constexpr int padded_head(int head_size) {
+  return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256;
+}
+
+// Calls `body` with a value of the element type, and with the first of these sizes that holds a head, as a constant.
+template <int Head, int... Larger, class Body>
+void with_head_type(const Problem& p, Body body) {
+  if constexpr (sizeof...(Larger) > 0) {
+    if (p.head_size > Head) return with_head_type<Larger...>(p, body);
+  }
+  with_half_type(p.dtype, [&](auto type) { body(type, std::integral_constant<int, Head>()); });
+}
+
 struct ForwardShape {
   int waves;      // In a team.
   int teams;      // In a block. Each takes its own steps.
@@ -40,29 +55,30 @@ struct ForwardShape {
 
 // The key tiles of a step of 4,096 values, which keeps a block's shared memory small enough for three blocks on one of
 // AMD's compute units.
-constexpr int key_tiles_of_small_step(int head) { return 4096 / (16 * head); }
+constexpr int key_tiles_of_small_step(int head) { return 4096 / (16 * padded_head(head)); }
 
 // Each shape is {waves, teams, row_tiles, key_tiles, queries_in_registers}. Ampere's are the fastest that were measured
 // on Hopper.
 constexpr ForwardShape prefill_shape(Family family, int head) {
   if (family == Family::ampere) {
-    if (head == 64) return {4, 1, 2, 8, false};
-    if (head == 128) return {4, 1, 2, 4, false};
+    if (head <= 64) return {4, 1, 2, 8, false};
+    if (head <= 96) return {4, 1, 2, 4, true};
+    if (head <= 128) return {4, 1, 2, 4, false};
     return {4, 1, 1, 4, false};
   }
   const int key_tiles = key_tiles_of_small_step(head);
-  if (family == Family::wave64) return {4, 1, head == 256 ? 1 : 2, key_tiles, !kWideFragments};
-  if (head == 256) return {4, 1, 1, key_tiles, false};
+  if (family == Family::wave64) return {4, 1, head > 128 ? 1 : 2, key_tiles, !kWideFragments};
+  if (head > 128) return {4, 1, 1, key_tiles, false};
   return {8, 1, 1, key_tiles, true};
 }
 
 // A team is one wave, and a block has as many as leave shared memory for `resident_blocks`.
 constexpr ForwardShape decoding_shape(Family family, int head) {
   if (family == Family::ampere) return {1, head <= 128 ? 4 : 2, 1, key_tiles_of_small_step(head), false};
-  const int teams = family == Family::wave64 || head == 256 ? 2 : 4;
+  const int teams = family == Family::wave64 || head > 128 ? 2 : 4;
   constexpr int kSpareRegisters = 32;
-  const int registers_for_queries = head / 16 * tile::kFragmentSize / 2;
-  return {1, teams, 1, head == 64 ? 2 : 1, registers_for_queries <= kSpareRegisters};
+  const int registers_for_queries = padded_head(head) / 16 * tile::kFragmentSize / 2;
+  return {1, teams, 1, head <= 64 ? 2 : 1, registers_for_queries <= kSpareRegisters};
 }
 
 enum class Phase { prefill, decoding };
@@ -76,6 +92,10 @@ inline int row_blocks(const Problem& p, int rows) { return ceil_div(int64_t{p.ma
 
 // Up to so many rows for each head of k, two decoding blocks cost less than a prefill block that is mostly empty.
 constexpr int kMaxDecodingRows = 32;
+
+// Under a causal mask, so many heads start their long blocks before any starts its short ones. Otherwise the last
+// head's long blocks would end on a GPU that is nearly idle. With more, too few blocks would share each key in the L2.
+constexpr int kMaxBundledHeads = 32;
 
 // The forward blocks that one multiprocessor holds.
 constexpr int resident_blocks(Family family) { return family == Family::wave64 ? 3 : 2; }
@@ -100,33 +120,35 @@ constexpr double kMaxEvictFirstBytes = 256 << 20;
 
 struct BackwardShape {
   int waves;
-  int key_tiles;     // For each wave.
-  int query_tiles;   // In a step.
-  int column_parts;  // So many waves take the same keys, and each keeps the gradients of a part of the head.
-  bool values_in_registers;
+  int key_tiles;    // For each wave.
+  int query_tiles;  // In a step.
+  bool paired;      // Two waves take the same keys. One keeps their gradients, and the other those of the values.
+  bool values_in_registers;  // And in the first wave of a pair, the keys.
 
-  constexpr int keys() const { return 16 * key_tiles * waves / column_parts; }
+  constexpr int key_waves() const { return paired ? waves / 2 : waves; }
+  constexpr int keys() const { return 16 * key_tiles * key_waves(); }
 };
 
-// Each shape is {waves, key_tiles, query_tiles, column_parts, values_in_registers}. More keys for a block mean fewer
+// Each shape is {waves, key_tiles, query_tiles, paired, values_in_registers}. More keys for a block mean fewer
 // atomic additions to the queries' gradients, so a wave takes as many as its registers hold.
 constexpr BackwardShape backward_shape(Family family, int head) {
   if (family == Family::ampere) {
-    if (head == 64) return {4, 2, 2, 1, false};
-    if (head == 128) return {8, 1, 2, 1, true};
-    return {8, 1, 1, 2, true};
+    if (head <= 64) return {4, 2, 2, false, false};
+    if (head <= 96) return {4, 1, 4, false, true};
+    if (head <= 128) return {8, 1, 2, false, true};
+    return {8, 1, 1, true, true};
   }
   // Only MFMA leaves the registers for these. With the plain tile, a wave64 block takes fewer keys than the host, which
   // cannot tell the two apart, has sized the grid for. It then goes on to further keys until all are done.
   const bool is_plain_wave64 = kFamily == Family::wave64 && kWideFragments;
   if (family == Family::wave64 && !is_plain_wave64) {
-    if (head == 64) return {4, 2, 2, 1, true};
-    if (head == 128) return {4, 2, 1, 1, true};
-    return {4, 1, 1, 1, true};
+    if (head <= 64) return {4, 2, 2, false, true};
+    if (head <= 128) return {4, 2, 1, false, true};
+    return {4, 1, 1, false, true};
   }
-  if (head == 64) return {4, 1, 2, 1, false};
-  if (head == 128) return {4, 1, 1, 1, false};
-  return {4, 1, 1, 2, false};
+  if (head <= 64) return {4, 1, 2, false, false};
+  if (head <= 128) return {4, 1, 1, false, false};
+  return {4, 1, 1, true, false};
 }
 
 // The shared memory that a launch asks for. nvcc's pass for the host sees only Ampere's layouts, so 7.5 gets all that
@@ -134,19 +156,6 @@ constexpr BackwardShape backward_shape(Family family, int head) {
 template <class Layout>
 size_t dynamic_bytes(Family family) {
   return kIsAmpereOrLater && family != Family::ampere ? kSmallSharedBytes : kDynamicBytes<Layout>;
-}
-
-// The smallest compiled head size that holds this one.
-constexpr int padded_head(int head_size) { return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256; }
-
-// Calls `body` with a value of the element type, and with the padded head size as a constant.
-template <int Largest = 256, class Body>
-void with_head_type(const Problem& p, Body body) {
-  with_half_type(p.dtype, [&](auto type) {
-    if (padded_head(p.head_size) == 64) return body(type, std::integral_constant<int, 64>());
-    if (padded_head(p.head_size) == 128) return body(type, std::integral_constant<int, 128>());
-    body(type, std::integral_constant<int, Largest>());
-  });
 }
 
 }  // namespace kernels::attention

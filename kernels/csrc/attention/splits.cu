@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(unsigned first_block, c
   if (threadIdx.x >= kMergeAcross || column >= p.head_size) return;
   UNROLL for (int i = 0; i < 4; ++i) partial.values[i] *= partial.row_sum == 0 ? 0 : fast_reciprocal(partial.row_sum);
   store(to, narrow<T>(partial.values));
-  if (column == 0)
+  if (column == 0 && p.lse)
     p.lse[row] = partial.row_sum == 0 ? INFINITY : partial.row_max + fast_log2(partial.row_sum) * (1 / kLog2E);
 }
 
@@ -65,7 +65,7 @@ void merge_splits(const Problem& p) {
 // As many as fill the GPU once, if there are keys enough.
 int splits_to_fill(const Problem& p, Phase phase) {
   const Family family = family_of(p.device);
-  const ForwardShape shape = forward_shape(phase, family, padded_head(p.head_size));
+  const ForwardShape shape = forward_shape(phase, family, p.head_size);
   // Packed rows that no sequence covers count too, since each split's workspace has room for them.
   const int64_t unsplit =
       max(int64_t{row_blocks(p, shape.rows())} * p.k.heads * p.sequences, int64_t{p.q.rows} * p.q.heads / shape.rows());

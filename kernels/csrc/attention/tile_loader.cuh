@@ -72,11 +72,11 @@ struct TileLoader {
  private:
   template <Reuse reuse>
   static DEVICE void copy(Destination& to, int head_size, const Rows<T>& rows) {
-    constexpr int kAcross = Head / 8;
+    constexpr int kAcross = threads_across(Head);
     const int own_column = thread_index<Waves>() % kAcross * 8, count = own_column < head_size ? rows.count : 0;
     const T* from = rows.first + thread_index<Waves>() / kAcross * rows.stride + own_column;
-    for_each_piece<kThreads, Height, Head>(thread_index<Waves>(), [&](int row, int column) {
-      copy_async<reuse>(to[row] + column, from, row < count);
+    for_each_piece<kThreads, Height, Head>(thread_index<Waves>(), [&](int row, int) {
+      if (!is_spare<Head>(own_column)) copy_async<reuse>(to[row] + own_column, from, row < count);
       from += kThreads / kAcross * rows.stride;
     });
   }
@@ -99,7 +99,8 @@ struct FloatLoader {
 template <class T, int Height, int Head, int Waves, bool Transposing = false>
 class TileLoader {
   static constexpr bool kTransposes = Transposing && !tile::kIsMma;
-  static constexpr int kThreads = Waves * wave_size, kAcross = Head / 8, kPieces = Height * kAcross / kThreads;
+  static constexpr int kThreads = Waves * wave_size, kAcross = threads_across(Head),
+                       kPieces = Height * kAcross / kThreads;
   static_assert(kPieces * kThreads == Height * kAcross && (kPieces % 2 == 0 || !kTransposes));
 
  public:
@@ -155,7 +156,7 @@ class TileLoader {
 
   static DEVICE int own_column() {
     const unsigned thread = thread_index<Waves>();
-    return 8 * (kTransposes ? thread / 8 / kGroups * 8 + thread % 8 : thread % kAcross);
+    return unless_spare<Head>(8 * (kTransposes ? thread / 8 / kGroups * 8 + thread % 8 : thread % kAcross));
   }
 
   // In parts as wide as the rows' alignment allows.

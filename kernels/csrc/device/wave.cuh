@@ -47,6 +47,29 @@ DEVICE void sync_shared() {
 #endif
 }
 
+#if !defined(__HIP__)
+// Named barriers, which only so many threads take part in. `barrier_sync` waits for them all, and `barrier_arrive` only
+// counts as one of them. Barrier 0 belongs to `__syncthreads`.
+constexpr int kFirstNamedBarrier = 1;
+DEVICE void barrier_sync(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+DEVICE void barrier_arrive(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+#endif
+
+// The wave of a pair that `waits` then sees what the other has written to shared memory. All waves must call this,
+// since AMD has only the block's barrier.
+DEVICE void sync_pair([[maybe_unused]] int pair, [[maybe_unused]] bool waits) {
+#if defined(__HIP__)
+  sync_shared();
+#else
+  if (waits) return barrier_sync(kFirstNamedBarrier + pair, 2 * wave_size);
+  barrier_arrive(kFirstNamedBarrier + pair, 2 * wave_size);
+#endif
+}
+
 // AMD's compiler moves no instruction across this. Left alone, it starts so many reads early that registers spill.
 DEVICE void schedule_barrier() {
 #if defined(__AMDGCN__)

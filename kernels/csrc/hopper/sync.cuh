@@ -1,4 +1,4 @@
-// How warpgroups work together: their registers, named barriers, mbarriers and producer-consumer pipelines.
+// How warpgroups work together: their registers, mbarriers and producer-consumer pipelines.
 #pragma once
 
 #include "device.cuh"
@@ -21,16 +21,6 @@ DEVICE void release_registers() {
 template <int Count>
 DEVICE void acquire_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
-}
-
-// Named barriers, which only so many threads take part in. `barrier_sync` waits for them all, and `barrier_arrive` only
-// counts as one of them. Barrier 0 belongs to `__syncthreads`.
-constexpr int kFirstNamedBarrier = 1;
-DEVICE void barrier_sync(int barrier, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-DEVICE void barrier_arrive(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 // Lets TMA and the tensor cores see this thread's writes to shared memory.

@@ -36,14 +36,26 @@ DEVICE uint32_t as_integers(uint32_t pair) {
   return result;
 }
 
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, float16>, __half2, __nv_bfloat162>;
+
 // Two rows of a word, less the zero point, which is exact. Rows i and i + 4 cost fewer instructions than 2i and
 // 2i + 1, but x must be arranged to match.
 template <class T, bool Arranged>
 DEVICE uint32_t subtract_zero_point(uint32_t word, int i, uint32_t zero) {
-  using Pair = std::conditional_t<std::is_same_v<T, float16>, __half2, __nv_bfloat162>;
   const uint32_t integers = as_integers<T>(Arranged ? word >> 4 * i : __byte_perm(word, word >> 4, i * 0x101 + 0x400));
-  const Pair result = __hsub2(reinterpret_cast<const Pair&>(integers), reinterpret_cast<const Pair&>(zero));
+  const Pair<T> result = __hsub2(reinterpret_cast<const Pair<T>&>(integers), reinterpret_cast<const Pair<T>&>(zero));
   return reinterpret_cast<const uint32_t&>(result);
+}
+
+// The zero points of a lane's four columns, each in the form of `as_integers`.
+template <class T>
+DEVICE Words zero_points(uint16_t packed, int zero_offset) {
+  const uint32_t twice = packed * 0x10001u, offsets = zero_offset * 0x01010101;
+  Words zeros;
+  UNROLL for (int j = 0; j < 4; ++j) zeros[j] =
+      as_integers<T>(((twice >> j % 2 * 4 & 0x0f0f0f0f) + offsets) >> j / 2 * 8);
+  return zeros;
 }
 
 // A warp's weights for one round, in shared memory.
@@ -52,8 +64,16 @@ struct Round {
   Words groups[kSteps][5];  // Of each group: 32 scales in four `Words`, and 32 zero points in the fifth.
 };
 
-// A lane's four columns for two tokens of each n-tile. They count in units of the current group's scale, so the weights
-// are never scaled, and never rounded.
+// A lane accumulates four columns for two tokens of each n-tile. These find its token `i`, and a column's value there.
+DEVICE int token_of(int i) { return i / 2 * 8 + lane() % 4 * 2 + i % 2; }
+
+template <int N>
+DEVICE float& value_at(tile::Accumulator (&values)[2][N], int i, int column) {
+  return values[column / 2][i / 4][i / 2 % 2 * 4 + column % 2 * 2 + i % 2];
+}
+
+// A lane's accumulators. They count in units of the current group's scale, so the weights are never scaled, and never
+// rounded.
 template <class T, int NTiles>
 struct Accumulators {
   tile::Accumulator values[2][ceil_div(NTiles, 2)];  // For two columns each.
@@ -63,27 +83,21 @@ struct Accumulators {
   DEVICE void begin_group(const Words (&group)[5], int quad, int zero_offset) {
     const auto packed = reinterpret_cast<const Pack<T, 4>*>(group)[quad];
     const auto scales = widen(packed), previous = widen(scales_);
-    const uint32_t twice = reinterpret_cast<const uint16_t*>(group + 4)[quad] * 0x10001u,
-                   offsets = zero_offset * 0x01010101;
+    zeros = zero_points<T>(reinterpret_cast<const uint16_t*>(group + 4)[quad], zero_offset);
     UNROLL for (int j = 0; j < 4; ++j) {
       const float ratio = nonzero(previous[j]) * fast_reciprocal(nonzero(scales[j]));
-      UNROLL for (int token = 0; token < 2 * NTiles; ++token) at(token, j) *= ratio;
-      zeros[j] = as_integers<T>(((twice >> j % 2 * 4 & 0x0f0f0f0f) + offsets) >> j / 2 * 8);
+      UNROLL for (int token = 0; token < 2 * NTiles; ++token) value_at(values, token, j) *= ratio;
     }
     scales_ = packed;
   }
 
   DEVICE Pack<float, 4> result(int token) {
     Pack<float, 4> result = widen(scales_);
-    UNROLL for (int j = 0; j < 4; ++j) result[j] = nonzero(result[j]) * at(token, j);
+    UNROLL for (int j = 0; j < 4; ++j) result[j] = nonzero(result[j]) * value_at(values, token, j);
     return result;
   }
 
  private:
-  DEVICE float& at(int token, int column) {
-    return values[column / 2][token / 4][token / 2 % 2 * 4 + column % 2 * 2 + token % 2];
-  }
-
   Pack<T, 4> scales_{};
 };
 
@@ -169,7 +183,7 @@ __global__ void __launch_bounds__(32 * Mma::kMaxWarps) gemm_kernel(const Problem
   __syncthreads();
   const int column = left + lane / 4 * 4;
   NO_UNROLL for (int i = slice; i < 2 * NTiles && own_left < p.width; i += slices) {
-    const int token = i / 2 * 8 + lane % 4 * 2 + i % 2;
+    const int token = token_of(i);
     if (token >= tokens) continue;
     Pack<float, 4> total{};
     if (p.bias) total = widen(load<4>(p.bias + column));
@@ -214,5 +228,10 @@ void with_n_tiles(int tokens, Body body) {
 // For Hopper only. `strips` is 4 or 8.
 template <class T>
 void launch_with_warpgroups(const Problem<T>& p, int32_t device, int tokens, int strips);
+
+// For Hopper only: the kernel for many tokens, and the part of y that one of its blocks computes.
+constexpr int kPrefillTokens = 128, kPrefillColumns = 256;
+template <class T>
+void launch_prefill(const Problem<T>& p, int32_t device);
 
 }  // namespace kernels::gptq

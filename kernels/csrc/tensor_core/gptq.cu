@@ -67,11 +67,18 @@ class WarpMma {
   const int depth_, tokens_;
 };
 
+template <class T>
+Problem<T> problem_of(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense bias, int zero_offset, Rows y) {
+  const int height = x.size[0], width = y.size[1], depth = x.size[1], group = group_log2(depth, scales.size[0]);
+  const uint32_t *words = qweight.as<uint32_t>(), *zeros = qzeros.as<uint32_t>();
+  return {x.as<T>(), scales.as<T>(), bias.as<T>(), words, zeros, y.as<T>(), height, width, depth, group, zero_offset};
+}
+
 }  // namespace
 
 void gptq_tensor_core(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense bias, int64_t zero_offset, bool hopper,
                       Rows y) {
-  const int height = x.size[0], width = y.size[1], depth = x.size[1];
+  const int height = x.size[0], width = y.size[1];
   if (!height) return;
   const int multiprocessors = hipext::device_limits(x.device).multiprocessors;
   // A task is one strip for one block's tokens.
@@ -86,23 +93,24 @@ void gptq_tensor_core(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense b
   const int strips = min<int64_t>(width / 32, ceil_div(tasks(tokens), multiprocessors * waves_of_blocks));
   with_half_type(x.dtype, [&](auto type) {
     using T = decltype(type);
-    const Problem<T> p{x.as<T>(),
-                       scales.as<T>(),
-                       bias.as<T>(),
-                       qweight.as<uint32_t>(),
-                       qzeros.as<uint32_t>(),
-                       y.as<T>(),
-                       height,
-                       width,
-                       depth,
-                       group_log2(depth, scales.size[0]),
-                       int(zero_offset)};
+    const Problem<T> p = problem_of<T>(x, qweight, qzeros, scales, bias, zero_offset, y);
 #if defined(HIPEXT_BUILT_HOPPER_GPTQ_CU)
     if (hopper) return launch_with_warpgroups(p, x.device, tokens, 4 * ceil_div(strips, 4));
 #endif
     with_n_tiles<1>(tokens,
                     [&](auto n_tiles) { launch_gemm<WarpMma<T, decltype(n_tiles)::value>>(p, x.device, strips); });
   });
+}
+
+void gptq_prefill(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense bias, int64_t zero_offset, Rows y) {
+#if defined(HIPEXT_BUILT_HOPPER_PREFILL_CU)
+  if (!x.size[0]) return;
+  with_half_type(x.dtype, [&](auto type) {
+    launch_prefill(problem_of<decltype(type)>(x, qweight, qzeros, scales, bias, zero_offset, y), x.device);
+  });
+#else
+  throw std::runtime_error("the Hopper path was not built");
+#endif
 }
 
 }  // namespace kernels

@@ -8,4 +8,7 @@ namespace kernels {
 void gptq_tensor_core(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense bias, int64_t zero_offset, bool hopper,
                       Rows y);
 
+// The same for many rows, on Hopper only.
+void gptq_prefill(Rows x, Dense qweight, Dense qzeros, Dense scales, Dense bias, int64_t zero_offset, Rows y);
+
 }  // namespace kernels

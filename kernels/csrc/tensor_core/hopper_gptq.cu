@@ -1,24 +1,8 @@
 // The product on wgmma, which reads x from shared memory by itself. Four strips make a warpgroup.
-//
-// The warps are bound by their instructions, and not by memory. So a first kernel lays x out exactly as shared memory
-// wants it, and a round of it is then one TMA copy.
-#include "hopper.cuh"
-#include "tensor_core/gemm.cuh"
+#include "tensor_core/arrange.cuh"
 
 namespace kernels::gptq {
 namespace {
-
-// A block takes one round of its tokens. A lane's weights lie in a row, where wgmma expects two of every eight, so the
-// pairs of each step are transposed.
-template <class T, int Tokens>
-__global__ void arrange_kernel(const Problem<T> p, uint32_t* work) {
-  const unsigned token = threadIdx.x / 16, piece = threadIdx.x % 16, row = blockIdx.y * Tokens + token;
-  const Words x =
-      row < p.height ? paired(load<8>(p.x + int64_t{row} * p.depth + blockIdx.x * kRound + 8 * piece).words) : Words{};
-  uint32_t* const line =
-      work + (((int64_t{blockIdx.y} * gridDim.x + blockIdx.x) * 2 + piece / 8) * Tokens + token) * 32;
-  UNROLL for (int i = 0; i < 4; ++i) line[((piece & 4 | i) ^ token % 8) * 4 + piece % 4] = x[i];
-}
 
 template <class T, int NTiles>
 class WarpgroupMma {
@@ -81,11 +65,8 @@ class WarpgroupMma {
 template <class T>
 void launch_with_warpgroups(const Problem<T>& p, int32_t device, int tokens, int strips) {
   with_n_tiles<4>(tokens, [&](auto n_tiles) {
-    constexpr int kNTiles = decltype(n_tiles)::value, kTokens = 8 * kNTiles;
-    const Workspace work(device, Dtype::float16, {ceil_div(p.height, kTokens), kTokens, p.depth});
-    hipext::launch("gptq_gemm", arrange_kernel<T, kTokens>, device,
-                   {{grid_size(p.depth / kRound), grid_size(ceil_div(p.height, kTokens))}, 16 * kTokens}, p,
-                   work.as<uint32_t>());
+    constexpr int kNTiles = decltype(n_tiles)::value;
+    const Workspace work = arrange<8 * kNTiles>(p, device);
     Problem<T> arranged = p;
     arranged.x = work.as<T>();
     launch_gemm<WarpgroupMma<T, kNTiles>>(arranged, device, strips);

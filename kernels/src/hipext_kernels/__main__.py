@@ -11,6 +11,8 @@ import torch
 from . import _gpu, force_path, last_path, paths
 from ._self_check import TOLERANCES, Check, checks
 
+_PLAIN_PYTORCH = "reference", "library"  # A GPU without kernels has these paths too.
+
 
 def _device(text: str) -> torch.device:
     try:
@@ -44,7 +46,7 @@ def main() -> int:
     _print_row("operator", "dtype", "path", "worst error", "limit", "verdict")
     print("|---|---|---|---|---|---|")
     torch.manual_seed(0)
-    failures = 0
+    failures, checked_a_kernel = 0, False
     for dtype, limit in TOLERANCES.items():
         for check in checks(dtype, device):
             name = f"{check.operator}, {check.case}" if check.case else check.operator
@@ -53,10 +55,14 @@ def main() -> int:
                     error, verdict = outcome
                     if verdict != "ok":
                         failures += 1
+                    checked_a_kernel |= path not in _PLAIN_PYTORCH
                     _print_row(name, str(dtype).removeprefix("torch."), path, error, f"{limit:.0e}", verdict)
-    print(f"\n{failures} wrong." if failures else "\nAll outputs and gradients agree with float64.")
-    gpu = _gpu.gpu_of(device)
-    if not (gpu and gpu.has_code):
+    print()
+    if failures:
+        print(f"{failures} wrong.")
+    elif checked_a_kernel:
+        print("All outputs and gradients agree with float64.")
+    if not checked_a_kernel:
         print("No kernel ran: this checked only plain PyTorch.")
     return 1 if failures else 0
 

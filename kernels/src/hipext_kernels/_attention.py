@@ -1,15 +1,14 @@
 """The attention operators for training and prefill. Packed sequences come as a batch of one, with their starts."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import reference
-from ._attention_arguments import Call
-from ._dispatch import Operator
-from ._gpu import Gpu, launchers
+from ._attention_arguments import MAX_LENGTH, Call, fits_block_table, quick_check
+from ._dispatch import Operator, Sizes
+from ._gpu import Gpu
 from ._tensors import check
 from .reference import _for_each_query_head, _scores, _wide
 
@@ -70,10 +69,66 @@ def _attention_backward(
     return grad_q, k.new_empty(k.shape), v.new_empty(v.shape)
 
 
+def _sizes(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    slopes: Tensor | None,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    *rest: Any,
+) -> Sizes:
+    seed, block_table = rest[-2:]
+    batch, queries, heads, _ = shape = q.shape
+    k_batch, _, k_heads, _ = k_shape = k.shape
+    if cu_seqlens_q is None:
+        sequences = batch
+    else:
+        [starts] = cu_seqlens_q.shape
+        sequences, queries = starts - 1, max_seqlen_q
+        are_lengths = type(max_seqlen_q) is type(max_seqlen_k) is int and max_seqlen_q >= 0 and max_seqlen_k >= 0
+        if not (are_lengths and batch == 1 and starts and cu_seqlens_k.shape == (starts,)):
+            return None
+    keys_fit = k_batch == batch if block_table is None else fits_block_table(block_table, k, sequences)
+    if not (
+        keys_fit
+        and (seed is None or seed.shape == (1,))
+        and (sizes := quick_check(shape, k_shape, v, slopes, sequences))
+    ):
+        return None
+    return (sizes[0], queries * heads > _DECODING_ROWS * k_heads), sizes[1]
+
+
+def batch_sizes(q: Tensor, k: Tensor, v: Tensor) -> Sizes:
+    """What `_sizes` gives for a plain batch without dropout or ALiBi, in half the time."""
+    shape, k_shape = q.shape, k.shape
+    if len(shape) != 4 or len(k_shape) != 4 or v.shape != k_shape:
+        return None
+    batch, queries, heads, size = shape
+    k_batch, keys, k_heads, k_size = k_shape
+    if not (0 < batch == k_batch and 0 < queries * heads <= MAX_LENGTH and 0 < keys <= MAX_LENGTH):
+        return None
+    has_many_queries = queries * heads > _DECODING_ROWS * k_heads
+    return ((heads, size, k_heads, k_size), has_many_queries), (shape, (batch, heads, queries))
+
+
+def _backward_sizes(*arguments: Any) -> Sizes:
+    out, lse, grad, _, seed = arguments[-5:]
+    if (of_forward := _sizes(*arguments[:8], seed, None)) is None:
+        return None
+    sizes, (shape, lse_shape) = of_forward
+    if not (out.shape == grad.shape == shape and lse.shape == lse_shape):
+        return None
+    k_shape = arguments[1].shape
+    return sizes, (shape, k_shape, k_shape)
+
+
 def _split_backward(arguments: tuple[Any, ...]) -> tuple[Call, Tensor, Tensor, Tensor]:
     """The forward call, its two outputs, and the first one's gradient."""
-    *first, out, lse, grad, dropout_p, seed = arguments
-    return Call(*first)._replace(dropout_p=dropout_p, seed=seed), out, lse, grad
+    out, lse, grad = arguments[-5:-2]
+    return Call(*arguments[:-5], *arguments[-2:]), out, lse, grad
 
 
 def _forward_reference(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -127,66 +182,39 @@ def _has_many_queries(_: Gpu, *arguments: Any) -> bool:
     return queries * call.q.shape[2] > _DECODING_ROWS * call.k.shape[2]
 
 
-def _is_deterministic(call: Call) -> bool:
-    return call.deterministic or torch.are_deterministic_algorithms_enabled()
-
-
 def _fits_hopper_backward(*arguments: Any) -> bool:
     call = _split_backward(arguments)[0]
-    return _fits_hopper(*call) and not _is_deterministic(call)
+    return _fits_hopper(*call) and not call.deterministic
 
 
-def _launch_forward(*arguments: Any, hopper: bool = False) -> None:
-    launchers.attention_forward(*arguments, hopper)
+_LENGTHS = "max_seqlen_q", "max_seqlen_k"
 
+FORWARD = Operator(_attention, _sizes, _forward_reference, lengths=_LENGTHS)
+FORWARD.add_path("hopper", "hopper_attention_forward", lambda gpu: gpu.has_hopper_code, _fits_hopper, _has_many_queries)
+FORWARD.add_path("portable", "attention_forward")
 
-def _launch_backward(*arguments: Any, hopper: bool = False) -> None:
-    call, out, lse, grad = _split_backward(arguments[:-3])
-    grad_q, *grad_kv = arguments[-3:]
-    # The kernels write the gradients of k and v once for each head of q.
-    is_grouped = call.q.shape[2] != call.k.shape[2]
-    of_each_head = [out.new_empty(*call.k.shape[:2], *out.shape[2:]) for _ in grad_kv] if is_grouped else grad_kv
-    tensors = call.q, call.k, call.v, call.cu_seqlens_q, call.cu_seqlens_k, call.slopes
-    lengths = call.max_seqlen_q, call.max_seqlen_k, call.before, call.after
-    settings = call.scale, call.softcap, _is_deterministic(call)
-    launchers.attention_backward(
-        *tensors, *lengths, *settings, out, lse, grad, call.dropout_p, call.seed, grad_q, *of_each_head, hopper
-    )
-    if is_grouped:
-        for parts, total in zip(of_each_head, grad_kv, strict=True):
-            torch.sum(_over_groups(parts, total), 3, out=total)
-
-
-FORWARD = Operator(_attention, _forward_reference)
-FORWARD.add_path(
-    "hopper", partial(_launch_forward, hopper=True), lambda gpu: gpu.has_hopper_code, _fits_hopper, _has_many_queries
-)
-FORWARD.add_path("portable", _launch_forward)
-
-_BACKWARD = Operator(_attention_backward, _backward_reference)
-_BACKWARD.add_path(
-    "hopper", partial(_launch_backward, hopper=True), lambda gpu: gpu.has_hopper_code, _fits_hopper_backward
-)
-_BACKWARD.add_path("portable", _launch_backward)
+BACKWARD = Operator(_attention_backward, _backward_sizes, _backward_reference, lengths=_LENGTHS)
+BACKWARD.add_path("hopper", "hopper_attention_backward", lambda gpu: gpu.has_hopper_code, _fits_hopper_backward)
+BACKWARD.add_path("portable", "attention_backward")
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    call = Call(*inputs)
+    tensors, ctx.settings, (ctx.dropout_p, seed, block_table) = inputs[:6], inputs[6:-3], inputs[-3:]
+    ctx.is_paged = block_table is not None
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(call.q, call.k, call.v, call.cu_seqlens_q, call.cu_seqlens_k, call.slopes, call.seed, *output)
-    lengths = call.max_seqlen_q, call.max_seqlen_k, call.before, call.after
-    ctx.settings = *lengths, call.scale, call.softcap, call.deterministic
-    ctx.dropout_p, ctx.is_paged = call.dropout_p, call.block_table is not None
+    ctx.save_for_backward(*tensors, seed, *output)
 
 
 def _gradient(ctx: Any, grad: Tensor | None, _lse: None) -> Any:
     if ctx.is_paged:
         raise NotImplementedError("attention with a block_table has no backward pass")
-    *tensors, seed, out, lse = ctx.saved_tensors
-    gradients = [None for _ in ctx.needs_input_grad]
+    gradients = [None] * len(ctx.needs_input_grad)
     if grad is not None:  # Those of q, k and v.
-        gradients[:3] = _BACKWARD.call(*tensors, *ctx.settings, out, lse, grad, ctx.dropout_p, seed)
+        *tensors, seed, out, lse = ctx.saved_tensors
+        *settings, deterministic = ctx.settings
+        deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
+        gradients[:3] = BACKWARD.call(*tensors, *settings, deterministic, out, lse, grad, ctx.dropout_p, seed)
     return tuple(gradients)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._dispatch import Shape, Sizes
 from ._dropout import kept_weights
 from ._tensors import HALVES, check, check_dtype, check_rank
 
@@ -38,6 +39,17 @@ def checked_outputs(
     return q.new_empty(q.shape), q.new_empty((batch, heads, queries), dtype=torch.float32)
 
 
+def quick_check(shape: Shape, k_shape: Shape, v: Tensor, slopes: Tensor | None, sequences: int) -> Sizes:
+    """What an `Operator` wants beside `checked_outputs`, from the shapes of q and k. Empty tensors count as unusual."""
+    batch, queries, heads, size = shape
+    k_batch, keys, k_heads, k_size = k_shape
+    if not (batch and k_batch and 0 < queries * heads <= MAX_LENGTH and 0 < keys <= MAX_LENGTH and v.shape == k_shape):
+        return None
+    if slopes is not None and slopes.shape not in ((heads,), (sequences, heads)):
+        return None
+    return (heads, size, k_heads, k_size), (shape, (batch, heads, queries))
+
+
 def capacity(k_cache: Tensor, block_table: Tensor | None) -> int:
     """The most keys that one sequence can have."""
     return k_cache.shape[1] * (1 if block_table is None else block_table.shape[1])
@@ -48,6 +60,29 @@ def check_block_table(block_table: Tensor, k_cache: Tensor, sequences: int) -> N
     check("block_table", block_table, k_cache, (sequences, block_table.shape[1]), torch.int32)
     if k_cache.shape[0] == 0 or not 0 < capacity(k_cache, block_table) <= MAX_LENGTH:
         raise ValueError(f"a paged cache must have pages, and room for 1 to {MAX_LENGTH} keys in each sequence")
+
+
+def fits_block_table(block_table: Tensor, k_cache: Tensor, sequences: int) -> bool:
+    """The quick form of `check_block_table`."""
+    rows, pages = block_table.shape
+    return rows == sequences and 0 < pages * k_cache.shape[1] <= MAX_LENGTH
+
+
+def check_indices(name: str, indices: Tensor, end: int) -> None:
+    """For the references. torch would count a negative index from the end."""
+    if ((indices < 0) | (indices >= end)).any():
+        raise ValueError(f"{name} must lie from 0 to {end - 1}, not from {indices.min()} to {indices.max()}")
+
+
+def paged_rows(table: Tensor, k_cache: Tensor, rows: Tensor, first_needed: int) -> tuple[Tensor, Tensor]:
+    """Where these rows of one sequence lie. Earlier pages may be missing, as they are behind a sliding window."""
+    pages = table[rows // k_cache.shape[1]]
+    check_indices("block_table", pages[rows >= first_needed], len(k_cache))
+    return pages.clamp(0, len(k_cache) - 1), rows % k_cache.shape[1]
+
+
+def first_visible_key(queries: int, keys: int, before: int) -> int:
+    return 0 if before < 0 else keys - queries - before
 
 
 def slopes_of(slopes: Tensor | None, sequence: int) -> Tensor | None:
@@ -98,6 +133,8 @@ class Call(NamedTuple):
             if sequences < 0 or self.max_seqlen_q < 0 or self.max_seqlen_k < 0:
                 raise ValueError("cu_seqlens_q must not be empty, and max_seqlen_q and max_seqlen_k not negative")
         outputs = checked_outputs(q, k, self.v, self.slopes, sequences, self.softcap)
+        if starts is not None and q.shape[0] != 1:
+            raise ValueError(f"packed sequences must come as a batch of one, not of {q.shape[0]}")
         if self.block_table is None:
             check("k", k, q, (q.shape[0], *k.shape[1:]))
         elif starts is None:
@@ -118,14 +155,15 @@ class Call(NamedTuple):
             return
         room = capacity(self.k, self.block_table)
         all_keys = room if self.block_table is None else room * len(self.block_table)
-        query_spans = _spans("q", self.cu_seqlens_q, self.max_seqlen_q, self.q.shape[1])
-        key_spans = _spans("k", self.cu_seqlens_k, min(self.max_seqlen_k, room), all_keys)
+        query_spans = _spans("q", self.cu_seqlens_q, self.q.shape[1], self.q.shape[1])
+        key_spans = _spans("k", self.cu_seqlens_k, room, all_keys)
         for index, (queries, keys) in enumerate(zip(query_spans, key_spans, strict=True)):
             if self.block_table is None:
                 k, v = self.k[:, keys], self.v[:, keys]
             else:
-                rows, page_size = torch.arange(keys.stop - keys.start, device=self.q.device), self.k.shape[1]
-                places = self.block_table[index, rows // page_size], rows % page_size
+                rows = torch.arange(keys.stop - keys.start, device=self.q.device)
+                first = first_visible_key(queries.stop - queries.start, len(rows), self.before)
+                places = paged_rows(self.block_table[index], self.k, rows, first)
                 k, v = self.k[places].unsqueeze(0), self.v[places].unsqueeze(0)
             mask = kept_weights(self.seed, self.dropout_p, self.q[:, queries], k.shape[1], index)
             yield Piece(queries, keys, k, v, slopes_of(self.slopes, index), mask)
@@ -134,7 +172,5 @@ class Call(NamedTuple):
 def _spans(name: str, cu_seqlens: Tensor, longest: int, total: int) -> Iterator[slice]:
     for start, end in zip(cu_seqlens[:-1].tolist(), cu_seqlens[1:].tolist(), strict=True):
         if not 0 <= start <= end <= min(total, start + longest):
-            raise ValueError(
-                f"cu_seqlens_{name} goes from {start} to {end}, with {total} rows and max_seqlen_{name} {longest}"
-            )
+            raise ValueError(f"cu_seqlens_{name} goes from {start} to {end}, which does not fit {name}")
         yield slice(start, end)

@@ -1,26 +1,33 @@
 """Declaring an operator, and choosing the path that runs it.
 
-Checking a call and choosing its path take far longer than a small kernel does. Both depend only on the arguments'
-shapes, dtypes and devices, so they happen once for each such signature, and leave a plan for the calls that follow.
+Checking a call and choosing its path take far longer than a small kernel does. So they happen once for each signature,
+and leave a plan for the calls that follow. A signature has the dtypes, devices, options and sizes that a model keeps.
+It leaves out the lengths and batch sizes that change from call to call, which each operator's `quick_check` looks at.
 """
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _get_deterministic_algorithms, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from . import _gpu
 from ._gpu import Gpu, launchers
 
 Function = Callable[..., Any]
+Shape = tuple[int, ...]
+# What `quick_check` returns: the sizes that go into the signature, and the outputs' shapes.
+Sizes = tuple[Hashable, tuple[Shape, ...]] | None
 
 _empty_strided_cuda: Function = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
@@ -28,11 +35,13 @@ _library = torch.library.Library("hipext_kernels", "DEF")
 _operators: dict[str, "Operator"] = {}
 _warned: set[str] = set()
 # The last is the path that `force_path` names. All threads share it, since a backward pass runs in one of torch's.
-_forced: list[str | None] = [None]
+forced_paths: list[str | None] = [None]
 
-_MAX_PLANS = 1024  # For each operator. A cache of keys that grows has a new shape for every token.
+_MAX_PLANS = 1024  # For each operator. An option such as the scale may differ in every call.
+_MAX_LAYOUTS = 256  # For each plan.
 _PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _PLAIN_VALUES = frozenset({bool, int, float, str})
+_UNUSUAL = None, (), False
 
 
 def _always(*_: object) -> bool:
@@ -41,6 +50,31 @@ def _always(*_: object) -> bool:
 
 def _refuse_second_derivative(*_: object) -> None:
     raise NotImplementedError("hipext_kernels has no second derivatives")
+
+
+def _refuse_tangents(arguments: tuple[Any, ...]) -> None:
+    """Left alone, torch would take the result's tangent for zero."""
+    if forward_ad._current_level < 0:
+        return
+    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise NotImplementedError("hipext_kernels has no forward-mode derivatives")
+
+
+def is_transformed() -> bool:
+    """Whether something other than autograd's reverse mode must see each call."""
+    return bool(
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def quick_apply(function: Any) -> Any:
+    """The `apply` of an `autograd.Function`, without what it adds for functorch. Such calls have no plan."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def _has_code(gpu: Gpu) -> bool:
@@ -73,30 +107,29 @@ def _allocator(device: torch.device) -> Function:
     return allocate
 
 
-class _Plan:
-    """What calls with one signature share: their path, and the layouts of their outputs."""
+def _dense_layout(shape: Shape, dtype: torch.dtype) -> tuple[Shape, Shape, torch.dtype]:
+    """An allocator's arguments. torch.compile's refuses a `torch.Size`."""
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size or 1
+    return tuple(shape), tuple(reversed(strides)), dtype
 
-    def __init__(self, path: _Path, outputs: Tensor | tuple[Tensor, ...]) -> None:
-        tensors = outputs if isinstance(outputs, tuple) else (outputs,)
+
+class _Plan:
+    """What calls with one signature share: their path, and how to allocate outputs of some shapes."""
+
+    def __init__(self, path: _Path, outputs: tuple[Tensor, ...]) -> None:
         self.path_name = path.name
         self.run: Function = getattr(launchers, path.run) if isinstance(path.run, str) else path.run
-        self.allocate = _allocator(tensors[0].device)
-        self.layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in tensors]
-        self.has_one_output = isinstance(outputs, Tensor)
+        self.allocate = _allocator(outputs[0].device)
+        dtypes = [output.dtype for output in outputs]
+        self.layouts = lru_cache(_MAX_LAYOUTS)(lambda shapes: list(map(_dense_layout, shapes, dtypes)))
+        self.without_later_outputs = (None,) * (len(outputs) - 1)
 
 
-def _signature(arguments: tuple[Any, ...], with_gradients: bool) -> tuple[Any, ...] | None:
-    """All that a plan depends on. None for a call that only torch's dispatcher can handle."""
-    # Tests and the simulator replace `gpu_of`.
-    parts: list[object] = [_gpu.gpu_of, _get_deterministic_algorithms(), _forced[-1]]
-    for argument in arguments:
-        if argument is None or type(argument) in _PLAIN_VALUES:
-            parts.append(argument)
-        elif type(argument) not in _PLAIN_TENSORS or (with_gradients and argument.requires_grad):
-            return None
-        else:
-            parts += (argument.shape, argument.dtype, argument.device)
-    return tuple(parts)
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
 
 
 def _warn_of_no_kernels(gpu: Gpu) -> None:
@@ -111,14 +144,29 @@ class Operator:
 
     It is the fake implementation too. Neither it nor a path's conditions may look at strides, addresses or values,
     which a signature leaves out.
+
+    `quick_check(*arguments)` compares the lengths that must agree, and returns all else about the shapes that `outputs`
+    or a path's conditions depend on. For a call that is wrong or unusual it returns None, or fails to unpack a shape,
+    and that call is checked in full. `lengths` names the integer arguments that it looks after.
     """
 
-    def __init__(self, outputs: Function, reference: Function, mutates: tuple[str, ...] = ()) -> None:
-        name = outputs.__name__.lstrip("_")
-        self._outputs, self._reference = outputs, reference
+    def __init__(
+        self,
+        outputs: Function,
+        quick_check: Callable[..., Sizes],
+        reference: Function,
+        mutates: tuple[str, ...] = (),
+        lengths: tuple[str, ...] = (),
+    ) -> None:
+        self._name = name = outputs.__name__.lstrip("_")
+        self._outputs, self._quick_check, self._reference = outputs, quick_check, reference
         self._paths: list[_Path] = []
-        self._plans: dict[tuple[Any, ...] | None, _Plan] = {}
-        self._defaults = tuple(parameter.default for parameter in inspect.signature(outputs).parameters.values())
+        self._plans: dict[Hashable, _Plan] = {}
+        self._run_with_gradient: Function | None = None
+        parameters = inspect.signature(outputs).parameters
+        others = [index for index, parameter in enumerate(parameters) if parameter not in lengths]
+        self._without_lengths: Function = itemgetter(*others) if lengths else iter
+        self._defaults = tuple(parameter.default for parameter in parameters.values())
         self.last_path: str | None = None
         _library.define(name + torch.library.infer_schema(outputs, mutates_args=mutates))
         _library.impl(name, self._kernel, "CompositeExplicitAutograd")
@@ -148,30 +196,86 @@ class Operator:
         """They are `setup_context` and `backward` of `torch.library.register_autograd`."""
         torch.library.register_autograd(self._torch_operator, backward, setup_context=save, lib=_library)
 
+        # That takes longer than a small kernel does, so a call with a plan gets a plain `autograd.Function`.
+        def planned_forward(ctx: Any, *arguments_and_plan: Any) -> Any:
+            arguments, (plan, shapes) = arguments_and_plan[:-1], arguments_and_plan[-1]
+            results = self.run(plan, shapes, arguments)
+            save(ctx, arguments, results)
+            return results
+
+        def planned_backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+            return *_as_tuple(backward(ctx, *gradients)), None
+
+        methods = {"forward": staticmethod(planned_forward), "backward": staticmethod(planned_backward)}
+        self._run_with_gradient = quick_apply(type(self._name, (torch.autograd.Function,), methods))
+
     def paths_on(self, gpu: Gpu | None) -> list[_Path]:
         return [path for path in self._paths if gpu and path.runs_on(gpu)]
 
-    def call(self, *arguments: Any) -> Any:
+    def call(self, *arguments: Any, first_only: bool = False) -> Any:
         """Takes all of the operator's arguments, including those that have a default.
 
-        This is the hot path, where each further Python call shows in the benchmark `calls`. It skips torch's
-        dispatcher if the call has a plan, needs no gradient, and is not being traced.
-        """
-        if is_dynamo_compiling() or _len_torch_dispatch_stack() or _are_functorch_transforms_active():
-            return self._torch_operator(*arguments)
-        plan = self._plans.get(_signature(arguments, is_grad_enabled()))
-        if plan is None:
-            return self._torch_operator(*arguments)
-        return self._run(plan, arguments)
+        With `first_only` it returns the first of several outputs, and a path may get None for the others.
 
-    def _run(self, plan: _Plan, arguments: tuple[Any, ...]) -> Any:
+        This is the hot path, where each further Python call shows in the benchmark `calls`. It skips torch's
+        dispatcher if the call has a plan and is not being traced.
+        """
+        if is_transformed():
+            _refuse_tangents(arguments)
+            results = self._torch_operator(*arguments)
+        else:
+            signature, shapes, needs_gradient = self._inspect(arguments)
+            plan = self._plans.get(signature)
+            if plan and not needs_gradient:
+                return self.run(plan, shapes[:1] if first_only else shapes, arguments)
+            if plan and self._run_with_gradient:
+                results = self._run_with_gradient(*arguments, (plan, shapes))
+            else:
+                results = self._torch_operator(*arguments)
+        return results[0] if first_only else results
+
+    def plan_for(self, signature: Hashable) -> _Plan | None:
+        return self._plans.get(signature)
+
+    def call_and_keep_plan(self, signature: Hashable, arguments: tuple[Any, ...]) -> Any:
+        """For a caller that has a shorter signature. `plan_for` then finds the plan, if the call has one."""
+        results = self.call(*arguments)
+        if plan := self._plans.get(self._inspect(arguments)[0]):
+            self._remember(signature, plan)
+        return results
+
+    def _inspect(self, arguments: tuple[Any, ...]) -> tuple[Hashable, tuple[Shape, ...], bool]:
+        """The signature, the outputs' shapes, and whether it needs a gradient. Only a usual call has those."""
+        # Tests and the simulator replace `gpu_of`.
+        parts: list[object] = [_gpu.gpu_of, forced_paths[-1]]
+        with_gradients, needs_gradient = is_grad_enabled(), False
+        for argument in self._without_lengths(arguments):
+            if argument is None or type(argument) in _PLAIN_VALUES:
+                parts.append(argument)
+            elif type(argument) in _PLAIN_TENSORS:
+                parts += (argument.dtype, argument.device)
+                if with_gradients and argument.requires_grad:
+                    needs_gradient = True
+            else:
+                return _UNUSUAL
+        try:
+            sizes = self._quick_check(*arguments)
+        except (ValueError, IndexError, AttributeError):  # A wrong rank, or something else in a tensor's place.
+            return _UNUSUAL
+        if sizes is None:
+            return _UNUSUAL
+        parts.append(sizes[0])
+        return tuple(parts), sizes[1], needs_gradient
+
+    def run(self, plan: _Plan, shapes: tuple[Shape, ...], arguments: tuple[Any, ...]) -> Any:
+        """Allocates outputs of these shapes, and fills them. With one shape, it returns a tensor."""
         self.last_path = plan.path_name
         try:
-            if plan.has_one_output:
-                output = plan.allocate(*plan.layouts[0])
-                replacement = plan.run(*arguments, output)
+            if len(shapes) == 1:
+                output = plan.allocate(*plan.layouts(shapes)[0])
+                replacement = plan.run(*arguments, output, *plan.without_later_outputs)
                 return output if replacement is None else replacement
-            outputs = tuple(starmap(plan.allocate, plan.layouts))
+            outputs = tuple(starmap(plan.allocate, plan.layouts(shapes)))
             plan.run(*arguments, *outputs)
             return outputs
         except MemoryError:
@@ -180,7 +284,7 @@ class Operator:
 
     def _choose(self, gpu: Gpu, arguments: tuple[Any, ...]) -> _Path | None:
         """None stands for the reference."""
-        forced = _forced[-1]
+        forced = forced_paths[-1]
         if forced == "reference":
             return None
         able = [path for path in self.paths_on(gpu) if path.accepts(*arguments)]
@@ -198,22 +302,24 @@ class Operator:
     def _kernel(self, *arguments: Any) -> Any:
         """What torch's dispatcher calls. It leaves out the last arguments where they equal their defaults."""
         arguments += self._defaults[len(arguments) :]
-        signature = _signature(arguments, with_gradients=False)
-        plan = self._plans.get(signature) or self._new_plan(signature, arguments)
-        return self._run(plan, arguments) if plan else self._run_reference(arguments)
-
-    def _new_plan(self, signature: tuple[Any, ...] | None, arguments: tuple[Any, ...]) -> _Plan | None:
-        outputs = self._outputs(*arguments)
+        signature, shapes, _ = self._inspect(arguments)
+        if plan := self._plans.get(signature):
+            return self.run(plan, shapes, arguments)
+        outputs = _as_tuple(self._outputs(*arguments))
         gpu = _gpu.gpu_of(arguments[0].device)
         path = self._choose(gpu, arguments) if gpu else None
         if path is None:
-            return None
-        plan = _Plan(path, outputs)
+            return self._run_reference(arguments)
+        plan, shapes = _Plan(path, outputs), tuple(output.shape for output in outputs)
+        del outputs  # Or they would take up memory twice.
+        if signature is not None:
+            self._remember(signature, plan)
+        return self.run(plan, shapes, arguments)
+
+    def _remember(self, signature: Hashable, plan: _Plan) -> None:
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        if signature is not None:
-            self._plans[signature] = plan
-        return plan
+        self._plans[signature] = plan
 
     def _run_reference(self, arguments: tuple[Any, ...]) -> Any:
         self.last_path = "reference"
@@ -250,8 +356,8 @@ def force_path(name: str) -> Iterator[None]:
     known = {"reference", *(path.name for operator in _operators.values() for path in operator._paths)}
     if name not in known:
         raise ValueError(f"there is no path {name!r}. There are: {', '.join(sorted(known))}.")
-    _forced.append(name)
+    forced_paths.append(name)
     try:
         yield
     finally:
-        _forced.pop()
+        forced_paths.pop()

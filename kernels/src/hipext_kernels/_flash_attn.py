@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from . import _plain_attention
 from ._attention import FORWARD
 from ._attention_arguments import MAX_HEAD_SIZE, Call, capacity
 from ._dropout import new_seed
@@ -43,14 +44,16 @@ def _padded(name: str, tensor: Tensor, q: Tensor) -> Tensor:
     return functional.pad(tensor, (0, -q.shape[-1] % 8))
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor | None, arguments: tuple[Any, ...]) -> Any:
-    """The output and the log-sum-exp, for any head size. `arguments` are the operator's after q, k and v."""
+def _attend(q: Tensor, k: Tensor, v: Tensor, head_size: int, arguments: tuple[Any, ...], with_lse: bool) -> Any:
+    """The output and perhaps the log-sum-exp, for any head size. `arguments` are the operator's after q, k and v."""
+    slopes = arguments[2]
     if slopes is not None and needs_gradient(slopes):
         raise NotImplementedError("alibi_slopes get no gradient, so they must not require one")
-    if not _needs_padding(q.shape[-1]):
-        return FORWARD.call(q, k, v, *arguments)
+    if not _needs_padding(head_size):
+        return FORWARD.call(q, k, v, *arguments, first_only=not with_lse)
     out, lse = FORWARD.call(_padded("q", q, q), _padded("k", k, q), _padded("v", v, q), *arguments)
-    return out[..., : q.shape[-1]].contiguous(), lse
+    out = out[..., :head_size].contiguous()
+    return (out, lse) if with_lse else out
 
 
 @torch.no_grad()
@@ -87,12 +90,15 @@ def flash_attn_func(
 
     With `return_attn_probs`: the output, the log-sum-exp, and the weights with dropout's signs (`None` without it).
     """
-    settings = _settings(_head_size(q), softmax_scale, causal, window_size, softcap)
+    head_size = _head_size(q)
+    settings = _settings(head_size, softmax_scale, causal, window_size, softcap)
+    if alibi_slopes is None and not (dropout_p or return_attn_probs or head_size % 8):
+        return _plain_attention.attend(q, k, v, settings, deterministic)
     seed = new_seed(q.device) if dropout_p else None
     arguments = None, None, alibi_slopes, 0, 0, *settings, deterministic, dropout_p, seed, None
-    out, lse = _attend(q, k, v, alibi_slopes, arguments)
     if not return_attn_probs:
-        return out
+        return _attend(q, k, v, head_size, arguments, with_lse=False)
+    out, lse = _attend(q, k, v, head_size, arguments, with_lse=True)
     return out, lse, _signed_weights(Call(q, k, v, *arguments), lse, (*lse.shape, k.shape[1]))
 
 
@@ -126,12 +132,13 @@ def flash_attn_varlen_func(
     if block_table is None:
         k, v = k.unsqueeze(0), v.unsqueeze(0)
     packing = cu_seqlens_q, cu_seqlens_k, alibi_slopes, max_seqlen_q, max_seqlen_k
-    settings = _settings(_head_size(q), softmax_scale, causal, window_size, softcap)
+    head_size = _head_size(q)
+    settings = _settings(head_size, softmax_scale, causal, window_size, softcap)
     seed = new_seed(q.device) if dropout_p else None
     arguments = *packing, *settings, deterministic, dropout_p, seed, block_table
-    out, lse = _attend(q, k, v, alibi_slopes, arguments)
     if not return_attn_probs:
-        return out.squeeze(0)
+        return _attend(q, k, v, head_size, arguments, with_lse=False).squeeze(0)
+    out, lse = _attend(q, k, v, head_size, arguments, with_lse=True)
     shape = len(cu_seqlens_q) - 1, q.shape[2], max_seqlen_q, max_seqlen_k
     return out.squeeze(0), lse.squeeze(0), _signed_weights(Call(q, k, v, *arguments), lse, shape)
 
@@ -192,9 +199,8 @@ def flash_attn_with_kvcache(
     if _needs_padding(head_size):
         with torch.no_grad():
             out, lse = _attend_to_padded_cache(q, k_cache, v_cache, k, v, rotary_cos, rest)
-    elif torch.is_grad_enabled():  # Entering `no_grad` takes a microsecond or two, so only where it is needed.
-        with torch.no_grad():
-            out, lse = WITH_CACHE.call(q, k_cache, v_cache, k, v, *rest)
-    else:
-        out, lse = WITH_CACHE.call(q, k_cache, v_cache, k, v, *rest)
-    return (out, lse) if return_softmax_lse else out
+        return (out, lse) if return_softmax_lse else out
+    if not torch.is_grad_enabled():  # Entering `no_grad` takes a microsecond or two, so only where it is needed.
+        return WITH_CACHE.call(q, k_cache, v_cache, k, v, *rest, first_only=not return_softmax_lse)
+    with torch.no_grad():
+        return WITH_CACHE.call(q, k_cache, v_cache, k, v, *rest, first_only=not return_softmax_lse)

@@ -1,19 +1,21 @@
 """4-bit GPTQ weights, as checkpoints store them."""
 
 import math
+from bisect import bisect_left
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _gpu, reference
-from ._dispatch import Operator
+from ._dispatch import Operator, Sizes
 from ._gpu import Gpu, launchers
 from ._linear import LINEAR
-from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank
+from ._tensors import HALVES, as_rows, autocast, check, check_dtype, check_rank, has_shape
 from .reference import _ZERO_OFFSETS, _group_size
 
 # Beyond so many rows of x, it pays to dequantize once and make a plain product.
+_MAX_PREFILL_ROWS = 512
 _MAX_HOPPER_ROWS = 256
 _MAX_TENSOR_CORE_ROWS = 128
 _MAX_MATRIX_CORE_ROWS = 64
@@ -22,11 +24,18 @@ _MAX_PLAIN_ROWS = 16
 _MIN_ROWS_OF_A_PLAIN_TILE = 9
 # Up to one tile of rows, the kernels are bound by memory, and wgmma gains nothing.
 _MIN_HOPPER_ROWS = 17
+# A block of the kernel for prefill takes 128 rows and 256 columns. It pays if over half of those rows are there, and
+# the blocks keep this share of the multiprocessors busy.
+_MIN_PREFILL_ROWS = 65
+_MIN_PREFILL_OCCUPANCY = 0.7
 
 # What the kernels can take. A grid's y counts rows of x, and offsets within a matrix have 32 bits.
 _MAX_GRID_ROWS = 2**16 - 1
 _MAX_TENSOR_CORE_EXTENT = 2**20 - 1
 _MAX_TILE_EXTENT = 2**24 - 1
+
+# The choice of a path changes only after one of these numbers of rows.
+_ROW_LIMITS = (_MAX_PLAIN_ROWS, *range(32, _MAX_PREFILL_ROWS + 1, 32), _MAX_GRID_ROWS)
 
 
 def check_weights(
@@ -55,13 +64,20 @@ def _gptq_dequantize(
     return scales.new_empty((8 * qweight.shape[0], qweight.shape[1]))
 
 
+def _dequantize_sizes(qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, _format: str) -> Sizes:
+    word_rows, width = qweight.shape
+    if not has_shape(g_idx, (8 * word_rows,)):
+        return None
+    return (word_rows, width, qzeros.shape, scales.shape), ((8 * word_rows, width),)
+
+
 def _launch_dequantize(
     qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, checkpoint_format: str, weight: Tensor
 ) -> None:
     launchers.gptq_dequantize(qweight, qzeros, scales, g_idx, _ZERO_OFFSETS[checkpoint_format], weight)
 
 
-_DEQUANTIZE = Operator(_gptq_dequantize, reference.gptq_dequantize)
+_DEQUANTIZE = Operator(_gptq_dequantize, _dequantize_sizes, reference.gptq_dequantize)
 _DEQUANTIZE.add_path("portable", _launch_dequantize)
 
 
@@ -80,6 +96,17 @@ def _gptq_gemm(
     check("scales", scales, x, scales.shape)
     check("bias", bias, x, qweight.shape[1:])
     return x.new_empty((*x.shape[:-1], qweight.shape[1]))
+
+
+def _gemm_sizes(
+    x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor, g_idx: Tensor | None, bias: Tensor | None, _format: str
+) -> Sizes:
+    *rows, depth = x.shape
+    word_rows, width = qweight.shape
+    if (g_idx is not None and g_idx.shape != (depth,)) or (bias is not None and bias.shape != (width,)):
+        return None
+    row_class = bisect_left(_ROW_LIMITS, math.prod(rows))
+    return (row_class, depth, word_rows, width, qzeros.shape, scales.shape), ((*rows, width),)
 
 
 def _height(x: Tensor) -> int:
@@ -103,19 +130,45 @@ def _has_few_rows(gpu: Gpu, x: Tensor, *_: object) -> bool:
     return _height(x) <= _MAX_TENSOR_CORE_ROWS
 
 
-def _fills_warpgroups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
+def _fills_warpgroups(gpu: Gpu, x: Tensor, qweight: Tensor) -> bool:
     """A warpgroup takes 128 columns for 32 rows. A matrix that gives half of the GPU no work is too narrow for that."""
     warpgroups = math.ceil(_height(x) / 32) * qweight.shape[1] // 128
     return _MIN_HOPPER_ROWS <= _height(x) <= _MAX_HOPPER_ROWS and 2 * warpgroups > gpu.multiprocessors
 
 
-def _launch_tensor_core(*arguments: Any, hopper: bool = False) -> None:
-    x, qweight, qzeros, scales, _g_idx, bias, checkpoint_format, y = arguments
+def _fills_prefill_blocks(gpu: Gpu, x: Tensor, qweight: Tensor) -> bool:
+    height = _height(x)
+    if not _MIN_PREFILL_ROWS <= height <= _MAX_PREFILL_ROWS:
+        return False
+    waves = math.ceil(height / 128) * math.ceil(qweight.shape[1] / 256) / gpu.multiprocessors
+    return waves >= _MIN_PREFILL_OCCUPANCY * math.ceil(waves)
+
+
+def _fills_hopper(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
+    return _fills_prefill_blocks(gpu, x, qweight) or _fills_warpgroups(gpu, x, qweight)
+
+
+def _launch_tensor_core(
+    x: Tensor,
+    qweight: Tensor,
+    qzeros: Tensor,
+    scales: Tensor,
+    _g_idx: None,
+    bias: Tensor | None,
+    checkpoint_format: str,
+    y: Tensor,
+    hopper: bool = False,
+) -> None:
     launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], hopper, y)
 
 
 def _launch_hopper(*arguments: Any) -> None:
-    _launch_tensor_core(*arguments, hopper=True)
+    x, qweight, qzeros, scales, _g_idx, bias, checkpoint_format, y = arguments
+    gpu = _gpu.gpu_of(x.device)
+    if gpu and _fills_prefill_blocks(gpu, x, qweight):
+        launchers.gptq_prefill(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], y)
+    else:
+        _launch_tensor_core(*arguments, hopper=True)
 
 
 def _fits_tiles(qweight: Tensor, g_idx: Tensor | None) -> bool:
@@ -146,8 +199,8 @@ def _dequantize_and_multiply(*arguments: Any) -> Any:
     return LINEAR.call(x, weight.T, bias, None)
 
 
-_GEMM = Operator(_gptq_gemm, reference.gptq_gemm)
-_GEMM.add_path("hopper", _launch_hopper, lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_warpgroups)
+_GEMM = Operator(_gptq_gemm, _gemm_sizes, reference.gptq_gemm)
+_GEMM.add_path("hopper", _launch_hopper, lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_hopper)
 _GEMM.add_path(
     "tensor_core", _launch_tensor_core, lambda gpu: "_tensor_core" in gpu.extensions, _fits_tensor_cores, _has_few_rows
 )

@@ -6,8 +6,18 @@ import torch
 from torch import Tensor
 
 from . import reference
-from ._attention_arguments import capacity, check_block_table, checked_outputs, slopes_of
-from ._dispatch import Operator
+from ._attention_arguments import (
+    capacity,
+    check_block_table,
+    check_indices,
+    checked_outputs,
+    first_visible_key,
+    fits_block_table,
+    paged_rows,
+    quick_check,
+    slopes_of,
+)
+from ._dispatch import Operator, Sizes
 from ._gpu import launchers
 from ._tensors import check, check_rank
 
@@ -76,6 +86,29 @@ def _attention_with_cache(
     return outputs
 
 
+def _sizes(q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Any, v: Any, *rest: Any) -> Sizes:
+    lengths, batches, left_pads, block_table, slopes, _, _, _, _, _, cos, sin, _ = rest
+    shape, cache_shape = q.shape, k_cache.shape
+    batch = shape[0]
+    for of_each_sequence in (lengths, batches, left_pads):
+        if of_each_sequence is not None and of_each_sequence.shape != (batch,):
+            return None
+    if block_table is not None:
+        if not fits_block_table(block_table, k_cache, batch):
+            return None
+    elif batches is None and cache_shape[0] < batch:
+        return None
+    if (sizes := quick_check(shape, cache_shape, v_cache, slopes, batch)) is None or k is None:
+        return sizes
+    k_batch, _, k_heads, k_size = k_shape = k.shape
+    if k_batch != batch or v.shape != k_shape:
+        return None
+    positions, pairs = (None, None) if cos is None else cos.shape
+    if positions is not None and (sin.shape != cos.shape or positions < capacity(k_cache, block_table)):
+        return None
+    return (sizes[0], k_heads, k_size, pairs), sizes[1]
+
+
 def _reference(
     q: Tensor,
     k_cache: Tensor,
@@ -101,24 +134,28 @@ def _reference(
     ends = [room] * len(q) if lengths is None else (lengths + appended).tolist()
     if not all(appended <= end <= room for end in ends):
         raise ValueError(f"cache_seqlens must lie from 0 to {room - appended}, to fit the cache")
+    if batches is not None:
+        check_indices("cache_batch_idx", batches, len(k_cache))
+    if left_pads is not None:
+        check_indices("cache_leftpad", left_pads, room + 1)
     if cos is not None and sin is not None and k is not None and lengths is not None:
         # Under a mask, the queries follow each other. Without one, all have the first new key's position.
         queries_advance = before >= 0 or after >= 0
         of_q = lengths.unsqueeze(1) + torch.arange(q.shape[1] if queries_advance else 1, device=q.device)
-        of_q = of_q.clamp(max=len(cos) - 1)
+        check_indices("the queries' positions in rotary_cos", of_q, len(cos))
         of_k = lengths.unsqueeze(1) + torch.arange(appended, device=q.device)
         q = reference.rotary(q, cos[of_q], sin[of_q], interleaved)
         k = reference.rotary(k, cos[of_k], sin[of_k], interleaved)
     for index, end in enumerate(ends):
-        rows = torch.arange(end, device=q.device)
+        rows, start = torch.arange(end, device=q.device), 0 if left_pads is None else int(left_pads[index])
         if pages is None:
             places = torch.full_like(rows, index if batches is None else int(batches[index]))
         else:
-            places, rows = pages[index, rows // k_cache.shape[1]], rows % k_cache.shape[1]
+            first_read = max(start, first_visible_key(q.shape[1], end, before))
+            places, rows = paged_rows(pages[index], k_cache, rows, min(first_read, end - appended))
         if k is not None and v is not None:
             fresh = places[end - appended :], rows[end - appended :]
             k_cache[fresh], v_cache[fresh] = k[index], v[index]
-        start = 0 if left_pads is None else int(left_pads[index])
         keys, values = (cache[places[start:], rows[start:]].unsqueeze(0) for cache in (k_cache, v_cache))
         out[index : index + 1], lse[index : index + 1] = reference.attention(
             q[index : index + 1], keys, values, scale, False, (before, after), softcap, slopes_of(slopes, index)
@@ -135,5 +172,5 @@ def _launch(*arguments: Any) -> None:
         launchers.attention_with_cache(*arguments, k_cache, v_cache)
 
 
-WITH_CACHE = Operator(_attention_with_cache, _reference, mutates=("k_cache", "v_cache"))
+WITH_CACHE = Operator(_attention_with_cache, _sizes, _reference, mutates=("k_cache", "v_cache"))
 WITH_CACHE.add_path("portable", _launch)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from . import reference
-from ._dispatch import Operator
+from ._dispatch import Operator, Sizes
 from ._gpu import launchers
-from ._tensors import FLOATS, as_rows, autocast, check, check_dtype, check_rank, needs_gradient
+from ._tensors import FLOATS, as_rows, autocast, check, check_dtype, check_rank, has_shape, needs_gradient
 from .reference import _ACTIVATIONS
 
 _ACTIVATION_NUMBERS = {name: number for number, name in enumerate(_ACTIVATIONS)}
@@ -28,6 +28,14 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
     return x.new_empty((*x.shape[:-1], weight.shape[0]))
 
 
+def _sizes(x: Tensor, weight: Tensor, bias: Tensor | None, _activation: str | None) -> Sizes:
+    *rows, depth = x.shape
+    outputs, inputs = weight.shape
+    if depth != inputs or not has_shape(bias, (outputs,)):
+        return None
+    return None, ((*rows, outputs),)
+
+
 def _call_library(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, y: Tensor) -> Tensor | None:
     if bias is None:
         torch.mm(as_rows(x), weight.T, out=as_rows(y))
@@ -43,7 +51,7 @@ def _launch(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
     launchers.linear(as_rows(x), weight, bias, _ACTIVATION_NUMBERS[activation], y)
 
 
-LINEAR = Operator(_linear, reference.linear)
+LINEAR = Operator(_linear, _sizes, reference.linear)
 # On AMD, torch's library is hipBLASLt, which has no kernels for GPUs without matrix cores.
 LINEAR.add_path("library", _call_library, runs_on=lambda gpu: True, preferred=lambda gpu, *_: gpu.has_matrix_cores)
 LINEAR.add_path("portable", _launch)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from . import reference
-from ._dispatch import Operator
+from ._dispatch import Operator, Sizes
 from ._gpu import launchers
-from ._tensors import FLOATS, as_rows, check, check_dtype
+from ._tensors import FLOATS, as_rows, check, check_dtype, has_shape
 from .reference import _wide
 
 
@@ -23,17 +23,26 @@ def _softmax(x: Tensor) -> Tensor:
     return x.new_empty(x.shape)
 
 
+def _softmax_sizes(x: Tensor) -> Sizes:
+    shape = x.shape
+    return (None, (shape,)) if shape else None
+
+
 def _softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
     check("grad", grad, y, y.shape)
     return _softmax(y)
+
+
+def _softmax_backward_sizes(grad: Tensor, y: Tensor) -> Sizes:
+    return _softmax_sizes(y) if grad.shape == y.shape else None
 
 
 def _softmax_backward_reference(grad: Tensor, y: Tensor) -> Tensor:
     return y * (_wide(grad) - (_wide(grad) * y).sum(-1, keepdim=True))
 
 
-_SOFTMAX = Operator(_softmax, reference.softmax)
-_SOFTMAX_BACKWARD = Operator(_softmax_backward, _softmax_backward_reference)
+_SOFTMAX = Operator(_softmax, _softmax_sizes, reference.softmax)
+_SOFTMAX_BACKWARD = Operator(_softmax_backward, _softmax_backward_sizes, _softmax_backward_reference)
 _SOFTMAX.add_path("portable", "softmax")
 _SOFTMAX_BACKWARD.add_path("portable", "softmax_backward")
 
@@ -63,6 +72,13 @@ def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: floa
     return x.new_empty(x.shape), x.new_empty((*x.shape[:-1], 2), dtype=torch.float32)
 
 
+def _layer_norm_sizes(x: Tensor, weight: Tensor | None, bias: Tensor | None, _eps: float) -> Sizes:
+    *rows, width = shape = x.shape
+    if not (has_shape(weight, (width,)) and has_shape(bias, (width,))):
+        return None
+    return None, (shape, (*rows, 2))
+
+
 def _layer_norm_reference(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> tuple[Tensor, Tensor]:
     mean = _wide(x).mean(-1, keepdim=True)
     variance = (x - mean).square().mean(-1, keepdim=True)
@@ -77,6 +93,15 @@ def _layer_norm_backward(
     check("moments", moments, x, (*x.shape[:-1], 2), torch.float32)
     grad_x, _ = _layer_norm(x, weight, None, 0)
     return grad_x, x.new_empty((2 if parameters else 0, x.shape[-1]), dtype=torch.float32)
+
+
+def _layer_norm_backward_sizes(
+    grad: Tensor, x: Tensor, weight: Tensor | None, moments: Tensor, parameters: bool
+) -> Sizes:
+    *rows, width = shape = x.shape
+    if not (grad.shape == shape and has_shape(weight, (width,)) and moments.shape == (*rows, 2)):
+        return None
+    return None, (shape, (2 if parameters else 0, width))
 
 
 def _layer_norm_backward_reference(
@@ -96,8 +121,8 @@ def _launch_layer_norm_backward(
     launchers.layer_norm_backward(grad, x, weight, moments, *outputs)
 
 
-_LAYER_NORM = Operator(_layer_norm, _layer_norm_reference)
-_LAYER_NORM_BACKWARD = Operator(_layer_norm_backward, _layer_norm_backward_reference)
+_LAYER_NORM = Operator(_layer_norm, _layer_norm_sizes, _layer_norm_reference)
+_LAYER_NORM_BACKWARD = Operator(_layer_norm_backward, _layer_norm_backward_sizes, _layer_norm_backward_reference)
 _LAYER_NORM.add_path("portable", "layer_norm")
 _LAYER_NORM_BACKWARD.add_path("portable", _launch_layer_norm_backward)
 
@@ -136,7 +161,11 @@ def _amax(x: Tensor) -> Tensor:
     return x.new_empty(())
 
 
-_AMAX = Operator(_amax, reference.amax)
+def _amax_sizes(x: Tensor) -> Sizes:
+    return (None, ((),)) if x.numel() else None
+
+
+_AMAX = Operator(_amax, _amax_sizes, reference.amax)
 _AMAX.add_path("portable", "amax")
 
 

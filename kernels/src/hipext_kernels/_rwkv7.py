@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from . import _gpu, reference
-from ._dispatch import Operator
+from ._dispatch import Operator, Sizes
 from ._gpu import Gpu
-from ._tensors import FLOATS, HALVES, check, check_dtype, check_rank
+from ._tensors import FLOATS, HALVES, check, check_dtype, check_rank, has_shape
 from .reference import _log_decay, _outer, _rwkv7_step, _times, _wide
 
 _HEAD = 64
@@ -45,6 +45,24 @@ def _rwkv7_backward(
     return y, like(y), like(y), like(y), like(y), like(y), final_state
 
 
+def _sizes(r: Tensor, w: Tensor, k: Tensor, v: Tensor, a: Tensor, b: Tensor, state: Tensor | None) -> Sizes:
+    batch, time, heads, size = shape = r.shape
+    state_shape = batch, heads, _HEAD, _HEAD
+    if not (shape == w.shape == k.shape == v.shape == a.shape == b.shape and has_shape(state, state_shape)):
+        return None
+    return (size, time >= _CHUNK), (shape, state_shape)
+
+
+def _backward_sizes(*arguments: Any) -> Sizes:
+    *inputs, grad_y, grad_final = arguments
+    if (of_forward := _sizes(*inputs)) is None:
+        return None
+    sizes, (shape, state_shape) = of_forward
+    if grad_y.shape != shape or not has_shape(grad_final, state_shape):
+        return None
+    return sizes, (*6 * [shape], state_shape)
+
+
 def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, state, grad_y, grad_final = arguments
     r, w, k, v, a, b = (_wide(x).transpose(0, 1) for x in inputs)
@@ -66,8 +84,8 @@ def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     return *(gradient.transpose(0, 1) for gradient in gradients), grad
 
 
-_FORWARD = Operator(_rwkv7, reference.rwkv7)
-_BACKWARD = Operator(_rwkv7_backward, _backward_reference)
+_FORWARD = Operator(_rwkv7, _sizes, reference.rwkv7)
+_BACKWARD = Operator(_rwkv7_backward, _backward_sizes, _backward_reference)
 
 
 def _has_16_bits(r: Tensor, *_: object) -> bool:

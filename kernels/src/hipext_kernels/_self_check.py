@@ -114,5 +114,5 @@ def checks(dtype: torch.dtype, device: torch.device) -> Iterator[Check]:
     # Each of these sizes has a kernel of its own.
     yield _gptq_check(5, 3, dtype, device)
     yield _gptq_check(40, 12, dtype, device)
-    for head in (64, 128, 256):
+    for head in (64, 96, 128, 256):
         yield from _attention_checks(head, dtype, device)

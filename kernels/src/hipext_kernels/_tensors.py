@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32)
@@ -36,6 +37,11 @@ def check(
         raise ValueError(f"{name} must have the shape {tuple(shape)}, not {tuple(tensor.shape)}")
 
 
+def has_shape(tensor: Tensor | None, shape: tuple[int, ...]) -> bool:
+    """True for an argument that was left out."""
+    return tensor is None or tensor.shape == shape
+
+
 def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
@@ -46,9 +52,11 @@ def as_rows(tensor: Tensor) -> Tensor:
 
 def autocast(tensor: MaybeTensor) -> MaybeTensor:
     """As torch casts the arguments of its own matrix products."""
+    if not (is_dynamo_compiling() or torch._C._is_any_autocast_enabled()):  # The rest takes a microsecond.
+        return tensor
     if tensor is None or tensor.dtype not in FLOATS or tensor.is_meta:
         return tensor
-    kind = "cuda" if tensor.is_cuda else tensor.device.type  # Asking for the type takes a microsecond.
+    kind = "cuda" if tensor.is_cuda else tensor.device.type
     if not torch.is_autocast_enabled(kind):
         return tensor
     return tensor.to(torch.get_autocast_dtype(kind))

@@ -164,7 +164,7 @@ __global__ void __launch_bounds__(Block::kThreads, 1)
 }  // namespace
 
 void hopper_backward(const Problem& p, const BackwardProblem& d) {
-  with_head_type<kMaxHopperHead>(p, [&](auto type, auto size) {
+  with_head_type<64, kMaxHopperHead>(p, [&](auto type, auto size) {
     using Chosen = Block<decltype(type), decltype(size)::value>;
     const TensorMaps maps{tensor_map(p, p.q, Chosen::kQueries),
                           tensor_map(p, p.k, Chosen::kKeys),

@@ -103,7 +103,7 @@ struct Block {
                   tma_coordinates(p, p.out, s.q_batch, s.q_start, s.queries, first, task.head));
     UNROLL for (int slot = 0; slot < Accumulator::kRows; ++slot) {
       const int query = first + Accumulator::row_of_slot(slot);
-      if (Accumulator::column(0) == 0 && query < s.queries) p.lse[s.lse_at(p, task.head, query)] = lse[slot];
+      if (Accumulator::column(0) == 0 && query < s.queries && p.lse) p.lse[s.lse_at(p, task.head, query)] = lse[slot];
     }
   }
 
@@ -296,7 +296,7 @@ bool prefers_three_consumers(const Problem& p) {
 }  // namespace
 
 void hopper_forward(const Problem& p) {
-  with_head_type<kMaxHopperHead>(p, [&](auto type, auto size) {
+  with_head_type<64, kMaxHopperHead>(p, [&](auto type, auto size) {
     constexpr int kHead = decltype(size)::value;
     if constexpr (kHead == 64) {
       if (prefers_three_consumers(p)) return launch<Block<decltype(type), kHead, 3>>(p);
