@@ -8,7 +8,7 @@ FULL_DISK = "The disk is full. Free some space, or move the build with build-dir
 
 
 class HipextError(RuntimeError):
-    """A failure that the user can mend. Its text names the cause and the cure."""
+    """A failure that the user can put right. Its text names the cause and the cure."""
 
 
 def is_full_disk(error: BaseException | None) -> bool:

@@ -143,7 +143,7 @@ class Nvidia(Vendor):
             return replace(target, number=(11, 0) if toolkit >= (13, 0) else (10, 1))
         return target
 
-    def stand_in(self, gpu: Target, accepted: Iterable[Target]) -> Target | None:
+    def fallback(self, gpu: Target, accepted: Iterable[Target]) -> Target | None:
         older = [target for target in _only_cuda(accepted) if target.order < gpu.order]
         return replace(max(older, key=lambda target: target.order), ptx=True) if older else None
 

@@ -94,9 +94,14 @@ class Vendor(ABC):
         """Whether the vendor's libraries have dropped this GPU, though its compiler still takes it."""
         return False
 
-    def stand_in(self, gpu: Target, accepted: Iterable[Target]) -> Target | None:
+    def fallback(self, gpu: Target, accepted: Iterable[Target]) -> Target | None:
         """What to build for a GPU that is newer than the compiler."""
         return None
+
+
+def served_gpus(gpus: Iterable[Target], targets: Sequence[Target], toolkit: Release) -> list[Target]:
+    """The GPUs on which code for one of the targets runs."""
+    return [gpu for gpu in gpus if any(target.runs_on(gpu, toolkit) for target in targets)]
 
 
 def sort_targets(targets: Iterable[Target]) -> tuple[Target, ...]:

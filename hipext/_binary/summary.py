@@ -23,7 +23,7 @@ class Binary:
     """The newest `GLIBC`, `GLIBCXX` and `CXXABI` that it needs."""
     undefined: list[str]
     initialisers: dict[str, bool]
-    """The modules that it can be imported as, and whether that initialiser is only hipext's stand-in."""
+    """The modules that it can be imported as, and whether that initialiser is only hipext's stub."""
 
     @property
     def torch_symbols(self) -> list[str]:

@@ -8,12 +8,12 @@ from hipext._plan.build_request import BuildRequest
 from hipext._plan.headers import Predictor, locate
 from hipext._plan.model import Plan
 from hipext._portability.findings import Compile
-from hipext._portability.review import Review, review
+from hipext._portability.analysis import Analysis, analyse
 
 
-def reviews_of(request: BuildRequest, plan: Plan) -> dict[str, Review]:
+def analyses_of(request: BuildRequest, plan: Plan) -> dict[str, Analysis]:
     """For each extension of a ROCm plan. Sources that a generator has yet to write are left out."""
-    host, reviews = request.host, {}
+    host, analyses = request.host, {}
     foreign = [host.torch.folder]
     predictor = Predictor(Scanner(host.tree), foreign, Ambient(host.environ, os.getcwd()))
     for extension in plan.extensions if plan.backend == "rocm" else ():
@@ -23,5 +23,5 @@ def reviews_of(request: BuildRequest, plan: Plan) -> dict[str, Review]:
             Compile(source, unit.language, unit.options, predictor.headers(unit.options, unit.language, compiled))
             for source, unit in zip(sources, extension.units, strict=True)
         ]
-        reviews[extension.name] = review(extension, compiles, host.tree.root, request.policy)
-    return reviews
+        analyses[extension.name] = analyse(extension, compiles, host.tree.root, request.policy)
+    return analyses

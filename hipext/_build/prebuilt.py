@@ -47,7 +47,7 @@ def prebuilt_for(
     if obstacle or mode == "never" or not plan.extensions:
         yield None
         return
-    from hipext._build.portability import reviews_of
+    from hipext._build.portability import analyses_of
     from hipext._compile.generate import trial_digests
     from hipext._wheels.prebuilt.judge import Wanted
     from hipext._wheels.prebuilt.lookup import look_up
@@ -57,7 +57,7 @@ def prebuilt_for(
     sought = Sought(package.name, package.version, label, package.abi3)
     # A generator may write into the project, so a rehearsal would change what the build then finds.
     generate = cache(lambda: trial_digests(plan, host)) if plan.has_generators and not rehearsal else None
-    wanted = Wanted(plan, host, label, inputs, request.files, reviews_of(request, plan), generate)
+    wanted = Wanted(plan, host, label, inputs, request.files, analyses_of(request, plan), generate)
     with look_up(entries, sought, wanted, keep=rehearsal) as result:
         if isinstance(result, str) and mode == "only":
             raise HipextError(f"{result}\nThe prebuilt setting is `only`, so nothing is compiled.")

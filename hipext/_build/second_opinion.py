@@ -23,7 +23,7 @@ from hipext._portability.check import loose_sources
 from hipext._portability.findings import Finding, shown_name
 from hipext._portability.rules import Rule
 
-_COMPILER = Rule("compiler", "compile", lambda subject: (), "{}", "This is the first error of ROCm's compiler.")
+_COMPILER = Rule("compiler", "compile", lambda _: (), "{}", "This is the first error of ROCm's compiler.")
 _LOCATED_ERROR = re.compile(r"(?P<file>[^\s:][^:]*):(?P<line>\d+):(?:\d+:)? (?:fatal )?error: (?P<reason>.*)")
 
 

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from hipext import __version__
 from hipext import _console as console
-from hipext._archs.target import Target, join
+from hipext._archs.target import Target, join, served_gpus
 from hipext._build import build
 from hipext._cache import cache_folder
 from hipext._cache.pruning import entries_in, size_of, size_text
@@ -87,9 +87,7 @@ class _Checks:
             return "none is visible, so builds take the project's allowlist"
         if host.backend not in visible:
             raise _Advice(f"{found}. This torch is for {host.backend}: install one for {join(visible)} to use them.")
-        release = release_of(host.toolkit_version)
-        is_served = any(target.runs_on(gpu, release) for target in host.torch_targets for gpu in host.gpus)
-        if host.torch_targets and not is_served:
+        if host.torch_targets and not served_gpus(host.gpus, host.torch_targets, release_of(host.toolkit_version)):
             raise _Advice(
                 f"{found}. torch itself has code for {join(host.torch_targets)} only: install one that serves them."
             )

@@ -12,6 +12,7 @@ from hipext import __version__
 from hipext import _console as console
 from hipext._cache import prune_cache
 from hipext._cache.pruning import prune
+from hipext._compile.analyses import Analyses
 from hipext._compile.commands import Commands
 from hipext._compile.editor import write_compile_commands
 from hipext._compile.explain import explain, slowest
@@ -30,7 +31,6 @@ from hipext._compile.preflight import preflight
 from hipext._compile.record import Record
 from hipext._compile.recorder import Recorder
 from hipext._compile.result import EDITED, Compiled
-from hipext._compile.reviews import Reviews
 from hipext._compile.runner import run_ninja, step_seconds
 from hipext._compile.stage import stage, translation_digest
 from hipext._compile.toolchain import INCLUDE, Toolchain
@@ -87,14 +87,14 @@ class _Build:
         path = self._workspace.folder / "record.json"
         self._record = Record(path, scanner.snapshot, self._workspace.path_of, forget=request.force)
         self._unrecorded: set[str] = set()
-        self._reviews = Reviews(request, self._workspace.folder)
+        self._analyses = Analyses(request, self._workspace.folder)
 
     def _graph(self, plan: Plan, generated: Mapping[str, Tree], inputs: Sequence[Inputs]) -> Graph:
         toolchain = self._toolchain
         layout = Layout(self._workspace, self._host.tree, generated.values(), inputs)
         if toolchain.hipifies:
             hipified = [one for one in inputs if one.unit.options.hipify]
-            stage(hipified, layout, self._workspace, self._scanner, self._host, list(self._reviews.of.values()))
+            stage(hipified, layout, self._workspace, self._scanner, self._host, list(self._analyses.of.values()))
         graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity, self._request.policy.can_edit)
         graph.add(plan.extensions, inputs, self._request.product)
         graph.remove_other_objects()
@@ -148,7 +148,7 @@ class _Build:
         while True:
             plan, inputs = planned, self._reader.read(planned, generated, self._record.learned)
             if self._toolchain.hipifies:
-                plan, inputs = self._reviews.apply(plan, inputs)
+                plan, inputs = self._analyses.apply(plan, inputs)
             if self._request.policy.has_shims:
                 inputs = with_old_interfaces(inputs, is_translated=self._toolchain.hipifies)
             graph = self._graph(plan, generated, inputs)

@@ -5,15 +5,15 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from hipext._compile.analyses import compile_of, cure_for_unportable
 from hipext._compile.causes import likely_causes
 from hipext._compile.inputs import Inputs
 from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
-from hipext._compile.reviews import compile_of, cure_for_unportable
 from hipext._machine.facts import Host
-from hipext._portability.findings import Finding, findings_of, roots_of, subject_of, wave_sizes
+from hipext._portability.analysis import listed
+from hipext._portability.findings import Finding, findings_of, lint_input, roots_of, wave_sizes
 from hipext._portability.program import Program
-from hipext._portability.review import listed
 from hipext._portability.rules import RULES
 from hipext._system.files import is_utf_16, read_bytes
 
@@ -39,8 +39,8 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
         return []  # It stopped at no line, so there is no need to read the sources.
     extension = inputs.extension
     program = Program(roots_of([compile_of(inputs)]), extension.macros)
-    subject = subject_of(program, extension.warps, wave_sizes(extension.targets, [inputs.unit.options]))
-    findings = list(findings_of(subject, [rule for rule in RULES if rule.kind == "compile"], host.tree.root))
+    linted = lint_input(program, extension.warps, wave_sizes(extension.targets, [inputs.unit.options]))
+    findings = list(findings_of(linted, [rule for rule in RULES if rule.kind == "compile"], host.tree.root))
 
     def is_named(finding: Finding) -> bool:
         name = re.escape(os.path.basename(finding.file))
@@ -73,7 +73,7 @@ def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | Non
     elif inputs and inputs.lean is not None:
         yield (
             "lean-headers is on for this file. If it needs more of torch, include that header (such as "
-            "<ATen/ops/cat.h>), or turn the stand-in off for it:\n"
+            "<ATen/ops/cat.h>), or turn lean-headers off for it:\n"
             f"  [[tool.hipext.overrides]]\n  files = [{json.dumps(inputs.unit.source)}]\n  lean-headers = false"
         )
 

@@ -35,7 +35,7 @@ class Inputs:
     named_by_flags: tuple[str, ...] = ()
     """Response files and the like, which no compiler reports."""
     lean: tuple[str, ...] | None = None
-    """If it gets the stand-in for torch's heavy headers: the parts of torch that it needs beside that."""
+    """If it gets the lean header in place of torch's heavy ones: the parts of torch that it needs beside that."""
     needs_compat: bool = False
     """Whether its extension's host files use what rocm_compat.h supplies."""
     is_suspect: bool = False

@@ -1,4 +1,4 @@
-"""`lean-headers`: which parts of torch a device file names, and so needs beside the light stand-in."""
+"""`lean-headers`: which parts of torch a device file names, and so needs beside the lean header."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from hipext._sources.includes import Closure
 from hipext._sources.text import Text
 
 LEAN_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h")
-# The stand-in cannot be mixed with these.
+# The lean header cannot be mixed with these.
 _WHOLE_HEADERS = ("torch/types.h", "torch/script.h", "torch/python.h", "torch/autograd.h")
 # `torch::tensor` and the factories' `requires_grad` belong to autograd: ATen's functions of those names differ.
 _NEEDS_ALL = re.compile(

@@ -90,17 +90,17 @@ class Recorder:
             if is_inside(path, own) and not is_inside(path, [*self._foreign, self._workspace.folder / "support"])
         ]
         unforeseen = [*surprises, *self._record.learned.get(inputs.source, ())]
-        rivals = self._rivals(unforeseen, {*surprises, *predicted}, inputs.closure.graph.search.folders)
-        found = sorted({*surprises, *filter(os.path.isfile, rivals)})
+        shadowing = self._shadowing_paths(unforeseen, {*surprises, *predicted}, inputs.closure.graph.search.folders)
+        found = sorted({*surprises, *filter(os.path.isfile, shadowing)})
         beyond = inputs.closure.graph.closure(found)
         if not (beyond.files <= reported | predicted and beyond.macros <= inputs.closure.macros):
             self._learn(inputs, found)
             return None
-        for path in rivals:
+        for path in shadowing:
             self._snapshot.digest(path)
-        return names + rivals
+        return names + shadowing
 
-    def _rivals(self, unforeseen: Sequence[str], files: Iterable[str], search: Sequence[str]) -> list[str]:
+    def _shadowing_paths(self, unforeseen: Sequence[str], files: Iterable[str], search: Sequence[str]) -> list[str]:
         """Other places where the compiler could have found the files that only a macro, torch or the system names."""
         if not unforeseen:
             return []

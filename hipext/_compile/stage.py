@@ -13,8 +13,8 @@ from hipext._compile.mirror import Mirror
 from hipext._compile.workspace import Workspace
 from hipext._machine.facts import Host
 from hipext._machine.torch_install import Torch
+from hipext._portability.analysis import Analysis
 from hipext._portability.findings import has_compat
-from hipext._portability.review import Review
 from hipext._sources.scanner import Scanner
 from hipext._sources.text import Text, encode
 from hipext._sources.tree import is_inside
@@ -68,13 +68,13 @@ def _batches(copies: Sequence[_Copy]) -> Iterator[list[_Copy]]:
         yield batch
 
 
-def _shared_context(host: Host, reviews: Sequence[Review]) -> Context:
+def _shared_context(host: Host, analyses: Sequence[Analysis]) -> Context:
     """Extensions share one copy of a file, so a name that any of them defines is left alone in all."""
     folders = host.toolkit.include_dirs if host.toolkit else ()
     return Context(
         suffix="",
-        own_names=tuple(sorted({name for review in reviews for name in review.own_names})),
-        declared_templates=tuple(sorted({name for review in reviews for name in review.declared_templates})),
+        own_names=tuple(sorted({name for analysis in analyses for name in analysis.own_names})),
+        declared_templates=tuple(sorted({name for analysis in analyses for name in analysis.declared_templates})),
         # /usr/include may hold NVIDIA's own.
         has_libhipcxx=any((folder / "cuda/std").is_dir() and not (folder / "cuda.h").exists() for folder in folders),
     )
@@ -110,10 +110,10 @@ def stage(
     workspace: Workspace,
     scanner: Scanner,
     host: Host,
-    reviews: Sequence[Review],
+    analyses: Sequence[Analysis],
 ) -> None:
     mirror, snapshot = Mirror(workspace.mirror), scanner.snapshot
-    copies = _copies(inputs, layout, scanner, _shared_context(host, reviews))
+    copies = _copies(inputs, layout, scanner, _shared_context(host, analyses))
     folders = {folder for one in inputs for folder in one.headers.include_dirs + one.headers.system_include_dirs}
     mirror.arrange(
         [copy.original for copy in copies], filter(os.path.isdir, {*layout.roots, *folders, *scanner.passed})

@@ -54,7 +54,7 @@ class Block(Table):
     rdc: bool | None = key(BOOLEAN, "Relocatable device code, for device calls between files.")
     hipify: bool | None = key(BOOLEAN, "Translate CUDA names on ROCm. On unless set to `false`.")
     lean_headers: bool | None = key(
-        BOOLEAN, "Give device files a light stand-in for `torch/extension.h` and `torch/all.h`."
+        BOOLEAN, "Give device files light versions of `torch/extension.h` and `torch/all.h`."
     )
     generate: tuple[Strings, ...] = key(
         list_of(_STRINGS, "list of argument lists"),

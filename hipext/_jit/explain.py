@@ -10,7 +10,7 @@ from hipext._jit.build import this_host
 from hipext._jit.store import Call
 from hipext._machine.compilers import find_compiler
 from hipext._plan.flag_paths import operands
-from hipext._wheels.fit import loaded_libstdcxx, system_versions, version_text
+from hipext._wheels.fit import lacking_versions, loaded_libstdcxx
 
 
 class ModuleError(HipextError, ImportError):
@@ -22,13 +22,12 @@ class LibraryError(HipextError, OSError):
 
 
 def _newer_libstdcxx(binary: Binary) -> list[str]:
-    for name in ("GLIBCXX", "CXXABI"):
-        needed = binary.versions.get(name, ())
-        if needed > (here := system_versions().get(name, needed)):
+    for name, needed, here in sorted(lacking_versions(binary), reverse=True):
+        if name != "GLIBC":
             compiler = find_compiler("CXX", os.environ).identity
             return [
-                f"was compiled by {compiler}, and needs {name}_{version_text(needed)}. "
-                f"This process has loaded {loaded_libstdcxx()}, which ends at {name}_{version_text(here)}. "
+                f"was compiled by {compiler}, and needs {name}_{needed}. "
+                f"This process has loaded {loaded_libstdcxx()}, which ends at {name}_{here}. "
                 "Update that libstdc++ (conda: `conda install -c conda-forge libstdcxx-ng`), or set CXX to an older g++"
             ]
     return []

@@ -5,13 +5,19 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice, pairwise
 from pathlib import Path
+
+from hipext._plan.options import Option, parse_command
 
 C_AS_CXX = "-xc++"
 """torch's builder compiles `.c` files as C++, and gives their functions C++'s names."""
-HEADER_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
-FORCED_HEADERS = ("-include", "-imacros", "--pre-include")
+HEADER_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter")
+FORCED_HEADERS = ("-include", "-imacros")
 _FOLDERS = (*HEADER_FOLDERS, "-L")
+_NEVER_PATHS = ("-D", "-U", "-l", "-soname", "-h")
+_TO_THE_HOST = ("-Xcompiler", "--compiler-options")
+_FORWARDERS = ("-Xlinker", "-Xpreprocessor", *_TO_THE_HOST)
 _FORWARDED = re.compile(r"-W[lp],|-Xcompiler=|--compiler-options=")
 
 
@@ -20,52 +26,40 @@ def paths_in(flag: str) -> list[str]:
     return [part for part in flag.replace("=", ",").split(",") if part and not part.startswith("-")]
 
 
-def _unwrapped(words: Iterable[str]) -> Iterator[str]:
-    for word in words:
-        if forwarded := _FORWARDED.match(word):
-            yield from word[forwarded.end() :].split(",")
-        elif word not in ("-Xlinker", "-Xcompiler", "-Xpreprocessor", "--compiler-options"):
-            yield word
+def _unwrapped(words: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each word as a wrapper and the words inside it: `-Wl,-L,lib` is `-Wl,` around `-L` and `lib`."""
+    for previous, word in pairwise(["", *words]):
+        if word in _FORWARDERS:
+            yield word, []
+        elif forwarded := _FORWARDED.match(word):
+            yield forwarded[0], word[forwarded.end() :].split(",")
+        else:
+            yield "", word.split(",") if previous in _TO_THE_HOST else [word]
 
 
-def operands(words: Iterable[str], options: Sequence[str]) -> list[str]:
+def _inner_options(words: Iterable[str]) -> Iterator[Option]:
+    return parse_command(word for _, inner in _unwrapped(words) for word in inner)
+
+
+def operands(words: Iterable[str], flags: Sequence[str]) -> list[str]:
     """The values of those options, whether written `-Ia`, `-I a` or `-Wp,-I,a`."""
-    values, expected = [], False
-    for word in _unwrapped(words):
-        if expected:
-            values.append(word)
-        elif option := next((option for option in options if word.startswith(option) and word != option), None):
-            values.append(word.removeprefix(option).removeprefix("="))
-        expected = not expected and word in options
-    return values
+    return [option.value for option in _inner_options(words) if option.flag in flags]
 
 
 def rooted(words: Iterable[str], root: str) -> list[str]:
     """With relative paths made absolute, since the tools run in the build folder."""
-    results, previous = [], ""
-    for word in words:
-        if word.startswith(("-Wl,", "-Wp,")):
-            results.append(",".join([word[:3], *rooted(word[4:].split(","), root)]))
-        elif word == "-Xlinker":
-            results.append(word)
-            continue
-        else:
-            results.append(_rooted_word(word, previous, root))
-        previous = word
-    return results
+    words = list(words)
+    tokens = (token for option in _inner_options(words) for token in _rooted_tokens(option, root))
+    return [wrapper + ",".join(islice(tokens, len(inner))) for wrapper, inner in _unwrapped(words)]
 
 
-def _rooted_word(word: str, previous: str, root: str) -> str:
-    if previous in _FOLDERS:
-        return os.path.join(root, word)
-    if option := next((option for option in _FOLDERS if word.startswith(option) and word != option), None):
-        joint = "=" if option.startswith("--") else ""
-        return option + joint + os.path.join(root, word.removeprefix(option).removeprefix("="))
-    if word.startswith(("-D", "-U")) or previous in ("-D", "-U", "-l", "-soname", "-h"):
-        return word
-    prefix = _prefix_of_a_path(word)
-    path = os.path.join(root, word.removeprefix(prefix))
-    return prefix + path if os.path.isfile(path) else word
+def _rooted_tokens(option: Option, root: str) -> list[str]:
+    *head, last = option.tokens
+    if option.flag in _FOLDERS:
+        return [*head, last.removesuffix(option.value) + os.path.join(root, option.value)]
+    prefix = last.removesuffix(option.value) if option.is_host_only else _prefix_of_a_path(last)
+    path = os.path.join(root, last.removeprefix(prefix))
+    return [*head, prefix + path if option.flag not in _NEVER_PATHS and os.path.isfile(path) else last]
 
 
 def _prefix_of_a_path(word: str) -> str:

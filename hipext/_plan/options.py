@@ -44,7 +44,10 @@ compiler-options/Xcompiler linker-options/Xlinker archive-options/Xarchive ptxas
 nvlink-options/Xnvlink fatbin-options/Xfatbin cudafe-options/Xcudafe cicc-options/Xcicc run-args
 """
 _CLANG_FORWARDING = re.compile(r"-mllvm|-X(clang|arch_\w+|offload-linker|preprocessor|assembler)")
+# gcc's and the linker's options that take a value, and that nvcc lacks. To the linker, `-h` is `-soname`.
+_HOST_VALUED = ("-iquote", "-idirafter", "-imacros", "-soname", "-h")
 _JOINED = re.compile(r"-(?:(isystem|[DUILl])(.+)|([Ot])(\d+))")
+_HOST_JOINED = re.compile(r"(-iquote|-idirafter|-imacros|-include(?!-)|-soname)=?(.+)")
 
 
 def _spellings(table: str) -> dict[str, str]:
@@ -55,6 +58,7 @@ def _spellings(table: str) -> dict[str, str]:
 _SWITCH_NAMES, _FORWARDING_NAMES = _spellings(_SWITCHES), _spellings(_FORWARDING)
 _VALUED_NAMES = _spellings(_VALUED) | _FORWARDING_NAMES
 _VALUED_NAMES |= dict.fromkeys(["--offload-arch", "--amdgpu-target", "--cuda-gpu-arch"], "offload-arch")
+_SHORT_FLAGS = {name: flag for flag, name in _VALUED_NAMES.items() if not flag.startswith("--")}
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,12 @@ class Option:
     """nvcc's long name. Empty for an option that nvcc does not have."""
     value: str
     tokens: Strings
+    flag: str = ""
+    """The short spelling of an option that takes a value, as `-I`. gcc's own have one too."""
+
+    @property
+    def is_host_only(self) -> bool:
+        return bool(self.flag) and not self.name
 
 
 def _tokens(flags: Iterable[str]) -> Iterator[str]:
@@ -82,24 +92,39 @@ def _tokens(flags: Iterable[str]) -> Iterator[str]:
         forwarded = words[-1] in _FORWARDING_NAMES
 
 
-def read_options(flags: Iterable[str]) -> list[Option]:
-    pending, options = deque(_tokens(flags)), []
+def _valued(name: str, value: str, *tokens: str) -> Option:
+    return Option(name, value, tokens, _SHORT_FLAGS.get(name, ""))
+
+
+def parse_command(words: Iterable[str]) -> Iterator[Option]:
+    """Takes each word as a compiler would. The options' tokens are exactly those words."""
+    pending = deque(words)
     while pending:
         token = pending.popleft()
         head, _, value = token.partition("=")
         forwards = token in _FORWARDING_NAMES or _CLANG_FORWARDING.fullmatch(token)
-        if token in _SWITCH_NAMES:
-            options.append(Option(_SWITCH_NAMES[token], "", (token,)))
-        elif pending and (forwards or (token in _VALUED_NAMES and not pending[0].startswith("-"))):
+        has_operand = pending and (forwards or not pending[0].startswith("-"))
+        if has_operand and token in _HOST_VALUED:
             value = pending.popleft()
-            options.append(Option(_VALUED_NAMES.get(token, ""), value, (token, value)))
+            yield Option("", value, (token, value), token)
+        elif has_operand and (forwards or token in _VALUED_NAMES):
+            value = pending.popleft()
+            yield _valued(_VALUED_NAMES.get(token, ""), value, token, value)
+        elif token in _SWITCH_NAMES:
+            yield Option(_SWITCH_NAMES[token], "", (token,))
         elif value and head in _VALUED_NAMES:
-            options.append(Option(_VALUED_NAMES[head], value, (token,)))
+            yield _valued(_VALUED_NAMES[head], value, token)
         elif joined := _JOINED.fullmatch(token):
-            options.append(Option(_VALUED_NAMES[f"-{joined[1] or joined[3]}"], joined[2] or joined[4], (token,)))
+            yield _valued(_VALUED_NAMES[f"-{joined[1] or joined[3]}"], joined[2] or joined[4], token)
+        elif joined := _HOST_JOINED.fullmatch(token):
+            yield Option("", joined[2], (token,), joined[1])
         else:
-            options.append(Option("", "", (token,)))
-    return options
+            yield Option("", "", (token,))
+
+
+def read_options(flags: Iterable[str]) -> list[Option]:
+    """Flags as projects write them, with several words in one string at times."""
+    return list(parse_command(_tokens(flags)))
 
 
 def is_forwarding(option: Option) -> bool:

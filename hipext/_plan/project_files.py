@@ -49,7 +49,8 @@ def digested_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
     folders += [option.value for option in options if option.name in ("include-path", "system-include")]
     search = tuple(dict.fromkeys(map(tree.path_of, _in_project([tree.name_of(name) for name in folders]))))
     sources = _matching(blocks, tree, "sources") | _matching(blocks, tree, "device_sources")
-    words = [word for block in blocks for word in block.link_flags] + [option.value for option in options]
+    words = [word for block in blocks for word in block.link_flags]
+    words += [option.value for option in options if not option.is_host_only]
     named = {tree.name_of(part) for word in words for part in paths_in(word)}
     files = {tree.path_of(name) for name in named if not os.path.isabs(name) and os.path.isfile(tree.path_of(name))}
     files |= _matching(blocks, tree, "require_files") | _matching(blocks, tree, "exclude")

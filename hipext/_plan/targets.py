@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hipext._archs.target import Entry, Range, Target, Vendor, join
+from hipext._archs.target import Entry, Range, Target, Vendor, join, served_gpus
 from hipext._config.model import Block, VendorBlock
 from hipext._config.settings import Settings
 from hipext._machine.torch_install import release_of
@@ -96,7 +96,7 @@ class Selector:
         if found := self._vendor.match(wanted, entries, self._release):
             return found
         if self.request.from_gpus and any(entry.admits(wanted) for entry in ranges) and not self._accepts(wanted):
-            older = self._vendor.stand_in(wanted, filter(usable, self._vendor.known))
+            older = self._vendor.fallback(wanted, filter(usable, self._vendor.known))
             return [older] if older else []
         return []
 
@@ -165,11 +165,9 @@ class Selector:
 
     def _abandoned_gpus(self, selection: Selection) -> list[Target]:
         """This machine's GPUs, when a preset list asked for them and none of them survived."""
-
-        def served_by(targets: Iterable[Target]) -> list[Target]:
-            return [gpu for gpu in self._facts.gpus if any(t.runs_on(gpu, self._release) for t in targets)]
-
-        return [] if served_by(selection.built) else served_by(self.request.targets or ())
+        if served_gpus(self._facts.gpus, selection.built, self._release):
+            return []
+        return served_gpus(self._facts.gpus, self.request.targets or (), self._release)
 
     def narrow(self, selection: Selection, limits: Limits) -> tuple[Target, ...]:
         """The targets of a file that has limits of its own within its extension's."""
@@ -179,7 +177,7 @@ class Selector:
         if self.request.targets is None:
             # A release serves every GPU that its targets run on, so a file for 8.9 counts beside 8.0.
             for entry in self._listed(limits):
-                if isinstance(entry, Target) and any(t.runs_on(entry, self._release) for t in selection.built):
+                if isinstance(entry, Target) and served_gpus([entry], selection.built, self._release):
                     served.setdefault(entry, [])
         targets: list[Target] = []
         for wanted, built in served.items():

@@ -16,7 +16,7 @@ from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, chosen_warps, may_hold
 from hipext._plan.sources import Files, choose_sources, files_before_generators
 from hipext._plan.targets import Limits
-from hipext._portability.findings import EITHER_WAVE, Compile, Finding, findings_of, roots_of, subject_of, wave_sizes
+from hipext._portability.findings import EITHER_WAVE, Compile, Finding, findings_of, lint_input, roots_of, wave_sizes
 from hipext._portability.program import Program, Root, read_text
 from hipext._portability.rules import RULES, SPEED_RULE
 from hipext._sources.scanner import Scanner
@@ -62,7 +62,7 @@ def check_files(paths: Iterable[Path], base: Path) -> list[Finding]:
         )
         for is_for_device in (True, False)
     ]
-    return list(findings_of(subject_of(Program(roots), None, EITHER_WAVE), [*RULES, SPEED_RULE], base))
+    return list(findings_of(lint_input(Program(roots), None, EITHER_WAVE), [*RULES, SPEED_RULE], base))
 
 
 def _allowed_wave_sizes(blocks: Sequence[Block]) -> frozenset[int]:
@@ -97,9 +97,9 @@ def check_project(project: Project, tree: Tree, base: Path) -> list[Finding]:
             always = base_blocks(project, extension, backend)
             blocks = always + blocks_of(overrides, backend)
             program = Program(roots_of(_compiles(blocks, backend, predictor)))
-            subject = subject_of(program, chosen_warps(blocks), _allowed_wave_sizes(always))
+            linted = lint_input(program, chosen_warps(blocks), _allowed_wave_sizes(always))
             rules = list(RULES) if backend == "rocm" else []
             if not any(block.lean_headers for block in blocks):
                 rules.append(SPEED_RULE)
-            findings += findings_of(subject, rules, base)
+            findings += findings_of(linted, rules, base)
     return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line))

@@ -13,7 +13,7 @@ from hipext._plan.model import Language, Options
 from hipext._plan.options import read_options
 from hipext._portability.places import Place
 from hipext._portability.program import Program, Root
-from hipext._portability.rules import Rule, Subject
+from hipext._portability.rules import LintInput, Rule
 from hipext._portability.warps import Evidence, decide
 from hipext._sources.text import Include
 from hipext._sources.tree import is_inside
@@ -91,20 +91,20 @@ def roots_of(compiles: Iterable[Compile]) -> list[Root]:
     return [_root(paths, *shared) for shared, paths in groups.items()]
 
 
-def subject_of(program: Program, warps: str | None, sizes: frozenset[int]) -> Subject:
+def lint_input(program: Program, warps: str | None, sizes: frozenset[int]) -> LintInput:
     evidence = Evidence(program)
-    return Subject(program, evidence, decide(evidence, warps, sizes))
+    return LintInput(program, evidence, decide(evidence, warps, sizes))
 
 
 def shown_name(path: str, base: Path) -> str:
     return os.path.relpath(path, base) if is_inside(path, [base]) else path
 
 
-def findings_of(subject: Subject, rules: Iterable[Rule], base: Path) -> Iterator[Finding]:
+def findings_of(linted: LintInput, rules: Iterable[Rule], base: Path) -> Iterator[Finding]:
     """In the order of the files and their lines."""
     found: dict[tuple[str, int, str], Finding] = {}
     for rule in rules:
-        for place in rule.find(subject):
+        for place in rule.find(linted):
             if not place.source.is_vendored and not place.is_silenced(rule.name):
                 name = shown_name(place.source.path, base)
                 finding = Finding(name, place.line, rule, rule.reason.format(place.what), place)

@@ -16,7 +16,7 @@ from hipext._translate.includes import replacement
 
 
 @dataclass(frozen=True)
-class Subject:
+class LintInput:
     """The sources of one extension."""
 
     program: Program
@@ -24,7 +24,7 @@ class Subject:
     warps: Warps
 
 
-Finder = Callable[[Subject], Iterable[Place]]
+Finder = Callable[[LintInput], Iterable[Place]]
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,17 @@ class Rule:
     cure: str
 
 
-def _each_source(find: Callable[[Subject, Source], Iterable[Place]]) -> Finder:
-    return lambda subject: (place for source in subject.program.sources for place in find(subject, source))
+def _each_source(find: Callable[[LintInput, Source], Iterable[Place]]) -> Finder:
+    return lambda linted: (place for source in linted.program.sources for place in find(linted, source))
 
 
 def _names(pattern: str, view: str = "code") -> Finder:
     """Unless the project defines the name itself."""
     compiled = re.compile(pattern)
 
-    def find(subject: Subject, source: Source) -> Iterator[Place]:
+    def find(linted: LintInput, source: Source) -> Iterator[Place]:
         for place in search(source, compiled, getattr(source, view)):
-            if place.what.partition("::")[2 if "::" in place.what else 0] not in subject.program.defined:
+            if place.what.partition("::")[2 if "::" in place.what else 0] not in linted.program.defined:
                 yield place
 
     return _each_source(find)
@@ -56,7 +56,7 @@ def _names(pattern: str, view: str = "code") -> Finder:
 def _includes(names: str, *, even_if_found: bool = False) -> Finder:
     pattern = re.compile(rf'#[ \t]*include[ \t]*[<"](?P<what>{names})[>"]')
 
-    def find(subject: Subject, source: Source) -> Iterator[Place]:
+    def find(linted: LintInput, source: Source) -> Iterator[Place]:
         for place in search(source, pattern, source.text):
             is_rewritten = source.is_translated and replacement(place.what, Context(""))
             is_found = place.what in source.found_includes
@@ -72,7 +72,7 @@ _ASM_TEMPLATE = re.compile(r"[^:;(]*(?:\([^:;(]*){0,20}")
 _PTX = re.compile(r"[a-z]\w{0,80}\.[a-z]|%%?(lane|warp|sm)id|%%?lanemask|\b(trap|exit);")
 
 
-def _inline_ptx(subject: Subject, source: Source) -> Iterator[Place]:
+def _inline_ptx(linted: LintInput, source: Source) -> Iterator[Place]:
     for found in _ASM.finditer(source.code) if "asm" in source.code else ():
         template = _ASM_TEMPLATE.match(source.code, found.end())
         assert template
@@ -87,18 +87,18 @@ def _inline_ptx(subject: Subject, source: Source) -> Iterator[Place]:
 def _conditions_on(pattern: str, *, unless_rocm_is_named: bool = True) -> Finder:
     compiled = re.compile(pattern)
 
-    def find(subject: Subject, source: Source) -> Iterator[Place]:
+    def find(linted: LintInput, source: Source) -> Iterator[Place]:
         for branch in source.conditions():
             directive = branch.directive
             found = compiled.search(source.whole.code, directive.start, directive.end)
             is_deliberate = unless_rocm_is_named and ROCM_MACROS.search(directive.rest)
-            if found and not is_deliberate and found[0] not in subject.program.macros:
+            if found and not is_deliberate and found[0] not in linted.program.macros:
                 yield Place(source, directive.start, found.start(), found[0])
 
     return _each_source(find)
 
 
-def _errors_for_rocm(subject: Subject, source: Source) -> Iterator[Place]:
+def _errors_for_rocm(linted: LintInput, source: Source) -> Iterator[Place]:
     for directive in source.whole.directives:
         if directive.kind == "error" and source.is_surely_read(directive.start):
             yield Place(
@@ -107,17 +107,17 @@ def _errors_for_rocm(subject: Subject, source: Source) -> Iterator[Place]:
 
 
 def _on_64_lanes(places: Callable[[Evidence], list[Place]]) -> Finder:
-    def find(subject: Subject) -> Iterator[Place]:
-        for place in places(subject.evidence):
-            is_cured = subject.warps.model == "cuda" and place.source.is_translated
-            if subject.warps.has_64_lanes or (subject.warps.model == "cuda" and not is_cured):
-                yield place._replace(is_sure=subject.evidence.uses_warps)
+    def find(linted: LintInput) -> Iterator[Place]:
+        for place in places(linted.evidence):
+            is_cured = linted.warps.model == "cuda" and place.source.is_translated
+            if linted.warps.has_64_lanes or (linted.warps.model == "cuda" and not is_cured):
+                yield place._replace(is_sure=linted.evidence.uses_warps)
 
     return find
 
 
-def _mixed_warps(subject: Subject) -> list[Place]:
-    return subject.evidence.of_the_real_wave[:1] if subject.warps.is_undecided and subject.warps.has_64_lanes else []
+def _mixed_warps(linted: LintInput) -> list[Place]:
+    return linted.evidence.of_the_real_wave[:1] if linted.warps.is_undecided and linted.warps.has_64_lanes else []
 
 
 _CONSTANT_CONTEXT = (
@@ -127,8 +127,8 @@ _CONSTANT_CONTEXT = (
 _OBJECT_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t]+(.*)")
 
 
-def _warp_size_as_constant(subject: Subject) -> Iterator[Place]:
-    program = subject.program
+def _warp_size_as_constant(linted: LintInput) -> Iterator[Place]:
+    program = linted.program
     if program.has_own_warp_size or not program.mentions(r"\bwarpSize\b"):
         return
     macros = [found for source in program.sources for found in _OBJECT_MACRO.findall(source.code)]
@@ -137,7 +137,7 @@ def _warp_size_as_constant(subject: Subject) -> Iterator[Place]:
         names |= derived
     pattern = re.compile(rf"{_CONSTANT_CONTEXT}\b(?P<what>{'|'.join(sorted(names))})\b", re.MULTILINE)
     for source in program.sources:
-        if not (subject.warps.size and source.is_translated):
+        if not (linted.warps.size and source.is_translated):
             yield from search(source, pattern)
 
 
@@ -251,7 +251,7 @@ RULES = (
     Rule(
         "idle-on-rocm",
         "numbers",
-        _each_source(lambda subject, source: idle_functions(source)),
+        _each_source(lambda linted, source: idle_functions(source)),
         "ROCm does not meet this condition, so `{}` builds and leaves its work undone",
         "Give ROCm a branch that does the work, under `defined(USE_ROCM)`.",
     ),
@@ -281,7 +281,7 @@ SPEED_RULE = Rule(
     "heavy-header",
     "speed",
     _each_source(
-        lambda subject, source: (
+        lambda linted, source: (
             search(source, _HEAVY_HEADER, source.whole.without_comments) if source.is_for_device else ()
         )
     ),

@@ -21,7 +21,7 @@ _ROCM_HEADERS = {
     r"cub/[\w/]+\.cuh": "hipcub/hipcub.hpp",
     r"ATen/CUDAGeneratorImpl\.h": "ATen/hip/HIPGeneratorImpl.h",
 }
-_STAND_INS = {
+_SHIMS = {
     r"cooperative_groups\.h": "hipext/compat/groups.h",
     r"cooperative_groups/(reduce|scan|memcpy_async)\.h": "hipext/compat/group_algorithms.h",
     r"cuda_pipeline(_primitives)?\.h": "hipext/compat/pipeline.h",
@@ -35,7 +35,7 @@ def replacement(name: str, context: Context) -> str | None:
     """The header that takes the place of one that is not the project's."""
     table = dict(_ROCM_HEADERS)
     if context.has_compat:
-        table |= _STAND_INS if context.has_libhipcxx else _STAND_INS | _STANDARD_LIBRARY
+        table |= _SHIMS if context.has_libhipcxx else _SHIMS | _STANDARD_LIBRARY
     return next((header for pattern, header in table.items() if re.fullmatch(pattern, name)), None)
 
 

@@ -14,14 +14,15 @@ from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
 from hipext._archs.parse import VENDORS
-from hipext._archs.target import Target, join
+from hipext._archs.target import Target, join, served_gpus
 from hipext._binary.linkage import unresolved
 from hipext._binary.summary import Binary, provided_versions
 from hipext._machine.facts import Host
 from hipext._machine.torch_install import Torch, release_of
 from hipext._wheels.builds import is_merged
 from hipext._wheels.contents import Contents
-from hipext._wheels.guard_file import chosen_build, torch_mismatch
+from hipext._wheels.guard_file import NoBuild, chosen_build, torch_mismatch
+from hipext._wheels.manifest import Manifest
 
 
 def version_text(numbers: tuple[int, ...]) -> str:
@@ -46,12 +47,18 @@ def system_versions() -> dict[str, tuple[int, ...]]:
     return versions
 
 
+def lacking_versions(binary: Binary) -> Iterator[tuple[str, str, str]]:
+    """Each of `GLIBC`, `GLIBCXX` and `CXXABI` that is too old here, with the version needed and the one present."""
+    for name, needed in binary.versions.items():
+        if needed > (here := system_versions().get(name, needed)):
+            yield name, version_text(needed), version_text(here)
+
+
 def load_problems(binary: Binary, torch: Torch | None) -> Iterator[str]:
     if binary.machine != platform.machine().lower():
         yield f"it is for {binary.machine}, and this machine is {platform.machine()}"
-    for name, needed in binary.versions.items():
-        if needed > (here := system_versions().get(name, needed)):
-            yield f"it needs {name.lower()} {version_text(needed)}, and this machine has {version_text(here)}"
+    for name, needed, here in lacking_versions(binary):
+        yield f"it needs {name.lower()} {needed}, and this machine has {here}"
     if torch and binary.cxx11_abi not in (None, torch.cxx11_abi):
         yield f"its C++ ABI is the {'new' if binary.cxx11_abi else 'old'} one, and that of torch {torch.version} is not"
 
@@ -71,14 +78,22 @@ class Fit:
         return self.other_vendor or self.other_torch or no_code
 
 
-def build_in_use(contents: Contents, host: Host | None) -> Contents | str:
+def build_in_use(contents: Contents, host: Host | None) -> Contents | NoBuild:
     """Of a merged wheel, the build that an import would choose here, or why there is none."""
     if not is_merged(contents.builds):
         return contents
     if not host:
-        return "no torch was found"
+        return NoBuild("no torch was found")
     chosen = chosen_build([build.manifest for build in contents.builds], host.torch)
-    return chosen if isinstance(chosen, str) else contents.only(contents.builds[chosen])
+    return chosen if isinstance(chosen, NoBuild) else contents.only(contents.builds[chosen])
+
+
+def unserved_gpus(
+    gpus: Sequence[Target], targets: Sequence[Target], manifest: Manifest | None, host: Host
+) -> tuple[Target, ...]:
+    """A wheel that does not name its toolkit is taken to be built by this machine's."""
+    toolkit = release_of(manifest.toolkit.version if manifest and manifest.toolkit else host.toolkit_version)
+    return tuple(gpu for gpu in gpus if not served_gpus([gpu], targets, toolkit))
 
 
 def judge_fit(contents: Contents, host: Host, gpus: Sequence[Target]) -> Fit:
@@ -87,10 +102,7 @@ def judge_fit(contents: Contents, host: Host, gpus: Sequence[Target]) -> Fit:
         vendors = join(VENDORS[name].title for name in sorted(contents.backends))
         return Fit(other_vendor=f"it is for {vendors}, and torch is {torch.version}")
     targets = [target for binary in contents.binaries.values() for target in binary.targets.get(host.backend, ())]
-    unserved: tuple[Target, ...] = ()
-    if targets:
-        release = release_of(manifest.toolkit.version if manifest and manifest.toolkit else host.toolkit_version)
-        unserved = tuple(gpu for gpu in gpus if not any(target.runs_on(gpu, release) for target in targets))
+    unserved = unserved_gpus(gpus, targets, manifest, host) if targets else ()
     return Fit(other_torch=(manifest and torch_mismatch(manifest, torch)) or "", unserved=unserved)
 
 

@@ -101,8 +101,8 @@ def _distance(build: Mapping[str, Any], here: Mapping[str, Any], cxx11: bool) ->
     theirs = build["torch"]
     runtime, ours = (_numbers(torch["hip"] or torch["cuda"]) for torch in (theirs, here))
     gap = [abs(first - second) for first, second in zip(runtime, ours, strict=False)]
-    misfits = sum(map(bool, _mismatches(build, here, cxx11)))
-    return misfits, runtime > ours, gap, theirs["version"] != here["version"]
+    mismatched = sum(map(bool, _mismatches(build, here, cxx11)))
+    return mismatched, runtime > ours, gap, theirs["version"] != here["version"]
 
 
 def _best(builds: list[dict[str, Any]], here: Mapping[str, Any], cxx11: bool) -> dict[str, Any] | None:

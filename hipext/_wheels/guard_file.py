@@ -3,7 +3,7 @@
 import pprint
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +65,19 @@ def distance(manifest: Manifest, torch: Torch) -> tuple[Any, ...]:
     return guard._distance(_build_facts(manifest), _versions(torch), torch.cxx11_abi)
 
 
-def chosen_build(manifests: Sequence[Manifest], torch: Torch) -> int | str:
+@dataclass(frozen=True)
+class NoBuild:
+    reason: str
+    holdings: str = ""
+    """A line for each build that the wheel has."""
+
+    def __str__(self) -> str:
+        return f"{self.reason}. It holds:{self.holdings}" if self.holdings else self.reason
+
+
+def chosen_build(manifests: Sequence[Manifest], torch: Torch) -> int | NoBuild:
     """The position of the build that a merged wheel would use beside this torch, or why it would use none."""
     builds, here = list(map(_build_facts, manifests)), _versions(torch)
     if best := guard._best(builds, here, torch.cxx11_abi):
         return builds.index(best)
-    return f"it has no build for {guard._describe(here)}. It holds:{guard._holdings(builds, here, torch.cxx11_abi)}"
+    return NoBuild(f"it has no build for {guard._describe(here)}", guard._holdings(builds, here, torch.cxx11_abi))

@@ -17,6 +17,7 @@ from hipext._wheels.builds import MERGED_FORMAT, Build, is_merged
 from hipext._wheels.contents import Contents, read_contents
 from hipext._wheels.fit import build_in_use, version_text, wheel_problems
 from hipext._wheels.guard_file import FILE_NAME as GUARD
+from hipext._wheels.guard_file import NoBuild
 from hipext._wheels.interface import import_wheel, read_interface
 from hipext._wheels.name_check import name_problems
 from hipext._wheels.repack import WheelName
@@ -43,13 +44,13 @@ def _manifest_document(builds: list[Build]) -> dict[str, Any] | None:
     return json.loads(builds[0].manifest.to_json()) if builds else None
 
 
-def _run(archive: zipfile.ZipFile, used: Contents | str, host: Host | None, run: Collection[str]) -> dict[str, Any]:
+def _run(archive: zipfile.ZipFile, used: Contents | NoBuild, host: Host | None, run: Collection[str]) -> dict[str, Any]:
     if not host:
         raise HipextError(f"--{min(run)} needs a torch, and none was found. Name one with --torch.")
-    if isinstance(used, str):
-        raise HipextError(used)
+    if isinstance(used, NoBuild):
+        raise HipextError(str(used))
     archive.extractall(used.folder)
-    report = {}
+    report: dict[str, Any] = {}
     if "import" in run:
         if not used.manifest:
             raise HipextError("it has no hipext.json, so --import does not know its extensions. Use --load.")
@@ -79,8 +80,8 @@ def inspect_wheel(path: Path, host: Host | None, *, run: Collection[str] = ()) -
             "manifest": _manifest_document(contents.builds),
             "binaries": [_describe(file, binary) for file, binary in contents.binaries.items()],
             "name_problems": list(name_problems(contents)),
-            "load_problems": [used] if isinstance(used, str) else list(wheel_problems(used, host)),
+            "load_problems": [str(used)] if isinstance(used, NoBuild) else list(wheel_problems(used, host)),
         }
         if is_merged(contents.builds):
-            report["chosen"] = None if isinstance(used, str) else used.builds[0].manifest.label
+            report["chosen"] = None if isinstance(used, NoBuild) else used.builds[0].manifest.label
         return report | _run(archive, used, host, run) if run else report

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from hipext._binary.summary import Binary
+from hipext._binary.trial_import import Conditions, trial_import
 from hipext._errors import HipextError
 from hipext._machine.facts import Host
 from hipext._machine.torch_install import Torch
-from hipext._system.process import last_line, probe, script_command
 from hipext._wheels.contents import Contents
 
 
-def read_interface(folder: Path, binaries: Mapping[str, Binary], torch: Torch) -> Any:
-    modules = {}
-    for file, binary in binaries.items():
-        name = file.partition(".")[0].replace("/", ".")
-        modules[name] = [file, name.rpartition(".")[2] in binary.initialisers]
-    report, script = folder / "hipext-interface.json", Path(__file__).with_name("list_interface.py")
-    result = probe([*script_command(script), report, folder, json.dumps(modules), *torch.site_folders], cwd=folder)
-    if result.returncode:
-        raise HipextError(f"it does not load beside torch {torch.version}: {last_line(result.stderr)}")
-    return json.loads(report.read_bytes())
+def read_interface(folder: Path, binaries: Mapping[str, Binary], torch: Torch) -> dict[str, Any]:
+    names = {file: file.partition(".")[0].replace("/", ".") for file in binaries}
+    items = [
+        (folder / file, name if name.rpartition(".")[2] in binaries[file].initialisers else "")
+        for file, name in names.items()
+    ]
+    results = trial_import(items, Conditions([folder, *torch.site_folders], lists_interface=True))
+    if failed := next((one for one in results if one.failure), None):
+        raise HipextError(f"it does not load beside torch {torch.version}: {failed.failure}")
+    return {name: one.interface for name, one in zip(names.values(), results, strict=True)}
 
 
 def _driver_stub(binaries: Mapping[str, Binary], host: Host) -> str | None:
@@ -36,15 +36,14 @@ def import_wheel(contents: Contents, guards: Sequence[str], host: Host) -> list[
     """Imports the packages of an unpacked wheel of hipext's, which have those guards. Returns its extensions."""
     assert contents.manifest
     extensions = [record.name for record in contents.manifest.extensions]
-    request = {
-        "guards": [guard.removesuffix(".py").replace("/", ".") for guard in guards],
-        "extensions": extensions,
-        "driver": _driver_stub(contents.binaries, host),
-    }
-    command = script_command(Path(__file__).with_name("import_wheel.py"))
-    result = probe([*command, contents.folder, json.dumps(request), *host.torch.site_folders], cwd=contents.folder)
-    if result.returncode:
-        cause = result.stderr.strip().replace(f"{contents.folder}/", "") or f"Python ended with {result.returncode}"
+    conditions = Conditions(
+        [contents.folder, *host.torch.site_folders],
+        guards=[guard.removesuffix(".py").replace("/", ".") for guard in guards],
+        driver_stub=_driver_stub(contents.binaries, host),
+    )
+    results = trial_import([(None, name) for name in [*conditions.guards, *extensions]], conditions)
+    if failed := next((one for one in results if one.failure), None):
+        cause = (failed.traceback or failed.failure).replace(f"{contents.folder}/", "")
         raise HipextError(f"it cannot be imported beside torch {host.torch.version}:\n{cause}")
     return extensions
 

@@ -1,4 +1,4 @@
-"""A stand-in for `docker run` and `docker exec`. A container sees only its image's variables and those passed to it.
+"""A fake of `docker run` and `docker exec`. A container sees only its image's variables and those passed to it.
 
 Each image is a folder under $IMAGES with an `environment.json`. The container's files are the host's, so a path outside
 the volumes, where a real one would find nothing, is refused.
@@ -45,4 +45,4 @@ if sys.argv[1] == "run":
 elif sys.argv[1] == "exec":
     execute(*sys.argv[2:])
 else:
-    sys.exit(f"docker {sys.argv[1]} has no stand-in")
+    sys.exit(f"docker {sys.argv[1]} has no fake")

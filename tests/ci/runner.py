@@ -1,4 +1,4 @@
-"""Runs a workflow's jobs as GitHub's runner would. Its scripts are the real ones, and its actions have stand-ins."""
+"""Runs a workflow's jobs as GitHub's runner would. Its scripts are the real ones, and its actions are fakes."""
 
 import fnmatch
 import os

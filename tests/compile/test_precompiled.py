@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hipext._compile.precompiled.opening import OpeningReader
+from hipext._compile.precompiled.preamble import PreambleReader
 from hipext._sources.scanner import Scanner
 from hipext._sources.tree import Tree
 from tests.rig import debian
@@ -180,15 +180,15 @@ def test_the_device_code_is_the_same_and_has_every_kernel_that_the_host_register
         ("#ifndef A\n#define A\n#if B\n#include <torch/extension.h>\n#endif\n#endif", None),
     ],
 )  # fmt: skip
-def test_what_an_opening_allows(project, text, headers):
+def test_what_a_preamble_allows(project, text, headers):
     guarded = "#ifndef GUARD\n#define GUARD\n#include <cuda_fp16.h>\n#include <torch/types.h>\n#endif\n"
     project.write({"a.cpp": text.encode(), "guarded.h": guarded, "code.h": "int y;"})
-    reader = OpeningReader(Scanner(Tree(project.root, project.root / "build")).resolve)
-    opening = reader.read([str(project.root / "a.cpp")], [], [])
-    assert (opening and list(opening.headers)) == headers
+    reader = PreambleReader(Scanner(Tree(project.root, project.root / "build")).resolve)
+    preamble = reader.read([str(project.root / "a.cpp")], [], [])
+    assert (preamble and list(preamble.headers)) == headers
 
 
 def test_a_macro_that_is_tested_through_others(project):
     project.write({"a.cpp": "#define A B\n#if A\n#endif\n#include <torch/extension.h>"})
-    reader = OpeningReader(Scanner(Tree(project.root, project.root / "build")).resolve)
+    reader = PreambleReader(Scanner(Tree(project.root, project.root / "build")).resolve)
     assert reader.read([str(project.root / "a.cpp")], [], ["B=WIDTH", "C=OTHER"]).tested == ("A", "B", "WIDTH")

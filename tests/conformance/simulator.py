@@ -1,6 +1,6 @@
 """Runs the optimised LLVM IR that ROCm's clang made for an AMD target on the CPU, with that target's wave size.
 
-So HIP's real headers and device libraries take part. Only the intrinsics in simulator.cpp are stand-ins.
+So HIP's real headers and device libraries take part. Only the intrinsics in simulator.cpp are fakes.
 """
 
 import ctypes

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from hipext._plan.flag_paths import operands, rooted
 from hipext._plan.options import read_options
 from hipext._plan.translate import for_clang
 from tests.rig import cuda, rocm
@@ -20,6 +21,27 @@ def test_nvcc_flags_are_dropped_on_rocm_with_one_notice(plan):
     assert flags == ["-O3"]
     assert all(flag in notice for flag in given if flag != "-O3")
     assert flags_on(plan, "cuda", given) == (["-res-usage", "--use_fast_math", "-O3", "-Xptxas", "-O3", given[-1]], [])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-I{}inc -I {}inc -isystem{}inc -iquote {}inc --include-path={}inc -Wp,-I,{}inc -Xcompiler=-I{}inc",
+        "-Xcompiler -I -Xcompiler {}inc -Xcompiler -I{}inc,-I{}inc -Xpreprocessor -I -Xpreprocessor {}inc",
+        "-L{}lib -Wl,-L,{}lib -Wl,-L -Wl,{}lib -Xlinker -L -Xlinker {}lib",
+        "{}file @{}file -include {}file -include{}file -imacros {}file -Wl,--version-script={}file -Wl,-T,{}file",
+        "-Dfile -D file -DX=file -l file -Wl,-soname,file -Wl,-soname=file -Wl,-h,file absent -Wl,-rpath,$ORIGIN",
+    ],
+)
+def test_a_relative_path_in_any_spelling_starts_at_the_project(tmp_path, flags):
+    (tmp_path / "file").touch()
+    assert rooted(flags.replace("{}", "").split(), str(tmp_path)) == flags.replace("{}", f"{tmp_path}/").split()
+
+
+def test_header_folders_are_found_in_any_spelling():
+    flags = "-Ia -I b -Wp,-I,c -Xcompiler -I -Xcompiler d --include-path=e -include f -include-pch g -DI=h"
+    assert operands(flags.split(), ["-I"]) == list("abcde")
+    assert operands(flags.split(), ["-include"]) == ["f"]
 
 
 EQUIVALENTS = [

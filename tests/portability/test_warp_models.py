@@ -4,8 +4,8 @@ import pytest
 
 from hipext._build import plan_for
 from hipext._build.checkout import Checkout
-from hipext._build.portability import reviews_of
-from hipext._compile.reviews import refusal
+from hipext._build.portability import analyses_of
+from hipext._compile.analyses import refusal
 from hipext._plan.build_request import MAINTAINER, OWNER, BuildRequest
 from tests.conftest import TORCHES
 from tests.support import extension, stub_torch
@@ -34,8 +34,8 @@ def examine(project, tmp_path, monkeypatch):
             policy=policy,
         )
         plan = plan_for(request)
-        review = reviews_of(request, plan)["demo._C"]
-        return review, refusal(plan.extensions[0], review, request) or ""
+        analysis = analyses_of(request, plan)["demo._C"]
+        return analysis, refusal(plan.extensions[0], analysis, request) or ""
 
     return call
 
@@ -60,9 +60,9 @@ def examine(project, tmp_path, monkeypatch):
     ],
 )
 def test_evidence_of_32_lanes(examine, source):
-    review, refused = examine(source)
-    assert (review.warps, refused, review.notices) == ("cuda", "", [])
-    assert "HIPEXT_WARP_SIZE=32" in review.macros
+    analysis, refused = examine(source)
+    assert (analysis.warps, refused, analysis.notices) == ("cuda", "", [])
+    assert "HIPEXT_WARP_SIZE=32" in analysis.macros
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_evidence_of_32_lanes(examine, source):
     ],
 )
 def test_no_such_evidence(examine, source):
-    review, refused = examine(source, policy=OWNER)
-    assert (review.warps, refused, review.notices, review.macros) == ("native", "", [], [])
+    analysis, refused = examine(source, policy=OWNER)
+    assert (analysis.warps, refused, analysis.notices, analysis.macros) == ("native", "", [], [])
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_evidence_of_both_is_refused_on_64_lanes_alone(examine, line):
 
 
 def test_a_choice_ends_the_conflict(examine):
-    review, refused = examine(SHUFFLE + PROPERTY, 'rocm.warps = "cuda"')
-    assert (review.warps, refused) == ("cuda", "") and "k.cu:2 still follows the real wave" in review.notices[0]
+    analysis, refused = examine(SHUFFLE + PROPERTY, 'rocm.warps = "cuda"')
+    assert (analysis.warps, refused) == ("cuda", "") and "k.cu:2 still follows the real wave" in analysis.notices[0]
     assert examine(SHUFFLE + PROPERTY, 'rocm.warps = "native"', warps="cuda", policy=OWNER)[0].warps == "cuda"
 
 
@@ -128,8 +128,8 @@ def test_one_size_is_a_constant(examine, archs, size):
     ],
 )
 def test_wrong_numbers_stop_an_owner_and_warn_a_maintainer(examine, source, settings, rule):
-    review, refused = examine(source, **settings)
-    assert not refused and f"[{rule}]" in review.notices[0]
+    analysis, refused = examine(source, **settings)
+    assert not refused and f"[{rule}]" in analysis.notices[0]
     refused = examine(source, policy=OWNER, **settings)[1]
     assert f"[{rule}]" in refused and "HIPEXT_ALLOW_UNPORTABLE=1" in refused
     assert not examine(source, policy=OWNER, allow_unportable="1", **settings)[1]

@@ -9,7 +9,7 @@ import pytest
 
 from hipext._binary.mangling import qualified_name
 from hipext._compile.hipify import hipify
-from hipext._compile.precompiled.opening import OpeningReader
+from hipext._compile.precompiled.preamble import PreambleReader
 from hipext._compile.reports import compiler_report, write_compiler_report
 from hipext._machine.torch_install import read_torch
 from hipext._owner.installer.arguments import options_in_help, read_arguments
@@ -68,7 +68,7 @@ def test_a_header_is_precompiled_only_where_the_preprocessor_reads_it_first(proj
     chosen = 0
     for source in programs(lines, 400, separator="\n"):
         path.write_text(source)
-        if OpeningReader(Scanner(Tree(project.root, project.root / "build")).resolve).read([str(path)], [], []):
+        if PreambleReader(Scanner(Tree(project.root, project.root / "build")).resolve).read([str(path)], [], []):
             chosen += 1
             command = ["c++", "-E", "-P", "-Isite", "a.cpp"]
             assert subprocess.run(command, cwd=project.root, capture_output=True).stdout.split()[0] == b"TORCH", source

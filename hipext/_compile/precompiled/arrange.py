@@ -11,17 +11,18 @@ import shlex
 import sys
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from hipext import _console as console
 from hipext._cache import cache_folder
 from hipext._compile.graph import Graph
 from hipext._compile.ninja_file import Step
-from hipext._compile.precompiled.opening import OpeningReader
-from hipext._compile.precompiled.order import JOURNAL, ORDERS, Compiler, Order
+from hipext._compile.precompiled.invocation import INVOCATIONS, JOURNAL, Compiler, Invocation
+from hipext._compile.precompiled.preamble import PreambleReader
 from hipext._compile.toolchain import Toolchain
 from hipext._config.settings import read_source_date
+from hipext._plan.options import parse_command
 from hipext._sources.scanner import Scanner
 from hipext._system.process import probe
 from hipext._variables import RUN_VARIABLE
@@ -29,7 +30,7 @@ from hipext._variables import RUN_VARIABLE
 _HELPER = "support/precompiled.sh"
 # ccache wants absolute paths here, and cuts them at spaces.
 _UNDER_CCACHE = f"CCACHE_PREFIX='/bin/sh /proc/self/cwd/{_HELPER}'"
-_WITH_A_VALUE = ("-D", "-U", "-I", "-isystem", "-iquote", "-include")
+_WITH_A_PATH = ("-I", "-isystem", "-iquote", "-include")
 _FOREIGN = re.compile(r"\.(hipext|torch|python|toolkit|dir\d+)(/|$)")
 # These can put text before the file, name a file of their own, or change how the compiler's passes are run.
 _UNSAFE = re.compile(
@@ -37,18 +38,6 @@ _UNSAFE = re.compile(
 )
 _PROJECT_MAP = re.compile(r"-f\w+-prefix-map=\.(source|staged)")
 _PLAIN_TARGET = re.compile(r"gfx[\w-]+(:[\w+:-]+)?")
-
-
-def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each option that takes a macro or a path, with its value. Any other word comes with no option."""
-    words = iter(arguments)
-    for word in words:
-        if word in _WITH_A_VALUE:
-            yield word, next(words, "")
-        elif option := next((one for one in _WITH_A_VALUE[:-1] if word.startswith(one)), None):
-            yield option, word.removeprefix(option)
-        else:
-            yield "", word
 
 
 def _compiler_of(step: Step, toolchain: Toolchain) -> Compiler | None:
@@ -63,42 +52,42 @@ def _compiler_of(step: Step, toolchain: Toolchain) -> Compiler | None:
     return "gcc" if re.match(r"\S*([cg]\+\+|gcc)\S* \(", identity) else None
 
 
-def _order_for(step: Step, graph: Graph, reader: OpeningReader) -> Order | None:
+def _invocation_for(step: Step, graph: Graph, reader: PreambleReader) -> Invocation | None:
     toolchain, workspace = graph.toolchain, graph.toolchain.workspace
     if not step.inputs or not (compiler := _compiler_of(step, toolchain)):
         return None
     command, macros, targets, levels = [], [], [], []
     folders: list[str] = []
     forced: list[str] = []
-    for option, value in _pairs(step.arguments):
-        if option in ("-D", "-U"):
-            macros.append(option + value)
-        elif option and _FOREIGN.match(value):
-            command += [option, value]
-        elif option:
-            (forced if option == "-include" else folders).append(workspace.path_of(value))
-        elif value.startswith("--offload-arch="):
-            targets.append(value.partition("=")[2])
-        elif value.startswith("-O"):
-            levels.append(value)
-        elif _UNSAFE.match(value):
+    for option in parse_command(step.arguments):
+        if option.flag in ("-D", "-U"):
+            macros.append(option.flag + option.value)
+        elif option.flag in _WITH_A_PATH and _FOREIGN.match(option.value):
+            command += [option.flag, option.value]
+        elif option.flag in _WITH_A_PATH:
+            (forced if option.flag == "-include" else folders).append(workspace.path_of(option.value))
+        elif option.name == "offload-arch":
+            targets.append(option.value)
+        elif option.tokens[0].startswith("-O"):
+            levels.append("".join(option.tokens))
+        elif any(map(_UNSAFE.match, option.tokens)):
             return None
-        elif not _PROJECT_MAP.match(value):
-            command.append(value)
+        elif not _PROJECT_MAP.match(option.tokens[0]):
+            command += option.tokens
     processors = {target.partition(":")[0] for target in targets if _PLAIN_TARGET.fullmatch(target)}
     if len(processors) < len(targets) or not all(map(os.path.isfile, forced)):
         return None
     folders += [*toolchain.ambient.search_path("CPATH"), *toolchain.ambient.search_path("CPLUS_INCLUDE_PATH")]
-    if not (opening := reader.read([*forced, workspace.path_of(step.source)], folders, [flag[2:] for flag in macros])):
+    if not (preamble := reader.read([*forced, workspace.path_of(step.source)], folders, [flag[2:] for flag in macros])):
         return None
-    return Order(
+    return Invocation(
         compiler=compiler,
         command=[*command, *levels[-1:]],  # Only the last counts, so a project that repeats `-O3` shares a header.
         targets=targets,
         macros=macros,
-        headers=list(opening.headers),
-        defined=list(opening.defined),
-        tested=list(opening.tested),
+        headers=list(preamble.headers),
+        defined=list(preamble.defined),
+        tested=list(preamble.tested),
         folders=folders,
         files=1,
         build="",
@@ -122,23 +111,23 @@ def arrange(graph: Graph, pending: Sequence[Step]) -> None:
     # The code is the same, but its order in the object is not, and a reproducible build must not depend on a cache.
     if read_source_date(toolchain.host.environ) is not None:
         return
-    reader = OpeningReader(Scanner(toolchain.host.tree).resolve)
-    orders = {step.output: order for step in pending if (order := _order_for(step, graph, reader))}
-    if not orders or not _has_room_under_the_launcher(toolchain):
+    reader = PreambleReader(Scanner(toolchain.host.tree).resolve)
+    invocations = {step.output: invocation for step in pending if (invocation := _invocation_for(step, graph, reader))}
+    if not invocations or not _has_room_under_the_launcher(toolchain):
         return
-    counts = Counter((*order.command, *order.headers) for order in orders.values())
+    counts = Counter((*invocation.command, *invocation.headers) for invocation in invocations.values())
     build = uuid.uuid4().hex
     counted = {
-        output: asdict(replace(order, files=counts[(*order.command, *order.headers)], build=build))
-        for output, order in orders.items()
+        output: asdict(replace(invocation, files=counts[(*invocation.command, *invocation.headers)], build=build))
+        for output, invocation in invocations.items()
     }
-    workspace.write(ORDERS, json.dumps(counted))
+    workspace.write(INVOCATIONS, json.dumps(counted))
     # Under `hipext run`, this may be the Python of an environment that has no hipext.
     folders = [*sys.path, *filter(None, os.environ.get(RUN_VARIABLE, "").split(os.pathsep))]
     start = f"import sys; sys.path[:] = {list(map(os.path.abspath, folders))!a}; "
     start += "from hipext._compile.precompiled.helper import main; main()"
     workspace.write(_HELPER, f'exec {shlex.join([sys.executable, "-I", "-S", "-c", start])} "$@"\n')
-    for output in orders:
+    for output in invocations:
         step = graph.steps[output]
         helper = _UNDER_CCACHE if toolchain.launcher else f"/bin/sh {_HELPER}"
         words = shlex.join([*toolchain.launcher, *step.words])

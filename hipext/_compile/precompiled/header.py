@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipext._cache.entries import entry, turn
-from hipext._compile.precompiled.order import HOST, Order, macro_name
-from hipext._compile.precompiled.survey import TEXT, RefusedError, Survey, run_compiler, survey_of, write_text
+from hipext._compile.precompiled.invocation import HOST, Invocation, macro_name
+from hipext._compile.precompiled.scan import TEXT, HeaderScan, RefusedError, run_compiler, scan_headers, write_text
 from hipext._system.files import load_checked, replacing, save_checked
 from hipext._system.fingerprints import Fingerprint, fingerprint_of
 
-# torch's headers mention these, so they are tried first. The survey finds any other.
+# torch's headers mention these, so they are tried first. The scan finds any other.
 _USUAL_MACROS = ("_", "NDEBUG", "USE_ROCM", "HIPBLAS_V2", "HIP_ENABLE_", "TORCH_API_", "TORCH_HIP_", "PYBIND11_")
 _CLANG_EMITS = ("-fsyntax-only", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-Xclang", "-emit-pch")
 # With C++20's modules on, clang merges a precompiled header's declarations of one name and type, and clang 19 takes a
@@ -23,15 +23,15 @@ NO_MODULES = "-fno-cxx-modules"
 
 @dataclass(frozen=True)
 class Header:
-    order: Order
+    invocation: Invocation
     command: list[str]
-    survey: Survey
+    scan: HeaderScan
     folder: Path
     """It has the build folder's links to torch and the toolkit, so that the same command runs in it."""
 
     @property
     def path(self) -> Path:
-        return self.folder / f"{TEXT}.{'gch' if self.order.compiler == 'gcc' else 'pch'}"
+        return self.folder / f"{TEXT}.{'gch' if self.invocation.compiler == 'gcc' else 'pch'}"
 
     def is_whole(self) -> bool:
         known = load_checked(self.folder / "fingerprint")
@@ -49,63 +49,65 @@ class Header:
         for leftover in self.folder.glob(".*.part"):
             leftover.unlink()
         with replacing(self.path) as temporary:
-            if self.order.compiler == "gcc":
+            if self.invocation.compiler == "gcc":
                 run_compiler([*self.command, TEXT, "-o", temporary], self.folder)
             else:
                 run_compiler([*self.command, *_CLANG_EMITS, "-Xclang", "-o", "-Xclang", temporary, TEXT], self.folder)
-            if not self.survey.is_current():
+            if not self.scan.is_current():
                 raise RefusedError("a header was edited meanwhile")
         save_checked(self.folder / "fingerprint", fingerprint_of(str(self.path)))
 
     def provide(self, *, wait: bool) -> bool:
         """Whether it had to be made. Raises `TimeoutError` if another process is at it and this one does not wait."""
         with turn(self.folder, wait=wait):
-            write_text(self.folder, self.order.headers)
+            write_text(self.folder, self.invocation.headers)
             if self.is_whole():
                 return False
             self._make()
             return True
 
 
-def _command(order: Order, target: str) -> list[str]:
-    if order.compiler != "hip":
-        return [*order.command, "-x", "c++-header" if order.compiler == "gcc" else "c++"]
+def _command(invocation: Invocation, target: str) -> list[str]:
+    if invocation.compiler != "hip":
+        return [*invocation.command, "-x", "c++-header" if invocation.compiler == "gcc" else "c++"]
     side = ["--offload-host-only"] if target == HOST else ["--offload-device-only", f"--offload-arch={target}"]
-    return [*order.command, "-Xclang", NO_MODULES, *side]
+    return [*invocation.command, "-Xclang", NO_MODULES, *side]
 
 
-def _reachable(order: Order, names: Iterable[str]) -> set[str]:
+def _reachable(invocation: Invocation, names: Iterable[str]) -> set[str]:
     """To mention a macro is to mention those in its value, as with `-D_FORTIFY_SOURCE=MY_LEVEL`."""
     reached, size = set(names), 0
     while size < (size := len(reached)):
-        reached.update(*(re.findall(r"\w+", flag[2:]) for flag in order.macros if macro_name(flag) in reached))
+        reached.update(*(re.findall(r"\w+", flag[2:]) for flag in invocation.macros if macro_name(flag) in reached))
     return reached
 
 
-def _refuse_another_meaning(order: Order, survey: Survey) -> None:
-    if clash := set(order.defined) & _reachable(order, survey.names) | set(order.tested).intersection(survey.macros):
+def _refuse_another_meaning(invocation: Invocation, scan: HeaderScan) -> None:
+    defined_early = set(invocation.defined) & _reachable(invocation, scan.names)
+    tested_early = set(invocation.tested).intersection(scan.macros)
+    if clash := defined_early | tested_early:
         raise RefusedError(f"the file uses {min(clash)} before the headers, which use it too")
-    tops = {folder: set(os.listdir(folder)) for folder in order.folders if os.path.isdir(folder)}
+    tops = {folder: set(os.listdir(folder)) for folder in invocation.folders if os.path.isdir(folder)}
     for folder, entries in tops.items():
-        for name in survey.included:
+        for name in scan.included:
             if name.partition("/")[0] in entries and os.path.isfile(os.path.join(folder, name)):
                 raise RefusedError(f"the project has its own {name}")
 
 
 @contextmanager
-def header_for(order: Order, target: str) -> Iterator[Header]:
+def header_for(invocation: Invocation, target: str) -> Iterator[Header]:
     """Its folder is held against removal, and is named for all that went into it, so it is never out of date."""
-    names = set(map(macro_name, order.macros))
-    mentioned = names & _reachable(order, (name for name in names if name.startswith(_USUAL_MACROS)))
+    names = set(map(macro_name, invocation.macros))
+    mentioned = names & _reachable(invocation, (name for name in names if name.startswith(_USUAL_MACROS)))
     while True:  # A macro can bring in more headers, which mention more macros.
-        command = _command(order, target) + [flag for flag in order.macros if macro_name(flag) in mentioned]
-        survey = survey_of(command, order.headers, order.identity, Path(order.cache))
-        if not (more := (names & _reachable(order, survey.names)) - mentioned):
+        command = _command(invocation, target) + [flag for flag in invocation.macros if macro_name(flag) in mentioned]
+        scan = scan_headers(command, invocation.headers, invocation.identity, Path(invocation.cache))
+        if not (more := (names & _reachable(invocation, scan.names)) - mentioned):
             break
         mentioned |= more
-    _refuse_another_meaning(order, survey)
-    tops = {name.removeprefix("./").partition("/")[0] for name in survey.files}
+    _refuse_another_meaning(invocation, scan)
+    tops = {name.removeprefix("./").partition("/")[0] for name in scan.files}
     links = {name: os.readlink(name) for name in tops if os.path.islink(name)}
-    key = [order.identity, command, order.headers, survey.digest, links]
-    with entry(Path(order.cache), "precompiled-header", key) as folder:
-        yield Header(order, command, survey, folder)
+    key = [invocation.identity, command, invocation.headers, scan.digest, links]
+    with entry(Path(invocation.cache), "precompiled-header", key) as folder:
+        yield Header(invocation, command, scan, folder)

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from hipext._cache.entries import entry, turn
 from hipext._compile.precompiled.header import NO_MODULES, Header, header_for
-from hipext._compile.precompiled.order import HOST, JOURNAL, ORDERS, Order
-from hipext._compile.precompiled.survey import TEXT, RefusedError
+from hipext._compile.precompiled.invocation import HOST, INVOCATIONS, JOURNAL, Invocation
+from hipext._compile.precompiled.scan import TEXT, RefusedError
 from hipext._compile.reports import compiler_report, write_compiler_report
 
 # The number of compiles from which making a header costs less than it saves.
@@ -28,19 +28,20 @@ def _note(event: str, text: str) -> None:
         print(event, text, file=journal)
 
 
-def _pays(order: Order) -> bool:
+def _pays(invocation: Invocation) -> bool:
     """Earlier builds count too, of any project: a file that is compiled again and again gets its header."""
+    key = [invocation.identity, invocation.command, invocation.headers]
     with (
-        entry(Path(order.cache), "precompiled-demand", [order.identity, order.command, order.headers]) as folder,
+        entry(Path(invocation.cache), "precompiled-demand", key) as folder,
         turn(folder),
         open(folder / "compiles", "a+", encoding="ascii") as tally,
     ):
         tally.seek(0)
         builds = tally.read().split()
-        if len(builds) < _PAYS_FROM[order.compiler]:
-            print(order.build, file=tally)
-    earlier = sum(build != order.build for build in builds)  # `files` already counts this build's own.
-    return earlier + order.files >= _PAYS_FROM[order.compiler]
+        if len(builds) < _PAYS_FROM[invocation.compiler]:
+            print(invocation.build, file=tally)
+    earlier = sum(build != invocation.build for build in builds)  # `files` already counts this build's own.
+    return earlier + invocation.files >= _PAYS_FROM[invocation.compiler]
 
 
 def _provide(headers: Sequence[Header]) -> None:
@@ -69,16 +70,16 @@ def _clang_passes(command: Sequence[str], headers: Mapping[str, Header], scratch
                 *(f"-fdebug-prefix-map={x}/={x.readlink()}/" for x in links),
             ]
             words[2:2] = ["-include-pch", str(header.path), *maps]
-            if header.order.compiler == "hip":
+            if header.invocation.compiler == "hip":
                 words.insert(-3, NO_MODULES)
     if said.returncode or unused:
         raise RefusedError("clang does not list the passes that were expected")
     return passes
 
 
-def _compile(command: list[str], order: Order, headers: Mapping[str, Header]) -> tuple[int, bytes]:
+def _compile(command: list[str], invocation: Invocation, headers: Mapping[str, Header]) -> tuple[int, bytes]:
     with tempfile.TemporaryDirectory(prefix="hipext-passes-") as scratch:
-        if order.compiler == "gcc":
+        if invocation.compiler == "gcc":
             # It must come before any other `-include`. gcc takes the compiled file that lies beside it.
             place = command.index("-include") if "-include" in command else len(command)
             passes = [
@@ -101,16 +102,16 @@ def _complete_report(path: Path, output: str, headers: Sequence[Header]) -> None
     """The report must list the headers themselves, as a plain compile's does."""
     folders = tuple(str(header.folder) for header in headers)
     own = [name for name in compiler_report(path) if not name.startswith(folders)]
-    write_compiler_report(path, output, dict.fromkeys([*own, *(name for one in headers for name in one.survey.files)]))
+    write_compiler_report(path, output, dict.fromkeys([*own, *(name for one in headers for name in one.scan.files)]))
 
 
-def _with_headers(command: list[str], output: str, order: Order) -> int:
-    if not _pays(order):
+def _with_headers(command: list[str], output: str, invocation: Invocation) -> int:
+    if not _pays(invocation):
         raise RefusedError("too few files would use it so far")
     with ExitStack() as held:
-        headers = {target: held.enter_context(header_for(order, target)) for target in (HOST, *order.targets)}
+        headers = {target: held.enter_context(header_for(invocation, target)) for target in (HOST, *invocation.targets)}
         _provide(list(headers.values()))
-        status, said = _compile(command, order, headers)
+        status, said = _compile(command, invocation, headers)
     if _ABOUT_THE_HEADER.search(said) or status < 0:
         raise RefusedError(f"the compiler did not take it: {said[:300]!r}")
     # An error is the file's own once the file has compiled with these headers. Until then a plain compile decides.
@@ -126,10 +127,10 @@ def _with_headers(command: list[str], output: str, order: Order) -> int:
 
 def main() -> NoReturn:
     command = sys.argv[1:]
-    orders = json.loads(Path(ORDERS).read_bytes())
-    if output := next((word for word in command if word in orders), None):
+    invocations = json.loads(Path(INVOCATIONS).read_bytes())
+    if output := next((word for word in command if word in invocations), None):
         try:
-            status = _with_headers(command, output, Order(**orders[output]))
+            status = _with_headers(command, output, Invocation(**invocations[output]))
             _note("used", output)
             sys.exit(status)
         except (RefusedError, OSError) as reason:

@@ -10,15 +10,17 @@ from pathlib import Path
 
 from hipext._archs.target import Target, join
 from hipext._binary.summary import Binary, read_binary
+from hipext._binary.trial_import import Loaded
 from hipext._errors import naming
 from hipext._machine.facts import Host
-from hipext._owner.install.trial import Loaded, Trial
+from hipext._owner.install.trial import Trial
 from hipext._owner.installer.packages import Package
 from hipext._owner.shim.arguments import DEVICE_SUFFIXES
 from hipext._owner.shim.scripts import read_if_builder
 from hipext._wheels.builds import read_builds
 from hipext._wheels.contents import Contents, backends_of
 from hipext._wheels.fit import build_in_use, judge_fit
+from hipext._wheels.guard_file import NoBuild
 from hipext._wheels.manifest import FILE_NAME as MANIFEST
 from hipext._wheels.repack import WheelName
 
@@ -140,8 +142,8 @@ def judge(candidate: Candidate, host: Host, gpus: Sequence[Target], trial: Trial
     if not candidate.binaries:
         return Verdict()
     contents = build_in_use(candidate.contents(), host)
-    if isinstance(contents, str):
-        return Verdict(contents.partition(" It holds:")[0].rstrip("."))
+    if isinstance(contents, NoBuild):
+        return Verdict(contents.reason)
     fit = judge_fit(contents, host, gpus)
     if fit.other_vendor or fit.other_torch:
         return Verdict(fit.problem, is_usable_in_part=bool(fit.other_vendor) and not candidate.is_built_here)

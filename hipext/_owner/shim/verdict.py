@@ -18,6 +18,7 @@ from hipext._owner.shim.scripts import read_if_builder, read_setup_script
 from hipext._wheels.archive import open_wheel
 from hipext._wheels.contents import read_contents
 from hipext._wheels.fit import build_in_use, judge_fit, wheel_problems
+from hipext._wheels.guard_file import NoBuild
 from hipext._wheels.repack import WheelName
 
 _OVERRIDE = "To install it without them, pass --allow-no-kernels."
@@ -63,8 +64,8 @@ def judge_build(distribution: Any, checkout: Checkout) -> None:
 def _why_unfit(wheel: Path, host: Host) -> str:
     with open_wheel(wheel) as archive, tempfile.TemporaryDirectory(prefix="hipext-") as scratch:
         contents = build_in_use(read_contents(archive, WheelName.of(wheel.name), Path(scratch)), host)
-        if isinstance(contents, str):
-            return contents
+        if isinstance(contents, NoBuild):
+            return str(contents)
         if host.vendor and not contents.backends:
             return "it has no GPU code"
         return next(wheel_problems(contents, host), "") or judge_fit(contents, host, requested_targets()).problem

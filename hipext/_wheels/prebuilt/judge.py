@@ -13,16 +13,15 @@ from hipext._archs.target import join
 from hipext._binary.summary import Binary, missing_targets, read_binary
 from hipext._errors import HipextError
 from hipext._machine.facts import Host
-from hipext._machine.torch_install import release_of
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import ExtensionPlan, Plan
-from hipext._portability.review import Review
+from hipext._portability.analysis import Analysis
 from hipext._system.files import hash_file
 from hipext._system.fingerprints import fingerprint_of, is_sha256
 from hipext._translate import TRANSLATION
 from hipext._wheels.archive import builds_of, extract, open_wheel
 from hipext._wheels.builds import Build, is_merged
-from hipext._wheels.fit import load_problems
+from hipext._wheels.fit import load_problems, unserved_gpus
 from hipext._wheels.guard_file import distance, torch_mismatch
 from hipext._wheels.manifest import ExtensionRecord, Manifest
 
@@ -36,7 +35,7 @@ class Wanted:
     label: str
     inputs: NativeInputs
     files: Mapping[str, str]
-    reviews: Mapping[str, Review] = field(default_factory=dict)
+    analyses: Mapping[str, Analysis] = field(default_factory=dict)
     """For ROCm's extensions."""
     generate: Callable[[], Mapping[str, str]] | None = None
     """Runs the project's generators, and gives the digests of what they wrote into `{out}`."""
@@ -91,15 +90,15 @@ def _generator_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
 def _translation_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
     plans = {extension.name: extension for extension in wanted.plan.extensions}
     for record in manifest.extensions:
-        if not (review := wanted.reviews.get(record.name)):
+        if not (analysis := wanted.analyses.get(record.name)):
             continue
         plan = plans[record.name]
         # Sources that are not written yet may decide the model.
-        is_open = not review.is_decided or (plan.generate and not plan.warps)
+        is_open = not analysis.is_decided or (plan.generate and not plan.warps)
         if plan.is_translated and (record.translation or 0) < TRANSLATION:
             yield f"an older hipext translated {record.name}, and this one may correct its results"
-        elif record.warps not in (None, review.warps) and not is_open:
-            yield f"{record.name} was built with {record.warps} warps, not {review.warps} ones"
+        elif record.warps not in (None, analysis.warps) and not is_open:
+            yield f"{record.name} was built with {record.warps} warps, not {analysis.warps} ones"
 
 
 def _manifest_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
@@ -131,9 +130,9 @@ def _code_problems(
     found = binary.targets.get(host.backend, ())
     if plan.device_units and (missing := missing_targets(claimed, found)):
         yield f"{record.name} has no code for {join(missing)}, though its manifest says so"
-    toolkit = release_of(manifest.toolkit.version if manifest.toolkit else host.toolkit_version)
-    reachable = [gpu for gpu in plan.serves if any(target.runs_on(gpu, toolkit) for target in plan.targets)]
-    if unserved := [gpu for gpu in reachable if not any(target.runs_on(gpu, toolkit) for target in claimed)]:
+    beyond_a_source_build = unserved_gpus(plan.serves, plan.targets, manifest, host)
+    reachable = [gpu for gpu in plan.serves if gpu not in beyond_a_source_build]
+    if unserved := unserved_gpus(reachable, claimed, manifest, host):
         yield f"{record.name} has no code for {join(unserved)}, only for {join(claimed)}"
     if lacking := sorted(set(record.dropped) - set(plan.dropped)):
         yield f"{record.name} was built without {join(lacking)}"

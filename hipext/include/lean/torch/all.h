@@ -1,4 +1,4 @@
-// The `lean-headers` stand-in: tensors, dispatch macros, checks and the usual factories, without the thousands of
+// The lean header: tensors, dispatch macros, checks and the usual factories, without the thousands of
 // operator declarations, autograd, `torch::nn` and pybind11.
 #pragma once
 

@@ -1,4 +1,4 @@
-// The `lean-headers` stand-in.
+// The lean header.
 #pragma once
 
 #include <torch/all.h>

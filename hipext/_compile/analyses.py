@@ -1,4 +1,4 @@
-"""Reviewing the extensions of a ROCm build, and acting on the result."""
+"""Analysing the extensions of a ROCm build, and acting on the result."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -10,8 +10,8 @@ from hipext._errors import HipextError
 from hipext._machine.torch_install import release_of
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.model import ExtensionPlan, Plan
+from hipext._portability.analysis import OVERRIDE, Analysis, analyse, listed
 from hipext._portability.findings import Compile
-from hipext._portability.review import OVERRIDE, Review, listed, review
 from hipext._system.files import digest_of, load_checked, save_checked
 
 
@@ -25,7 +25,7 @@ def cure_for_unportable(extension: ExtensionPlan, *, can_edit: bool) -> str:
     return "The package needs a port to ROCm."
 
 
-def refusal(extension: ExtensionPlan, found: Review, request: BuildRequest) -> str | None:
+def refusal(extension: ExtensionPlan, found: Analysis, request: BuildRequest) -> str | None:
     """Why the extension is not compiled. Blockers come first, since no choice of warps cures them."""
     if found.blockers and not request.settings.allow_unportable:
         cure = cure_for_unportable(extension, can_edit=request.policy.can_edit)
@@ -36,7 +36,7 @@ def refusal(extension: ExtensionPlan, found: Review, request: BuildRequest) -> s
     return f"{extension.name} cannot be built: {found.conflict}" if found.conflict else None
 
 
-def _reviewed(inputs: Inputs, found: Review) -> Inputs:
+def _analysed(inputs: Inputs, found: Analysis) -> Inputs:
     if inputs.unit.language == "device":
         return replace(inputs, is_suspect=bool(found.suspects) and not inputs.closure.files.isdisjoint(found.suspects))
     if inputs.unit.language == "c++" and found.host_lacks_bf16:
@@ -45,28 +45,28 @@ def _reviewed(inputs: Inputs, found: Review) -> Inputs:
     return replace(inputs, needs_compat=found.host_needs_compat)
 
 
-class Reviews:
-    """The build folder keeps each review for as long as nothing that it read changes."""
+class Analyses:
+    """The build folder keeps each analysis for as long as nothing that it read changes."""
 
     def __init__(self, request: BuildRequest, folder: Path) -> None:
-        self._request, self._index = request, folder / "reviews.json"
+        self._request, self._index = request, folder / "analyses.json"
         self._said: set[str] = set()
-        self.of: Mapping[str, Review] = {}
+        self.of: Mapping[str, Analysis] = {}
 
-    def _read(self, plan: Plan, inputs: Sequence[Inputs]) -> dict[str, Review]:
-        request, earlier, kept, reviews = self._request, load_checked(self._index) or {}, {}, {}
+    def _read(self, plan: Plan, inputs: Sequence[Inputs]) -> dict[str, Analysis]:
+        request, earlier, kept, analyses = self._request, load_checked(self._index) or {}, {}, {}
         root = request.host.tree.root
         for extension in plan.extensions:
             own = [one for one in inputs if one.extension is extension]
             units = [(one.source, one.digest, repr(one.unit)) for one in own]
             key = digest_of(units, extension.macros, extension.warps, repr(request.policy), str(root))
-            kept[key] = earlier.get(key) or asdict(review(extension, list(map(compile_of, own)), root, request.policy))
-            reviews[extension.name] = Review(**kept[key])
+            kept[key] = earlier.get(key) or asdict(analyse(extension, list(map(compile_of, own)), root, request.policy))
+            analyses[extension.name] = Analysis(**kept[key])
         if kept != earlier:
             save_checked(self._index, kept)
-        return reviews
+        return analyses
 
-    def _tell(self, extension: ExtensionPlan, found: Review) -> None:
+    def _tell(self, extension: ExtensionPlan, found: Analysis) -> None:
         if message := refusal(extension, found, self._request):
             raise HipextError(message)
         notices = [f"it is built in spite of this:{listed(found.blockers)}"] if found.blockers else []
@@ -88,11 +88,11 @@ class Reviews:
             extensions[extension.name] = replace(extension, warps=found.warps, macros=macros)
         # The copy of a file depends on what the other files define.
         names = digest_of([(found.own_names, found.declared_templates) for found in self.of.values()])
-        reviewed = [
-            _reviewed(
+        analysed = [
+            _analysed(
                 replace(one, extension=extensions[one.extension.name], digest=one.digest + names),
                 self.of[one.extension.name],
             )
             for one in inputs
         ]
-        return replace(plan, extensions=tuple(extensions.values())), reviewed
+        return replace(plan, extensions=tuple(extensions.values())), analysed

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-ORDERS = "support/precompiled.json"
+INVOCATIONS = "support/precompiled.json"
 JOURNAL = "support/precompiled.log"
 HOST = "host"
 Compiler = Literal["gcc", "clang", "hip"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class Invocation:
     compiler: Compiler
     command: list[str]
     """The compile command without its macros, its targets and the project's folders and headers."""
@@ -21,7 +21,7 @@ class Order:
     headers: list[str]
     defined: list[str]
     tested: list[str]
-    """These three are as in `Opening`."""
+    """These three are as in `Preamble`."""
     folders: list[str]
     """The project's header folders, which the compiler searches before torch's."""
     files: int

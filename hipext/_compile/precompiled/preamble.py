@@ -1,4 +1,4 @@
-"""A source's opening: the directives before its first line of code, through the project's own headers.
+"""A source's preamble: the directives before its first line of code, through the project's own headers.
 
 A precompiled header takes effect before the file's first line. So it may hold only what the file itself includes,
 unconditionally, before it declares anything.
@@ -23,7 +23,7 @@ _STANDARD = re.compile(r"[a-z_]+|(assert|float|inttypes|limits|math|stddef|stdin
 _TORCH_FOR_THE_CPU = re.compile(r"(ATen|c10|torch)/(?!.*(?i:cuda|hip|cudnn|miopen)).*")
 _HEADER = re.compile(r'"([^"]+)"|<([^>]+)>')
 _NAME = re.compile(r"[A-Za-z_]\w*")
-_LONGEST_OPENING = 2**16
+_LONGEST_PREAMBLE = 2**16
 _MOST_FILES = 200
 """Each source has its own walk, so without a limit the time would be sources times headers."""
 _CODE = ("code", "")
@@ -32,7 +32,7 @@ Directive = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Opening:
+class Preamble:
     headers: tuple[str, ...]
     """To precompile, in this order."""
     defined: tuple[str, ...]
@@ -44,8 +44,8 @@ class Opening:
 def _directives(path: str) -> list[Directive]:
     """Up to the first code, which ends the list."""
     whole = Text.read(path).raw
-    text = Text(whole[:_LONGEST_OPENING])
-    end = len(text.raw) if text.first_code is None and len(whole) > _LONGEST_OPENING else text.first_code
+    text = Text(whole[:_LONGEST_PREAMBLE])
+    end = len(text.raw) if text.first_code is None and len(whole) > _LONGEST_PREAMBLE else text.first_code
     directives = [
         (one.kind, text.without_comments[one.end - len(one.rest) : one.end].replace("\\\n", "").strip())
         for one in text.directives
@@ -96,7 +96,7 @@ class _Walk:
         return True
 
     def read(self, path: str, *, is_conditional: bool = False) -> bool:
-        """Whether the file holds only directives, so that the opening goes on after it."""
+        """Whether the file holds only directives, so that the preamble goes on after it."""
         if path in self.visited:
             return True
         if len(self.visited) == _MOST_FILES:
@@ -124,11 +124,11 @@ class _Walk:
         return True
 
 
-class OpeningReader:
+class PreambleReader:
     def __init__(self, resolve: Callable[[str, Iterable[str]], str | None]) -> None:
         self._resolve, self._directives = resolve, cache(_directives)
 
-    def read(self, files: Sequence[str], folders: Sequence[str], macros: Iterable[str]) -> Opening | None:
+    def read(self, files: Sequence[str], folders: Sequence[str], macros: Iterable[str]) -> Preamble | None:
         """`files` are the forced headers and then the source. `folders` are the project's header folders.
 
         `macros` are the command's, as `NAME=value`.
@@ -146,5 +146,5 @@ class OpeningReader:
                     name for name in names[: last + 1] if rank.fullmatch(name) or not _TORCH_FOR_THE_CPU.fullmatch(name)
                 ]
                 _, defined, tested = walk.outside[last]
-                return Opening(tuple(dict.fromkeys(kept)), tuple(sorted(defined)), tuple(sorted(tested)))
+                return Preamble(tuple(dict.fromkeys(kept)), tuple(sorted(defined)), tuple(sorted(tested)))
         return None

@@ -13,26 +13,26 @@ from hipext._portability.findings import (
     Finding,
     findings_of,
     has_compat,
+    lint_input,
     roots_of,
     shown_name,
-    subject_of,
     wave_sizes,
 )
 from hipext._portability.places import Place
 from hipext._portability.program import Program
-from hipext._portability.rules import RULES, Subject
+from hipext._portability.rules import RULES, LintInput
 from hipext._translate.names import MIXED_GEMM
 from hipext._translate.rewrite import needs_compat_header
 
 OVERRIDE = "allow-unportable"
-"""The setting that turns `Review.blockers` into notices."""
+"""The setting that turns `Analysis.blockers` into notices."""
 # The last toolkit before fp8 and clusters, which hipext does not supply.
 _ANSWERED_CUDA = 11070
 _SHOWN = 6
 
 
 @dataclass(frozen=True)
-class Review:
+class Analysis:
     """Plain data, so that a build folder can keep it."""
 
     warps: str
@@ -71,31 +71,31 @@ def _blocks(finding: Finding, program: Program, *, is_strict: bool) -> bool:
     return False
 
 
-def _both_lines(subject: Subject, base: Path) -> str:
+def _both_lines(linted: LintInput, base: Path) -> str:
     def line(place: Place) -> str:
         return f"\n  {shown_name(place.source.path, base)}:{place.line}: `{place.what}`"
 
-    evidence = subject.evidence
+    evidence = linted.evidence
     return f"{line(evidence.of_32_lanes[0])} assumes 32 lanes{line(evidence.of_the_real_wave[0])} follows the real wave"
 
 
-def _conflict(subject: Subject, extension: ExtensionPlan, base: Path) -> str:
+def _conflict(linted: LintInput, extension: ExtensionPlan, base: Path) -> str:
     wide = [target for target in extension.targets if 64 in wave_sizes([target])] or extension.targets
     return (
-        f"a wave has 64 lanes on {join(wide)}, and its sources disagree about that:{_both_lines(subject, base)}\n"
+        f"a wave has 64 lanes on {join(wide)}, and its sources disagree about that:{_both_lines(linted, base)}\n"
         'Set rocm.warps to "cuda" (warps of 32 lanes) or "native" (warps of 64), once the other line allows it. '
         "Without editing the project, use the warps setting, as in HIPEXT_WARPS=cuda. "
         "Or build only for GPUs of 32 lanes."
     )
 
 
-def _macros(subject: Subject) -> Iterator[str]:
-    program, warps = subject.program, subject.warps
+def _macros(linted: LintInput) -> Iterator[str]:
+    program, warps = linted.program, linted.warps
     if warps.model == "cuda":
         yield "HIPEXT_CUDA_WARPS"
     if warps.size:
         yield f"HIPEXT_WARP_SIZE={warps.size}"
-    if subject.evidence.uses_hip_groups:
+    if linted.evidence.uses_hip_groups:
         yield "HIPEXT_HIP_GROUPS"
     # cuBLAS takes `__half`. A project that names hipBLAS's own type for it converts by itself.
     if program.mentions(r"\bcublasH(gemm|axpy|dot)") and not program.mentions(r"\bhipblasHalf\b"):
@@ -115,26 +115,26 @@ def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.rule.kind == "compile"]
 
 
-def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, policy: Policy) -> Review:
+def analyse(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, policy: Policy) -> Analysis:
     roots = roots_of(compiles)
     sizes = wave_sizes(extension.targets, [one.options for one in compiles if one.language == "device"])
-    subject = subject_of(Program(roots, extension.macros), extension.warps, sizes)
-    findings = list(findings_of(subject, RULES, base))
+    linted = lint_input(Program(roots, extension.macros), extension.warps, sizes)
+    findings = list(findings_of(linted, RULES, base))
     macros, notices = [], []
     asks_version = any(f.rule.name == "cuda-version" and re.search("CUDA(RT)?_V", f.reason) for f in findings)
-    if asks_version and policy.has_shims and not subject.program.knows_rocm:
+    if asks_version and policy.has_shims and not linted.program.knows_rocm:
         answers = [f"{name}={_ANSWERED_CUDA}" for name in ("CUDA_VERSION", "CUDART_VERSION")]
-        answered = subject_of(Program(roots, extension.macros, answers), extension.warps, sizes)
+        answered = lint_input(Program(roots, extension.macros, answers), extension.warps, sizes)
         others = [one for one in findings_of(answered, RULES, base) if one.rule.name != "cuda-version"]
         if len(_compile_findings(others)) <= len(_compile_findings(findings)):
-            subject, findings = answered, others
+            linted, findings = answered, others
             macros.append(f"HIPEXT_CUDA_VERSION={_ANSWERED_CUDA}")
             notices.append("its sources ask for CUDA's version and never for ROCm, so they are told 11.7.")
-    program, evidence, warps = subject.program, subject.evidence, subject.warps
+    program, evidence, warps = linted.program, linted.evidence, linted.warps
     conflict = ""
     if warps.is_undecided and warps.has_64_lanes:
         findings = [one for one in findings if one.rule.name not in ("mixed-warps", "lane-32", "ballot-32")]
-        conflict = _conflict(subject, extension, base)
+        conflict = _conflict(linted, extension, base)
     elif warps.model == "cuda" and 64 in sizes and evidence.of_the_real_wave:
         place = evidence.of_the_real_wave[0]
         where = f"{shown_name(place.source.path, base)}:{place.line}"
@@ -150,10 +150,10 @@ def review(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, po
     if doubts:
         doubts.sort(key=lambda one: not (one.place and one.place.is_sure))
         notices.append(f"it may compute something else on ROCm than on CUDA:{listed(doubts)}")
-    return Review(
+    return Analysis(
         warps=warps.model,
         is_decided=not warps.is_undecided,
-        macros=[*_macros(subject), *macros],
+        macros=[*_macros(linted), *macros],
         own_names=program.own_names(),
         declared_templates=program.declared_templates(),
         host_needs_compat=any(has_compat(one.options) for one in compiles)

@@ -26,7 +26,7 @@ class RefusedError(Exception):
 
 
 @dataclass(frozen=True)
-class Survey:
+class HeaderScan:
     files: dict[str, list[str]]
     """By the names that the commands use, each with its `Fingerprint`."""
     names: list[str]
@@ -74,7 +74,7 @@ def _searched_for(texts: Mapping[str, bytes], preprocessed: bytes) -> set[bytes]
     return asked | (obeyed - (beside - elsewhere))
 
 
-def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> Survey:
+def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> HeaderScan:
     write_text(folder, headers)
     report = folder / "report"
     asked: list[str | Path] = ["-MD", "-MF", report]
@@ -93,13 +93,13 @@ def _make(command: Sequence[str], headers: Sequence[str], folder: Path) -> Surve
         macros.update(_MACRO.findall(text))
         names.update(_NAME.findall(encode(Text.of(text).code)))
     files = {name: list(fingerprint) for name, fingerprint in snapshot.seen.items()}
-    return Survey(files, *(sorted(map(os.fsdecode, words)) for words in (names, macros, included)))
+    return HeaderScan(files, *(sorted(map(os.fsdecode, words)) for words in (names, macros, included)))
 
 
-def survey_of(command: Sequence[str], headers: Sequence[str], identity: str, cache: Path) -> Survey:
+def scan_headers(command: Sequence[str], headers: Sequence[str], identity: str, cache: Path) -> HeaderScan:
     key = [identity, command, headers, os.path.realpath(".torch")]
-    with entry(cache, "precompiled-survey", key) as folder, turn(folder):
-        stored = load_checked(folder / "survey")
-        if not stored or not (survey := Survey(**stored)).is_current():
-            save_checked(folder / "survey", asdict(survey := _make(command, headers, folder)))
-    return survey
+    with entry(cache, "precompiled-scan", key) as folder, turn(folder):
+        stored = load_checked(folder / "scan")
+        if not stored or not (scan := HeaderScan(**stored)).is_current():
+            save_checked(folder / "scan", asdict(scan := _make(command, headers, folder)))
+    return scan
