@@ -1,5 +1,6 @@
 """Projects to build, and ways to look at the results."""
 
+import itertools
 import json
 import os
 import shutil
@@ -248,3 +249,20 @@ def static_library(path, source):
         run("ar", "rcD", "made.a", "part.o", cwd=scratch)
         path.write_bytes(Path(scratch, "made.a").read_bytes())
     return path
+
+
+def lines_run(call):
+    """A measure of work that no other load on the machine changes."""
+    count = itertools.count()
+
+    def trace(*_):
+        next(count)
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    finally:
+        sys.settrace(earlier)
+    return next(count)

@@ -13,7 +13,7 @@ from hipext._sources.scanner import Scanner
 from hipext._sources.tree import Tree
 from tests.rig import debian
 from tests.small_torch import ANSWER, HEADER, served, three_files, use_small_torch
-from tests.support import Project, extension, keeping_time, need, run
+from tests.support import Project, extension, keeping_time, lines_run, need, run
 
 KERNELS = """\
 #include <torch/extension.h>
@@ -192,3 +192,17 @@ def test_a_macro_that_is_tested_through_others(project):
     project.write({"a.cpp": "#define A B\n#if A\n#endif\n#include <torch/extension.h>"})
     reader = PreambleReader(Scanner(Tree(project.root, project.root / "build")).resolve)
     assert reader.read([str(project.root / "a.cpp")], [], ["B=WIDTH", "C=OTHER"]).tested == ("A", "B", "WIDTH")
+
+
+def test_reading_preambles_grows_with_the_project_and_no_faster(tmp_path):
+    def work(size):
+        (root := tmp_path / str(size)).mkdir()
+        Project(root).write(
+            {f"h{n}.h": "#pragma once\n" for n in range(25 * size)}
+            | {"all.h": "".join(f'#include "h{n}.h"\n' for n in range(25 * size))}
+            | {f"{n}.cpp": '#include "all.h"\n#include <torch/extension.h>\n' for n in range(size)}
+        )
+        reader = PreambleReader(Scanner(Tree(root, root / "build")).resolve)
+        return lines_run(lambda: [reader.read([str(source)], [], []) for source in root.glob("*.cpp")])
+
+    assert work(40) < 5 * work(10)

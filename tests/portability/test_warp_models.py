@@ -8,7 +8,7 @@ from hipext._build.portability import analyses_of
 from hipext._compile.analyses import refusal
 from hipext._plan.build_request import MAINTAINER, OWNER, BuildRequest
 from tests.conftest import TORCHES
-from tests.support import extension, stub_torch
+from tests.support import extension, lines_run, stub_torch
 
 SHUFFLE = "__global__ void k(float* p) { *p = __shfl_down_sync(0xffffffff, *p, 16); }\n"
 MASKLESS = "__global__ void m(float* p) { *p = __shfl_down(*p, 1); }\n"
@@ -177,3 +177,14 @@ def test_a_package_that_never_asks_about_rocm_is_told_a_cuda_version(examine):
     assert examine(source)[0].macros == []
     assert examine(source + "#ifdef USE_ROCM\n#endif", policy=OWNER)[0].macros == []
     assert examine(source.replace("int bf16;", "#include <mma.h>"), policy=OWNER)[0].macros == []
+
+
+@pytest.mark.parametrize("layout", ["{}", "#if __CUDA_ARCH__ >= 800\n{}#else\n#endif\n"])
+def test_the_analysis_grows_with_the_functions_and_no_faster(examine, layout):
+    def work(size):
+        source = layout.format("".join(IDLE.replace(" k(", f" k{n}(") for n in range(size)))
+        return lines_run(lambda: examine(source))
+
+    work(1)  # Imports, and compiling patterns.
+    fixed = work(1)
+    assert work(400) - fixed < 5 * (work(100) - fixed)
