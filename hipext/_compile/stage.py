@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from hipext._compile.hipify import hipify
@@ -80,6 +82,20 @@ def _shared_context(host: Host, analyses: Sequence[Analysis]) -> Context:
     )
 
 
+def _tested_through_macros(inputs: Sequence[Inputs], reached: set[str], scanner: Scanner) -> set[str]:
+    """The files of any kind that `__has_include(MACRO)` could ask for. One that is not copied reads as absent."""
+    folders = {os.path.dirname(path) for path in reached if scanner.scan(path).has_computed_test}
+    if not folders:
+        return set()
+    folders.update(folder for one in inputs for folder in one.headers.include_dirs + one.headers.system_include_dirs)
+    flags = {flag for one in inputs for flag in one.unit.options.defines + one.unit.options.flags}
+    texts = chain(map(read_bytes, reached), map(os.fsencode, flags))
+    words = {word for text in texts for word in re.findall(rb"[\w.+-]+", text)}
+    files = (path for folder in folders for path in scanner.tree.walk(folder, ("",), deep=True))
+    named = (path for path in files if os.fsencode(os.path.basename(path)) in words)
+    return {path for path in named if os.path.getsize(path) < _BATCH_BYTES}
+
+
 def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner, shared: Context) -> list[_Copy]:
     vendored = {folder for one in inputs for folder in one.headers.system_include_dirs}
     search = list(dict.fromkeys(folder for one in inputs for folder in one.headers.include_dirs))
@@ -88,7 +104,8 @@ def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner, shared: 
     plain_options = {options for options in {one.unit.options for one in inputs} if not has_compat(options)}
     without_compat = reached_files([one for one in inputs if one.unit.options in plain_options])
     copies = []
-    for path in sorted(reached_files(inputs, with_overriding=True)):
+    reached = reached_files(inputs, with_overriding=True)
+    for path in sorted(reached | _tested_through_macros(inputs, reached, scanner)):
         if is_inside(path, ambient) and not is_inside(path, layout.roots):
             continue  # The compiler finds it in place.
         own = tuple(

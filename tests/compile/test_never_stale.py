@@ -117,6 +117,16 @@ def test_a_file_appears_for_a_macro_in_has_include(project, cpu, test, name):
     assert project.write({name: ""}).build().answer == 2
 
 
+@pytest.mark.any_rocm
+def test_has_include_sees_a_file_of_any_kind_from_the_hipified_copy(project, rocm):
+    test = '#define NAME "tuning.txt"\n#if __has_include(NAME)\n#include NAME\n#else\n#define VALUE 1\n#endif\n'
+    project.configure(extension(sources=["k.cu"]), {"k.cu": test + ANSWER.format("VALUE")})
+    assert project.build().answer == 1
+    assert project.write({"tuning.txt": "#define VALUE 2\n"}).build().answer == 2
+    assert project.write({"tuning.txt": "#define VALUE 3\n"}).build().answer == 3
+    assert not project.build().compiled
+
+
 def test_a_header_is_edited_during_the_build(project, cpu, tmp_path):
     header = project.root / "value.h"
     late = executable(tmp_path / "late", f"""\"$@\" && case "$*" in *a.cpp*) echo '#define VALUE 2' >{header};; esac""")
