@@ -82,8 +82,8 @@ def test_machines_whose_locks_do_not_meet(project, cuda, script, tmp_path):
     """Each sees another boot id, as two machines on a shared file system do."""
     other_machine = """
         import os, pathlib
-        read = pathlib.Path.read_text
-        pathlib.Path.read_text = lambda path, **k: f"{os.getpid():013}" if path.name == "boot_id" else read(path, **k)
+        read = pathlib.Path.read_bytes
+        pathlib.Path.read_bytes = lambda path: b"%d" % os.getpid() if path.name == "boot_id" else read(path)
     """
     meet = executable(
         tmp_path / "meet",

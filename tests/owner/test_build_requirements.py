@@ -50,7 +50,12 @@ def test_a_need_that_nothing_meets_is_named(light):
     other = light.source("other")
     assert "No module named 'absent'" in light.refuses(light.source("app", on_start="import absent"), other)
     assert "absent cannot be installed" in light.refuses(light.source("app", needs=["absent"]), other)
-    light.publish_source(light.source("circle", needs=["circle"]))
+
+
+@pytest.mark.parametrize("need", ["circle", "helper"])
+def test_build_requirements_that_go_in_a_circle(light, need):
+    light.publish("helper", "1.0", requires=["circle"])
+    light.publish_source(light.source("circle", needs=[need]))
     assert "needs itself" in light.refuses("circle")
 
 

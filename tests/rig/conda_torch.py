@@ -60,8 +60,9 @@ def libraries():
 def _reshape(folder):
     """A wheel's layout. It has no GPU libraries, so an extension's calls into those stay undefined."""
     torch, real, root = folder / "torch", torch_folder(), old_rocm.toolkit()
-    shutil.copytree(real, torch, copy_function=os.link, ignore=shutil.ignore_patterns("lib", "_C.*.so"))
+    shutil.copytree(real, torch, copy_function=os.link, ignore=shutil.ignore_patterns("lib", "bin", "_C.*.so"))
     (torch / "lib").mkdir()
+    (torch / "bin").symlink_to(real / "bin")
     for binary in [*real.glob("lib/*.so"), *real.glob("_C.*.so")]:
         (torch / binary.relative_to(real)).symlink_to(binary.resolve())
     tree = folder / "tree"

@@ -32,6 +32,7 @@ from hipext._owner.shim.entry import ASKING_VARIABLE
 from hipext._owner.shim.environment import under_shim
 from hipext._owner.shim.machine import requested_targets, this_host
 from hipext._owner.shim.scripts import read_setup_script
+from hipext._system.files import digest_of
 
 # hipext runs in the process of a setup.py that uses torch's builder, so its own versions of these stand.
 SHARED_WITH_HIPEXT = ("setuptools", "wheel", "packaging", "ninja", "filelock", "platformdirs", "requests")
@@ -39,7 +40,7 @@ _NEVER_FETCHED = ("torch", "hipext")
 _SETUPTOOLS = "setuptools>=77"
 _LAST_WITH_PKG_RESOURCES = "setuptools<81"
 _CHAIN_VARIABLE = "HIPEXT_RUN_BUILDING"
-"""The build requirements that are being built around this build."""
+"""A digest of each list of build requirements that is being fetched around this build."""
 
 
 class _NeedsOthersError(HipextError):
@@ -91,6 +92,10 @@ class _Needs:
         return Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="hipext-")))
 
     def _installer(self, lines: list[Line]) -> Installer:
+        # Resolving may itself start a build, so a circle must be found before the installer is called.
+        around = os.environ.get(_CHAIN_VARIABLE, "").split()
+        if (request := digest_of([line.text for line in lines])) in around:
+            raise HipextError("a source among them needs itself in order to build.")
         briefing = self._briefing
         os.chdir(briefing.folder)
         arguments = Arguments(list(briefing.options), list(briefing.file_options), list(lines))
@@ -98,7 +103,7 @@ class _Needs:
             arguments.add_file(file, is_constraint=True)
         environ = {
             **under_shim(os.environ),
-            _CHAIN_VARIABLE: " ".join([os.environ.get(_CHAIN_VARIABLE, ""), *(line.name for line in lines)]),
+            _CHAIN_VARIABLE: " ".join([*around, request]),
             # These are meant for the user's own requirements.
             **dict.fromkeys(["PIP_REQUIRE_HASHES", "UV_REQUIRE_HASHES", "PIP_NO_DEPS", "PIP_UPGRADE"], "0"),
         }
@@ -111,9 +116,6 @@ class _Needs:
             installer = self._installer(lines)
             picks = installer.resolve(lines, sees_installed=beside_torch)
             picks = [pick for pick in picks if not (beside_torch and pick.name in installer.torch_family)]
-            around = os.environ.get(_CHAIN_VARIABLE, "").split()
-            if again := [pick.name for pick in picks if not pick.is_wheel and pick.name in around]:
-                raise HipextError(f"the build of {join(again)} needs itself.")
 
             def fill(folder: Path) -> None:
                 console.say(f"fetching {join(map(str, picks))}, for the build alone")
