@@ -107,6 +107,7 @@ class _Needs:
             # These are meant for the user's own requirements.
             **dict.fromkeys(["PIP_REQUIRE_HASHES", "UV_REQUIRE_HASHES", "PIP_NO_DEPS", "PIP_UPGRADE"], "0"),
         }
+        environ.pop("PIP_BUILD_TRACKER", None)  # With it, pip reports a circle as a LookupError.
         return open_installer(arguments, self._scratch(), environ, lambda: None, is_pip=briefing.is_pip)
 
     def _fetch(self, requirements: Sequence[str], *, beside_torch: bool) -> list[str]:
