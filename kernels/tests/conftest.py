@@ -5,7 +5,7 @@ from functools import partial
 import hipext_kernels as kernels
 import pytest
 import torch
-from hipext_kernels import _dispatch
+from hipext_kernels import _dispatch, _plain_attention
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -73,6 +73,7 @@ def _poisoned_outputs(monkeypatch, request):
         monkeypatch.setattr(torch.Tensor, "new_empty", _new_poisoned)
         for operator in _dispatch._operators.values():
             monkeypatch.setattr(operator, "_plans", {})  # A plan keeps its allocator.
+        monkeypatch.setattr(_plain_attention, "batches", {})
 
 
 def _allocate_poisoned(allocate, *layout):

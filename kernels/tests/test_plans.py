@@ -6,7 +6,7 @@ from functools import partial
 import hipext_kernels as kernels
 import pytest
 import torch
-from hipext_kernels import _attention, _dispatch, _gpu, reference
+from hipext_kernels import _attention, _dispatch, _gpu, _plain_attention, reference
 from hipext_kernels._self_check import gptq_weights
 from torch.autograd import forward_ad
 
@@ -99,14 +99,6 @@ def test_calls_that_share_a_signature_would_be_treated_alike(monkeypatch):
     assert {key: found for key, found in treatments.items() if len(found) > 1} == {}
 
 
-def test_the_shortcut_for_plain_batches_sees_the_same_sizes():
-    plain = [dict(reversed(examples(n)))["attention"] for n in (1, 8, 9, 20)]
-    calls = [call for arguments in plain for call in (arguments, *variants(arguments))]
-    for arguments in calls:
-        q, k, v = arguments[:3]
-        assert _attention.batch_sizes(q, k, v) == (_attention._sizes(*arguments) if q.dim() == k.dim() == 4 else None)
-
-
 @pytest.mark.paths("attention")
 def test_a_plain_batch_with_a_plan_is_still_checked(device):
     q = torch.randn(1, 20, 2, 64, device=device).half()
@@ -116,6 +108,40 @@ def test_a_plain_batch_with_a_plan_is_still_checked(device):
         for k, v in [(wrong, q), (q, wrong)]:
             with pytest.raises(error):
                 kernels.flash_attn_func(q, k, v)
+    too_long = q[:, :1].expand(1, 2**29 + 1, 2, 64)
+    for wrong in (q[0], q[..., :32], q.repeat(2, 1, 1, 1), q.repeat(1, 1, 2, 1), too_long):
+        with pytest.raises(ValueError, match=r"must|at most"):
+            kernels.flash_attn_func(q, wrong, wrong)
+
+
+@pytest.mark.paths("attention")
+def test_keys_that_grow_share_one_shortcut(agree, device, path):
+    q = torch.randn(1, 20, 4, 64, device=device, dtype=torch.bfloat16)
+    for keys in (20, 21, 70):
+        k, v = torch.randn(2, 1, keys, 2, 64, device=device, dtype=torch.bfloat16)
+        agree(kernels.flash_attn_func, lambda *x: reference.attention(*x)[0], q, k, v)
+        assert torch.equal(
+            kernels.flash_attn_func(q, k, v), kernels.flash_attn_func(q, k, v, return_attn_probs=True)[0]
+        )
+    assert len(_plain_attention.batches) == (path != "reference")
+
+
+@pytest.mark.paths("attention")
+@pytest.mark.declined_by("hopper")
+def test_the_shortcut_drops_what_the_operator_drops(device):
+    inputs = [x.requires_grad_() for x in torch.randn(3, 1, 40, 2, 64, device=device).half()]
+
+    def step(**options):
+        torch.manual_seed(1)
+        result = kernels.flash_attn_func(*inputs, dropout_p=0.3, **options)
+        out = result[0] if options else result
+        return out, *(torch.autograd.grad(out, inputs, out) if out.requires_grad else ())
+
+    expected = step(return_attn_probs=True)
+    for _ in range(3):
+        torch.testing.assert_close(step(), expected)
+    with torch.no_grad():
+        assert torch.equal(step()[0], expected[0])
 
 
 def test_lengths_are_no_part_of_a_signature():

@@ -401,7 +401,7 @@ struct KeyBlock {
           compute_own_product(product, stage, held_values);
           if constexpr (kStages == 2) fetch_next();
           if (is_first_of_pair()) hand_over_weights(product, stage, p, task, step);
-          sync_pair(first_key_tile(), /*waits=*/!is_first_of_pair());
+          sync_pair(first_key_tile());
           if (!is_first_of_pair()) take_over_weights(product, stage, p, task, step);
           add_own_gradient(d_k, product, stage);
           if (is_first_of_pair()) finish_earlier_step();

@@ -17,27 +17,32 @@
 
 namespace kernels::attention {
 
-// The grid is (sequences, splits, bundles, blocks of rows, a bundle's heads of k), flattened into one dimension.
+// The tasks are (sequences, splits, heads of k, blocks of rows), flattened into one dimension.
 struct ForwardGrid {
-  Divisor bundled_heads, row_blocks, bundles, splits;
+  Divisor row_blocks, k_heads, splits, bundled_heads;
   Divisor teams;  // Of all splits together.
   Reuse reuse;    // Of keys and values, in decoding.
+
+  // Neighbouring blocks take the same rows of a bundle's heads.
+  DEVICE unsigned task_of(unsigned block) const {
+    const unsigned head = block % bundled_heads, rest = block / bundled_heads;
+    return (rest / row_blocks * bundled_heads.value + head) * row_blocks.value + rest % row_blocks;
+  }
 };
 
 // The rows that one block computes.
 struct ForwardTask {
   const ForwardGrid& grid;
   const Divisor& group;
-  int head_in_bundle, top, k_head, split, sequence;
+  int top, k_head, split, sequence;
   Sequence s;
 
   // Under a causal mask the last rows take longest, so they start first.
   DEVICE ForwardTask(const Problem& p, const ForwardGrid& grid, int rows, unsigned block)
       : grid(grid),
         group(p.group),
-        head_in_bundle(next_coordinate(block, grid.bundled_heads)),
         top((grid.row_blocks.value - 1 - next_coordinate(block, grid.row_blocks)) * rows),
-        k_head(next_coordinate(block, grid.bundles) * grid.bundled_heads.value + head_in_bundle),
+        k_head(next_coordinate(block, grid.k_heads)),
         split(next_coordinate(block, grid.splits)),
         sequence(block),
         s(p, sequence) {}
@@ -84,7 +89,7 @@ struct Forward {
   typename ValueLoader::Destination v;
 
   static DEVICE void run_block(const Problem& p, const ForwardGrid& grid, unsigned block) {
-    const ForwardTask task(p, grid, kRows, block);
+    const ForwardTask task(p, grid, kRows, phase == Phase::prefill ? grid.task_of(block) : block);
     if (task.has(0)) block_shared<Forward[kTeams]>()[team()].run(p, task);
   }
 
@@ -341,8 +346,12 @@ void launch_forward(void (*kernel)(unsigned, Problem, ForwardGrid), const Proble
   const Reuse reuse = cache_bytes <= kMaxEvictFirstBytes ? Reuse::never : Reuse::likely;
   const bool is_masked = phase == Phase::prefill && p.after < p.max_seqlen_k;
   const int bundled_heads = is_masked ? std::gcd(p.k.heads, kMaxBundledHeads) : 1;
-  const ForwardGrid grid{Divisor(bundled_heads), Divisor(blocks_of_rows),         Divisor(p.k.heads / bundled_heads),
-                         Divisor(p.splits),      Divisor(p.splits * shape.teams), reuse};
+  const ForwardGrid grid{Divisor(blocks_of_rows),
+                         Divisor(p.k.heads),
+                         Divisor(p.splits),
+                         Divisor(bundled_heads),
+                         Divisor(p.splits * shape.teams),
+                         reuse};
   launch_blocks("attention", kernel, p.device, int64_t{blocks_of_rows} * p.k.heads * p.splits * p.sequences,
                 shape.waves * shape.teams * lanes_of(family), dynamic_bytes<Team[Team::kTeams]>(family), p, grid);
 }

@@ -59,14 +59,13 @@ DEVICE void barrier_arrive(int barrier, int threads) {
 }
 #endif
 
-// The wave of a pair that `waits` then sees what the other has written to shared memory. All waves must call this,
-// since AMD has only the block's barrier.
-DEVICE void sync_pair([[maybe_unused]] int pair, [[maybe_unused]] bool waits) {
+// Each wave of a pair then sees what the other has written to shared memory. All waves must call this, since AMD has
+// only the block's barrier.
+DEVICE void sync_pair([[maybe_unused]] int pair) {
 #if defined(__HIP__)
   sync_shared();
 #else
-  if (waits) return barrier_sync(kFirstNamedBarrier + pair, 2 * wave_size);
-  barrier_arrive(kFirstNamedBarrier + pair, 2 * wave_size);
+  barrier_sync(kFirstNamedBarrier + pair, 2 * wave_size);
 #endif
 }
 

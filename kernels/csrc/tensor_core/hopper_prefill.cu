@@ -92,6 +92,8 @@ struct Block {
         }
         wgmma_commit();
         wgmma_wait<1>();
+        // One lane releases the stage for its warp. The other lanes' reads have ended too, since a product that the
+        // whole warp issues has taken their values. racecheck does not see that, and reports a hazard.
         if (step == 0 && round > 0) pipeline.consumer_release(round - 1);
       }
     }

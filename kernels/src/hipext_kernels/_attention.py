@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import reference
-from ._attention_arguments import MAX_LENGTH, Call, fits_block_table, quick_check
+from ._attention_arguments import Call, fits_block_table, quick_check
 from ._dispatch import Operator, Sizes
 from ._gpu import Gpu
 from ._tensors import check
@@ -99,19 +99,6 @@ def _sizes(
     ):
         return None
     return (sizes[0], queries * heads > _DECODING_ROWS * k_heads), sizes[1]
-
-
-def batch_sizes(q: Tensor, k: Tensor, v: Tensor) -> Sizes:
-    """What `_sizes` gives for a plain batch without dropout or ALiBi, in half the time."""
-    shape, k_shape = q.shape, k.shape
-    if len(shape) != 4 or len(k_shape) != 4 or v.shape != k_shape:
-        return None
-    batch, queries, heads, size = shape
-    k_batch, keys, k_heads, k_size = k_shape
-    if not (0 < batch == k_batch and 0 < queries * heads <= MAX_LENGTH and 0 < keys <= MAX_LENGTH):
-        return None
-    has_many_queries = queries * heads > _DECODING_ROWS * k_heads
-    return ((heads, size, k_heads, k_size), has_many_queries), (shape, (batch, heads, queries))
 
 
 def _backward_sizes(*arguments: Any) -> Sizes:

@@ -26,6 +26,7 @@ from ._gpu import Gpu, launchers
 
 Function = Callable[..., Any]
 Shape = tuple[int, ...]
+Layout = tuple[Shape, Shape, torch.dtype]  # An allocator's arguments: sizes, strides and a dtype.
 # What `quick_check` returns: the sizes that go into the signature, and the outputs' shapes.
 Sizes = tuple[Hashable, tuple[Shape, ...]] | None
 
@@ -74,7 +75,8 @@ def is_transformed() -> bool:
 
 def quick_apply(function: Any) -> Any:
     """The `apply` of an `autograd.Function`, without what it adds for functorch. Such calls have no plan."""
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    function._backward_cls.apply = function.backward  # Otherwise each backward pass looks for that in Python.
+    return super(torch.autograd.Function, function).apply
 
 
 def _has_code(gpu: Gpu) -> bool:
@@ -107,8 +109,8 @@ def _allocator(device: torch.device) -> Function:
     return allocate
 
 
-def _dense_layout(shape: Shape, dtype: torch.dtype) -> tuple[Shape, Shape, torch.dtype]:
-    """An allocator's arguments. torch.compile's refuses a `torch.Size`."""
+def dense_layout(shape: Shape, dtype: torch.dtype) -> Layout:
+    """Of plain tuples, since torch.compile's allocator refuses a `torch.Size`."""
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)
@@ -116,7 +118,7 @@ def _dense_layout(shape: Shape, dtype: torch.dtype) -> tuple[Shape, Shape, torch
     return tuple(shape), tuple(reversed(strides)), dtype
 
 
-class _Plan:
+class Plan:
     """What calls with one signature share: their path, and how to allocate outputs of some shapes."""
 
     def __init__(self, path: _Path, outputs: tuple[Tensor, ...]) -> None:
@@ -124,7 +126,7 @@ class _Plan:
         self.run: Function = getattr(launchers, path.run) if isinstance(path.run, str) else path.run
         self.allocate = _allocator(outputs[0].device)
         dtypes = [output.dtype for output in outputs]
-        self.layouts = lru_cache(_MAX_LAYOUTS)(lambda shapes: list(map(_dense_layout, shapes, dtypes)))
+        self.layouts = lru_cache(_MAX_LAYOUTS)(lambda shapes: list(map(dense_layout, shapes, dtypes)))
         self.without_later_outputs = (None,) * (len(outputs) - 1)
 
 
@@ -161,7 +163,7 @@ class Operator:
         self._name = name = outputs.__name__.lstrip("_")
         self._outputs, self._quick_check, self._reference = outputs, quick_check, reference
         self._paths: list[_Path] = []
-        self._plans: dict[Hashable, _Plan] = {}
+        self._plans: dict[Hashable, Plan] = {}
         self._run_with_gradient: Function | None = None
         parameters = inspect.signature(outputs).parameters
         others = [index for index, parameter in enumerate(parameters) if parameter not in lengths]
@@ -199,7 +201,7 @@ class Operator:
         # That takes longer than a small kernel does, so a call with a plan gets a plain `autograd.Function`.
         def planned_forward(ctx: Any, *arguments_and_plan: Any) -> Any:
             arguments, (plan, shapes) = arguments_and_plan[:-1], arguments_and_plan[-1]
-            results = self.run(plan, shapes, arguments)
+            results = self._run(plan, shapes, arguments)
             save(ctx, arguments, results)
             return results
 
@@ -227,22 +229,27 @@ class Operator:
             signature, shapes, needs_gradient = self._inspect(arguments)
             plan = self._plans.get(signature)
             if plan and not needs_gradient:
-                return self.run(plan, shapes[:1] if first_only else shapes, arguments)
+                return self._run(plan, shapes[:1] if first_only else shapes, arguments)
             if plan and self._run_with_gradient:
                 results = self._run_with_gradient(*arguments, (plan, shapes))
             else:
                 results = self._torch_operator(*arguments)
         return results[0] if first_only else results
 
-    def plan_for(self, signature: Hashable) -> _Plan | None:
-        return self._plans.get(signature)
+    def plan_of(self, arguments: tuple[Any, ...]) -> Plan | None:
+        """The plan that a call with these arguments has left, if any."""
+        return self._plans.get(self._inspect(arguments)[0])
 
-    def call_and_keep_plan(self, signature: Hashable, arguments: tuple[Any, ...]) -> Any:
-        """For a caller that has a shorter signature. `plan_for` then finds the plan, if the call has one."""
-        results = self.call(*arguments)
-        if plan := self._plans.get(self._inspect(arguments)[0]):
-            self._remember(signature, plan)
-        return results
+    def launch(self, plan: Plan, arguments_and_outputs: tuple[Any, ...]) -> None:
+        """For a caller that has found the plan, and allocated the outputs."""
+        self.last_path = plan.path_name
+        try:
+            plan.run(*arguments_and_outputs)
+        except MemoryError:
+            raise self._out_of_memory() from None
+
+    def _out_of_memory(self) -> Exception:
+        return torch.OutOfMemoryError(f"CUDA out of memory. {self._torch_operator} has no room for its workspace.")
 
     def _inspect(self, arguments: tuple[Any, ...]) -> tuple[Hashable, tuple[Shape, ...], bool]:
         """The signature, the outputs' shapes, and whether it needs a gradient. Only a usual call has those."""
@@ -267,7 +274,7 @@ class Operator:
         parts.append(sizes[0])
         return tuple(parts), sizes[1], needs_gradient
 
-    def run(self, plan: _Plan, shapes: tuple[Shape, ...], arguments: tuple[Any, ...]) -> Any:
+    def _run(self, plan: Plan, shapes: tuple[Shape, ...], arguments: tuple[Any, ...]) -> Any:
         """Allocates outputs of these shapes, and fills them. With one shape, it returns a tensor."""
         self.last_path = plan.path_name
         try:
@@ -279,8 +286,7 @@ class Operator:
             plan.run(*arguments, *outputs)
             return outputs
         except MemoryError:
-            message = f"CUDA out of memory. {self._torch_operator} has no room for its workspace."
-            raise torch.OutOfMemoryError(message) from None
+            raise self._out_of_memory() from None
 
     def _choose(self, gpu: Gpu, arguments: tuple[Any, ...]) -> _Path | None:
         """None stands for the reference."""
@@ -304,22 +310,19 @@ class Operator:
         arguments += self._defaults[len(arguments) :]
         signature, shapes, _ = self._inspect(arguments)
         if plan := self._plans.get(signature):
-            return self.run(plan, shapes, arguments)
+            return self._run(plan, shapes, arguments)
         outputs = _as_tuple(self._outputs(*arguments))
         gpu = _gpu.gpu_of(arguments[0].device)
         path = self._choose(gpu, arguments) if gpu else None
         if path is None:
             return self._run_reference(arguments)
-        plan, shapes = _Plan(path, outputs), tuple(output.shape for output in outputs)
+        plan, shapes = Plan(path, outputs), tuple(output.shape for output in outputs)
         del outputs  # Or they would take up memory twice.
         if signature is not None:
-            self._remember(signature, plan)
-        return self.run(plan, shapes, arguments)
-
-    def _remember(self, signature: Hashable, plan: _Plan) -> None:
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-        self._plans[signature] = plan
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            self._plans[signature] = plan
+        return self._run(plan, shapes, arguments)
 
     def _run_reference(self, arguments: tuple[Any, ...]) -> Any:
         self.last_path = "reference"

@@ -90,14 +90,20 @@ def flash_attn_func(
 
     With `return_attn_probs`: the output, the log-sum-exp, and the weights with dropout's signs (`None` without it).
     """
+    key = None
+    if alibi_slopes is None and not return_attn_probs:
+        key = _plain_attention.key_of(q, k, v, (dropout_p, softmax_scale, causal, *window_size, softcap, deterministic))
+        if key and (batch := _plain_attention.batches.get(key)):
+            return _plain_attention.attend(q, k, v, batch)
     head_size = _head_size(q)
     settings = _settings(head_size, softmax_scale, causal, window_size, softcap)
-    if alibi_slopes is None and not (dropout_p or return_attn_probs or head_size % 8):
-        return _plain_attention.attend(q, k, v, settings, deterministic)
     seed = new_seed(q.device) if dropout_p else None
     arguments = None, None, alibi_slopes, 0, 0, *settings, deterministic, dropout_p, seed, None
     if not return_attn_probs:
-        return _attend(q, k, v, head_size, arguments, with_lse=False)
+        out = _attend(q, k, v, head_size, arguments, with_lse=False)
+        if key:
+            _plain_attention.remember(key, Call(q, k, v, *arguments))
+        return out
     out, lse = _attend(q, k, v, head_size, arguments, with_lse=True)
     return out, lse, _signed_weights(Call(q, k, v, *arguments), lse, (*lse.shape, k.shape[1]))
 

@@ -157,18 +157,17 @@ def _launch_tensor_core(
     bias: Tensor | None,
     checkpoint_format: str,
     y: Tensor,
-    hopper: bool = False,
 ) -> None:
-    launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], hopper, y)
+    launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], False, y)
 
 
 def _launch_hopper(*arguments: Any) -> None:
     x, qweight, qzeros, scales, _g_idx, bias, checkpoint_format, y = arguments
-    gpu = _gpu.gpu_of(x.device)
+    zero_offset, gpu = _ZERO_OFFSETS[checkpoint_format], _gpu.gpu_of(x.device)
     if gpu and _fills_prefill_blocks(gpu, x, qweight):
-        launchers.gptq_prefill(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], y)
+        launchers.gptq_prefill(x, qweight, qzeros, scales, bias, zero_offset, y)
     else:
-        _launch_tensor_core(*arguments, hopper=True)
+        launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, zero_offset, True, y)
 
 
 def _fits_tiles(qweight: Tensor, g_idx: Tensor | None) -> bool:

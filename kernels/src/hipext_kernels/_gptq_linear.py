@@ -248,7 +248,7 @@ class GPTQLinear(nn.Module):
         # It is no buffer, since it may appear while someone is going through those.
         if self._sorted_copy is not None:
             self._sorted_copy = fn(self._sorted_copy)
-        return super()._apply(fn, recurse)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
