@@ -32,6 +32,16 @@ class Package:
 PACKAGES = {
     "torchsort": Package("0.1.10", "import torchsort.isotonic_cuda"),
     "torch-scatter": Package("2.1.2", "import torch_scatter; assert torch.ops.torch_scatter.cuda_version() > 0"),
+    "torch-sparse": Package(
+        "0.6.18",
+        "import torch_sparse; assert torch.ops.torch_sparse.cuda_version() > 0",
+        ("scipy", "torch-scatter==2.1.2"),
+    ),
+    "mmcv": Package(
+        "2.2.0",
+        "import mmcv.ops; assert mmcv.ops.get_compiling_cuda_version() != 'not available'",
+        ("mmengine", "opencv-python-headless"),
+    ),
     "xlstm": Package(
         "2.0.6",
         # It finds its libraries only where it sees a GPU.
