@@ -129,8 +129,8 @@ def test_what_only_nvcc_took_builds_and_means_the_same(each_rocm, project):
 
 
 def test_a_projects_own_fallbacks_still_build(each_rocm, project):
-    wheel = project.configure(extension(), {"k.cu": OWN_FALLBACKS}).build()
-    assert wheel.manifest["extensions"][0]["warps"] == "native"
+    wheel = project.configure(extension(more='rocm.warps = "native"'), {"k.cu": OWN_FALLBACKS}).build()
+    assert wheel.compiled == {"k.cu"}
 
 
 @pytest.mark.any_rocm

@@ -57,6 +57,13 @@ def libraries():
     return prefix()[0] / "lib"
 
 
+def _edit(path, change):
+    """The file is a hard link to the prefix's."""
+    text = path.read_text()
+    path.unlink()
+    path.write_text(change(text))
+
+
 def _reshape(folder):
     """A wheel's layout. It has no GPU libraries, so an extension's calls into those stay undefined."""
     torch, real, root = folder / "torch", torch_folder(), old_rocm.toolkit()
@@ -76,9 +83,9 @@ def _reshape(folder):
     (torch / "include/c10/hip/impl/hip_cmake_macros.h").write_text(macros)
     for name in ("c10_hip", "torch_hip"):
         run("gcc", "-shared", "-xc", os.devnull, "-o", torch / f"lib/lib{name}.so")
-    text = (torch / "version.py").read_text()
-    (torch / "version.py").unlink()
-    (torch / "version.py").write_text(f"{text}\nhip = {rocm.hip_version(root)!r}\n")
+    _edit(torch / "version.py", lambda text: f"{text}\nhip = {rocm.hip_version(root)!r}\n")
+    # A real ROCm torch counts as compiled for CUDA.
+    _edit(torch / "utils/cpp_extension.py", lambda text: text.replace("torch.cuda._is_compiled()", "True"))
 
 
 @cache
