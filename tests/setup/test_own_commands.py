@@ -155,7 +155,7 @@ def test_a_user_with_no_home_and_no_entry_in_the_password_file(project, cpu, tmp
         main(["build", "--build-dir", "~/builds"])
     """
     run(sys.executable, "-c", code, cwd=project.root, TMPDIR=tmp_path, HOME=tmp_path)
-    assert list(tmp_path.glob("hipext-*/torch/*"))
+    assert list(tmp_path.glob("hipext-*/torch-*"))
 
 
 def test_a_large_file_is_packed_whole_and_listed_in_the_record(project, cpu):
