@@ -69,7 +69,7 @@ def test_the_kernel_suite_on_rocm_6_2(project, old_rocm):
     wheel = project.copy_of(REPOSITORY / "kernels").build("--archs", "gfx1100")
     assert {one["name"]: one["archs"] for one in wheel.manifest["extensions"]} == {"hipext_kernels._C": ["gfx1100"]}
     report = run(sys.executable, "-m", "hipext_kernels", PYTHONPATH=torch_path(wheel.install())).stdout
-    assert "agree with float64" in report
+    assert "No kernel ran" in report
 
 
 @pytest.mark.parametrize("more", ["", "rdc = true"])

@@ -12,7 +12,7 @@ def site():
     requirements = metadata.requires("hipext")
 
     def make(folder):
-        oldest = ["--resolution=lowest-direct", "--only-binary=:all:", "--native-tls", "--python", sys.executable]
+        oldest = ["--resolution=lowest-direct", "--only-binary=:all:", "--system-certs", "--python", sys.executable]
         run(sys.executable, "-m", "uv", "pip", "install", *oldest, "--target", folder, *requirements)
 
     return prepared("old-dependencies", __file__, make, requirements, sys.version)

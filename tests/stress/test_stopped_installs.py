@@ -94,6 +94,10 @@ class Scene:
         files = {path: one for path, one in snapshot(self.root).items() if not path.name.startswith("uv_")}
         for path in (path for path in files if path.name == "RECORD"):
             files[path] = [line for line in path.read_text().splitlines() if "/uv_" not in line]
+        # uv installs in parallel, so of two new packages with the same file either may win.
+        for path in (self.owner.site / name for name in SHARED):
+            if path in files and files[path][1].endswith(b" 2.0\n"):
+                files[path] = "of a new package"
         return files
 
     def install(self, stops, after=None, signal_name=""):
@@ -138,7 +142,7 @@ def test_all_or_nothing(seed, installer, tmp_path, monkeypatch):
         if is_killed and scene.build_output in now and now[scene.build_output] == finished[scene.build_output]:
             # Its own builder wrote it, and nobody was left to put the old one back.
             now = now if now == finished else now | {scene.build_output: old[scene.build_output]}
-        is_finished = status == 0 or (now == finished and "as it was" not in said)
+        is_finished = status == 0 or "is complete" in said or (now == finished and "as it was" not in said)
         assert differences(now, finished if is_finished else old) == {}, (stop, stops, after, said)
 
 

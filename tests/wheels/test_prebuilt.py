@@ -230,6 +230,9 @@ class TestAsGenerousAsTheGuard:
         if not found:
             assert "not found" in project.fail(*words)
             return
+        if found == "rocm7.2":  # It fits the torch, which is judged before the translation.
+            assert "rocm7.2-cp310-abi3-linux_x86_64.whl: an older hipext translated" in project.fail(*words)
+            return
         wheel = project.build(*words)
         assert wheel.read("_C.abi3.so") == Wheel(next(folder.glob(f"*+{found}-*"))).read("_C.abi3.so")
         assert cli("inspect", wheel.path)["wheels"][0]["name_problems"] == []
