@@ -5,7 +5,7 @@ DEMO = .venv-demo
 NEEDS = from hipext.backend import get_requires_for_build_wheel as needs; print(*needs(), sep='\n')
 NATIVE = $(shell git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' '*.hip')
 
-.PHONY: demo quick test lint format docs bench kernels downstream
+.PHONY: demo quick test wide lint format docs bench kernels downstream
 
 # Uses the torch of $(PYTHON) if it has one. Otherwise pip installs one.
 demo:
@@ -31,6 +31,10 @@ quick: lint
 test: .venv/.ready
 	$(BIN)/python -m tests.rig
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
+
+wide: .venv/.ready
+	$(BIN)/python -m tests.rig
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --wide
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

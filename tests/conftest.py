@@ -48,7 +48,6 @@ def _plain_machine(shared):
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
             "XDG_CACHE_HOME": str(shared / "cache"),
             "HIPEXT_LAUNCHER": "none",
-            "HIPEXT_PRECOMPILED_HEADERS": "0",  # Otherwise a test's commands would depend on the tests before it.
             "CUDA_VISIBLE_DEVICES": "",
             "ROCM_BOOTSTRAP_DISABLE_DETECTION": "1",
             "PIP_CONFIG_FILE": os.devnull,
@@ -168,8 +167,20 @@ def wheelhouse(shared):
     return folder
 
 
+def pytest_addoption(parser):
+    parser.addoption("--wide", action="store_true", help="also run the cases that are marked `wide`")
+
+
+def _is_wide(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(not mark.args or any(value in mark.args for value in values) for mark in item.iter_markers("wide"))
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--wide"):
+        config.hook.pytest_deselected(items=list(filter(_is_wide, items)))
+        items[:] = [item for item in items if not _is_wide(item)]
     for item in items:
         if _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")

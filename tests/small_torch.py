@@ -34,7 +34,6 @@ def use_small_torch(tmp_path, monkeypatch):
     primer = extension(sources=["a.cpp"], more='backends = ["cpu", "rocm"]')
     Project(tmp_path / "primer").configure(primer, {"a.cpp": ""}).build()
     monkeypatch.setenv("HIPEXT_TORCH", str(copy.root))
-    monkeypatch.setenv("HIPEXT_PRECOMPILED_HEADERS", "1")
     return copy.root / "include/torch/extension.h"
 
 

@@ -28,6 +28,7 @@ def fatbin_targets(binary):
 
 
 @pytest.mark.any_rocm
+@pytest.mark.wide("cpu")
 def test_the_example(project, backend, cli, tmp_path):
     archs = {"cuda": ["7.5", "12.0+PTX"], "rocm": ["gfx942", "gfx1151"], "cpu": []}[backend.name]
     wheel = project.copy_of(REPOSITORY / "example_pkg").build("--archs", " ".join(archs))

@@ -59,12 +59,14 @@ def test_pip_installs_the_example_from_the_core_of_the_pip_sdk(project, tmp_path
     assert "rocm[devel]" not in log
 
 
+@pytest.mark.wide
 def test_the_template_on_rocm_6_2(old_rocm, cli, tmp_path):
     cli("init", tmp_path / "ops")
     site = Project(tmp_path / "ops").build().install()
     assert "2 passed" in run(sys.executable, "-m", "pytest", cwd=tmp_path / "ops", PYTHONPATH=torch_path(site)).stdout
 
 
+@pytest.mark.wide
 def test_the_kernel_suite_on_rocm_6_2(project, old_rocm):
     wheel = project.copy_of(REPOSITORY / "kernels").build("--archs", "gfx1100")
     assert {one["name"]: one["archs"] for one in wheel.manifest["extensions"]} == {"hipext_kernels._C": ["gfx1100"]}
@@ -73,6 +75,7 @@ def test_the_kernel_suite_on_rocm_6_2(project, old_rocm):
 
 
 @pytest.mark.parametrize("more", ["", "rdc = true"])
+@pytest.mark.wide("old_rocm")
 def test_host_code_converts_to_16_bit_floats(project, each_rocm, more):
     """clang makes these conversions calls of its own library, some of which the libgcc of gcc 12 lacks."""
     source = """

@@ -75,6 +75,7 @@ _NEIGHBOURS = """\
 
 
 @pytest.mark.parametrize("backend", ["cpu", "rocm"], indirect=True)
+@pytest.mark.wide("rocm")
 def test_only_a_header_that_would_hide_one_of_torchs_rules_it_out(project, backend, monkeypatch, tmp_path):
     header = use_small_torch(tmp_path, monkeypatch)
     header.write_text(HEADER + _NEIGHBOURS)
@@ -134,6 +135,7 @@ def functions_in(code, folder):
 
 
 @pytest.mark.parametrize("rdc", ["false", "true"])
+@pytest.mark.wide("old_rocm")
 def test_the_device_code_is_the_same_and_has_every_kernel_that_the_host_registers(
     project, each_rocm, monkeypatch, tmp_path, rdc
 ):

@@ -46,6 +46,7 @@ def differences(simulator, sources):
     return found
 
 
+@pytest.mark.wide("old_rocm")
 def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp_path):
     sources = [source for source in record.SOURCES if source.name != "cub.cu"]
     wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES))

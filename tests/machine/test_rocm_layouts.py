@@ -26,6 +26,7 @@ def prefix_of(source, folder, names):
 
 
 @pytest.mark.parametrize("packager", layouts.SYSTEMS)
+@pytest.mark.wide("therock", "arch", "fedora-41")
 def test_a_systems_rocm_is_found_and_builds(project, old_rocm, packager):
     system = layouts.system(packager, Path(os.environ["ROCM_HOME"]))
     toolkit = find_rocm(read_torch(Path(os.environ["HIPEXT_TORCH"], "torch")), {}, system)

@@ -23,7 +23,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("doubled", &doubled);
 @only_pip
 def test_a_package_with_torchs_header_under_default_settings(owner, package, monkeypatch):
     monkeypatch.delenv("HIPEXT_LAUNCHER")
-    monkeypatch.delenv("HIPEXT_PRECOMPILED_HEADERS")
     owner.install(package.setup(files={"module.cpp": _WITH_TORCHS_HEADER}).root)
     assert owner.ask("import torch; from theirs import _C; print(_C.doubled(torch.arange(3)).tolist())") == "[0, 2, 4]"
 
@@ -97,6 +96,7 @@ def test_a_compile_error_is_one_short_message(owner, package):
     assert len(message.splitlines()) < 20
 
 
+@pytest.mark.wide("uv")
 def test_a_refused_editable_keeps_the_binary_that_works(owner, package, tmp_path):
     if owner.installer == "uv":  # One of the two has a package that lies outside its project.
         (tmp_path / "elsewhere").mkdir()

@@ -61,6 +61,7 @@ def test_a_source_tree(project, user):
     assert user.ask("twins.answer(), metadata.version('twins')") == f"42 1.0{label}"
 
 
+@pytest.mark.wide("old pip")
 def test_an_sdist_from_an_index(project, user, tmp_path, wheelhouse):
     folder = tmp_path / "index/twins"
     name = project.fixture("twins").hook("build_sdist", folder).value
@@ -70,6 +71,7 @@ def test_an_sdist_from_an_index(project, user, tmp_path, wheelhouse):
     assert user.ask("twins.answer(), metadata.version('twins')") == "42 1.0"
 
 
+@pytest.mark.wide("old pip")
 def test_a_git_url_with_a_version_from_the_tags(project, user):
     project.fixture("twins").edit("pyproject.toml", '["hipext"]', '["hipext", "setuptools-scm"]')
     project.edit("pyproject.toml", 'version = "1.0"', 'dynamic = ["version"]\n[tool.setuptools_scm]')
@@ -80,6 +82,7 @@ def test_a_git_url_with_a_version_from_the_tags(project, user):
     assert user.ask("twins.answer(), metadata.version('twins')").partition("+")[0] == "42 2.5"
 
 
+@pytest.mark.wide("old pip")
 def test_an_editable_install(project, user):
     user.install("--editable", project.fixture("twins").root)
     project.write({"twins/late.py": "value = 7"})

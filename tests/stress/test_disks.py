@@ -47,6 +47,7 @@ def test_a_full_disk(project, cpu, with_mounts, tmp_path, how, size):
     assert Wheel(next(tmp_path.glob("*.whl"))).python(ANSWER) == "42"
 
 
+@pytest.mark.wide("cuda", "cpu")
 def test_a_read_only_tree_and_home(project, backend, with_mounts, tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("PATH", str(need(debian.ccache).parent), prepend=":")
@@ -64,6 +65,7 @@ def test_a_read_only_tree_and_home(project, backend, with_mounts, tmp_path, monk
 @pytest.mark.parametrize(
     ("backend", "content"), [("cpu", b""), ("rocm", b"\0\xffnonsense\n" * 9)], ids=["emptied", "overwritten"]
 )
+@pytest.mark.wide("emptied")
 def test_damage_to_any_file_of_the_build_folder_or_the_cache(project, request, tmp_path, backend, content):
     request.getfixturevalue(backend)
     cache = {"XDG_CACHE_HOME": tmp_path / "cache"}

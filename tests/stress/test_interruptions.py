@@ -63,6 +63,7 @@ def test_a_stopped_build_leaves_nothing_running_and_the_next_is_right(project, c
     assert project.build(**variables).python(ANSWER) == "42"
 
 
+@pytest.mark.wide("cuda", "cpu")
 def test_two_builds_of_one_tree_compile_once(project, backend):
     project.fixture("twins")
     with ThreadPoolExecutor() as pool:

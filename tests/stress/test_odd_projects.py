@@ -40,6 +40,7 @@ def test_a_line_break_in_a_name_is_refused(project, cpu):
     assert "holds a line break" in project.fail()
 
 
+@pytest.mark.wide("cuda")
 def test_sources_build_the_same_however_they_are_saved(project, gpu):
     texts = {
         "k.cu": f'#include "k.h" // café\n#define TWO \\\n  2\n{KERNEL}',
@@ -58,6 +59,7 @@ def test_sources_build_the_same_however_they_are_saved(project, gpu):
     assert "saved as UTF-16" in saved_as("utf-16").fail()
 
 
+@pytest.mark.wide
 def test_two_thousand_sources(project, cpu):
     """Their names together pass the most that a shell takes as one command."""
     name = "a_kernel_instantiated_for_one_head_size_and_data_type_and_mask"

@@ -140,6 +140,7 @@ class Scene:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.wide("cuda", "cpu")
 def test_a_project(project, backend, monkeypatch, seed):
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "0")
     suffix = ".cpp" if backend.name == "cpu" else ".cu"

@@ -37,12 +37,14 @@ def twice(tmp_path):
     return call
 
 
+@pytest.mark.wide("cpu")
 def test_a_wheel(twice, backend):
     first, second = twice(lambda project: project.fixture("twins"), lambda project: project.build(**DATE).path)
     assert first == second
 
 
 @pytest.mark.parametrize("rdc", ["false", "true"])
+@pytest.mark.wide("false")
 def test_private_kernels(twice, gpu, rdc):
     files = {f"{name}/k.cu": PRIVATE.replace("NAME", name) for name in ("one", "two")}
     first, second = twice(

@@ -102,6 +102,7 @@ def test_libraries_beside_the_extension_and_those_that_auditwheel_bundles(projec
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.wide("uv")
 def test_the_cure_for_a_torch_that_it_has_no_build_for(project, site, release, wheelhouse, cli, tmp_path, installer):
     merged = Path(cli("merge", release.wheel.path, "--out", tmp_path)["wheel"])
     sdist = tmp_path / project.fixture("twins").hook("build_sdist", tmp_path).value
