@@ -39,6 +39,7 @@ def test_the_references(suite):
 
 
 @pytest.mark.parametrize("target", ["gfx906", "gfx908", "gfx942", "gfx1030", "gfx1100", "gfx1201"])
+@pytest.mark.wide("gfx906", "gfx908", "gfx1030", "gfx1201")
 def test_the_portable_kernels(suite, target):
     assert suite("-k", "(portable or chunked) and not hazards", target=target)[0] > 150
 
