@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hipext._binary.mangling import demangled
-from hipext._system.process import last_line, probe, script_command
+from hipext._system.process import probe, script_command
 
 # The dynamic loader reports in words alone.
 _OTHER_TORCH = re.compile(
@@ -17,6 +17,7 @@ _OTHER_TORCH = re.compile(
 )
 _DRIVER = re.compile(r"(libcuda|libnvidia-ml)\.so\S*: cannot open")
 _LIBRARY = re.compile(r"\b(lib(?!c10|torch|cu|nv|nccl|amdhip|hip|roc)[\w.+-]+): cannot open shared")
+_LAST_LINES = 2  # The shell adds one of its own, such as "Aborted".
 
 Item = tuple[Path | None, str]
 """A binary and its module's name. A plain library has no name, and a package no binary."""
@@ -36,6 +37,8 @@ class Conditions:
     """A wheel's `_hipext` modules, through which its extensions are then loaded."""
     driver_stub: str | None = None
     lists_interface: bool = False
+    must_exit_cleanly: bool = False
+    """Whether a crash in a destructor counts."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ def trial_import(items: Sequence[Item], conditions: Conditions) -> list[Loaded]:
         report.touch()
         child = probe([*script_command(Path(__file__).with_name("load_in_child.py")), report, request], cwd=folder)
         results = [_loaded(**json.loads(line)) for line in report.read_bytes().splitlines()]
-    if len(results) < len(items):
-        results.append(Loaded(f"it ends the process that loads it: {last_line(child.stderr)}", child.stderr.strip()))
+    if len(results) < len(items) or (child.returncode and conditions.must_exit_cleanly):
+        said = " ".join(child.stderr.strip().splitlines()[-_LAST_LINES:]) or "no output"
+        results.append(Loaded(f"it ends the process that loads it: {said}", child.stderr.strip()))
     return results

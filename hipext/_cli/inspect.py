@@ -61,7 +61,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         if binary["rpath"]:
             yield f"    rpath      {join(binary['rpath'])}"
     for name, parts in report.get("interface", {}).items():
-        yield f"  {name} offers"
+        yield f"  {name} offers" + ("" if any(parts.values()) else " no operator or function")
         yield from (f"    {line}" for part in parts.values() for lines in part.values() for line in lines)
     yield from (f"  wrong name: {problem}" for problem in report["name_problems"])
     if not report["name_problems"]:

@@ -18,6 +18,7 @@ from hipext._portability.rules import RULES
 from hipext._system.files import is_utf_16, read_bytes
 
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
+_LINK_FAILED = re.compile(r"ld returned \d+ exit status|linker command failed")
 _SHOWN_LINES, _SHOWN_WIDTH = 6, 300
 _SLOW_SECONDS = 20
 _LONGEST_ASM_LINES = 12
@@ -27,6 +28,8 @@ def first_error(output: Sequence[str]) -> list[str]:
     start = next(
         (index for index, line in enumerate(output) if _ERROR.search(line)), max(0, len(output) - _SHOWN_LINES)
     )
+    if start and _LINK_FAILED.search(output[start]):  # The linker has given its reason before that, in any words.
+        return [line[:_SHOWN_WIDTH] for line in output[:start][-_SHOWN_LINES:] if line.strip()]
     shown = list(output[start : start + _SHOWN_LINES])
     end = next((index for index, line in enumerate(shown) if index and _ERROR.search(line)), len(shown))
     chain = [line for line in output[:start] if line.startswith("In file included from")][:1]

@@ -52,9 +52,16 @@ class Ambient:
         nvcc = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS") if language == "device" else ()
         return self.flags(language) + [word for name in nvcc for word in self.given.get(name, "").split()]
 
+    def _preprocessor_flags(self, language: Language) -> list[str]:
+        """With those in the compiler's own variable, as in `CXX="g++ -Iinclude"`."""
+        variable = "CC" if language == "c" else "CXX"
+        has_flags = language != "device" and not os.path.isfile(self.given.get(variable, "").strip())
+        return (self._words(variable) if has_flags else []) + self.all_flags(language)
+
     def header_folders(self, language: Language) -> list[str]:
         own = "C_INCLUDE_PATH" if language == "c" else "CPLUS_INCLUDE_PATH"
-        return operands(self.all_flags(language), HEADER_FOLDERS) + self.search_path("CPATH") + self.search_path(own)
+        named = operands(self._preprocessor_flags(language), HEADER_FOLDERS)
+        return named + self.search_path("CPATH") + self.search_path(own)
 
     def forced_headers(self, language: Language) -> list[str]:
-        return operands(self.all_flags(language), FORCED_HEADERS)
+        return operands(self._preprocessor_flags(language), FORCED_HEADERS)

@@ -42,8 +42,8 @@ def _inner_options(words: Iterable[str]) -> Iterator[Option]:
 
 
 def operands(words: Iterable[str], flags: Sequence[str]) -> list[str]:
-    """The values of those options, whether written `-Ia`, `-I a` or `-Wp,-I,a`."""
-    return [option.value for option in _inner_options(words) if option.flag in flags]
+    """The values of those options, whether written `-Ia`, `-I a`, `-Wp,-I,a` or in a response file."""
+    return [option.value for option in _inner_options(_with_response_files(words, set())) if option.flag in flags]
 
 
 def rooted(words: Iterable[str], root: str) -> list[str]:

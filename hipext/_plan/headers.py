@@ -41,7 +41,7 @@ class Predictor:
 
     def __init__(self, scanner: Scanner, foreign: Sequence[str | Path] = (), ambient: Ambient | None = None) -> None:
         self.scanner, self._foreign = scanner, foreign
-        self._ambient = ambient or Ambient({}, str(scanner.tree.root))
+        self.ambient = ambient or Ambient({}, str(scanner.tree.root))
         self.graph = cache(lambda search, compiled: IncludeGraph(scanner, search, compiled))
 
     def headers(
@@ -56,7 +56,7 @@ class Predictor:
         theirs = tuple(dict.fromkeys(path for paths in named for path in paths if is_inside(path, self._foreign)))
         own, system = (tuple(path for path in paths if path not in theirs) for paths in named)
         flags = rooted(options.flags, str(tree.root))
-        unusual = map(tree.path_of, [*operands(flags, HEADER_FOLDERS), *self._ambient.header_folders(language)])
+        unusual = map(tree.path_of, [*operands(flags, HEADER_FOLDERS), *self.ambient.header_folders(language)])
         others = tuple(path for path in unusual if path not in own + system and not is_inside(path, self._foreign))
         outside = tuple(path for path in others if not is_inside(path, [tree.root]))
         search = SearchPath(tuple(dict.fromkeys(own + system + others)), outside)
@@ -65,7 +65,7 @@ class Predictor:
             return scanner.resolve(locate(name, tree, generated), ["/"]) or scanner.resolve(name, search.folders)
 
         forced = tuple(find(name) or name for name in options.forced_includes)
-        more = map(find, [*operands(flags, FORCED_HEADERS), *self._ambient.forced_headers(language)])
+        more = map(find, [*operands(flags, FORCED_HEADERS), *self.ambient.forced_headers(language)])
         read_first = (*filter(os.path.isabs, forced), *filter(None, more))
         existing = tuple(path for path in read_first if os.path.isfile(path))
         return Headers(own, system, theirs, forced, existing, self.graph(search, compiled))

@@ -37,7 +37,7 @@ class NativeInputs:
     undigested: dict[str, str]
     """The other files that a build is predicted to read."""
     outside: frozenset[str] = frozenset()
-    """`SHA-256 NAME` of each header and archive in a folder that the project names by an absolute path.
+    """`SHA-256 NAME` of each header, archive and the like that an absolute path or a variable leads to.
 
     Another machine may have it elsewhere, or not at all.
     """

@@ -45,9 +45,11 @@ nvlink-options/Xnvlink fatbin-options/Xfatbin cudafe-options/Xcudafe cicc-option
 """
 _CLANG_FORWARDING = re.compile(r"-mllvm|-X(clang|arch_\w+|offload-linker|preprocessor|assembler)")
 # gcc's and the linker's options that take a value, and that nvcc lacks. To the linker, `-h` is `-soname`.
-_HOST_VALUED = ("-iquote", "-idirafter", "-imacros", "-soname", "-h")
+_HOST_VALUED = {flag: flag for flag in ("-iquote", "-idirafter", "-imacros", "-soname", "-h")}
+_HOST_VALUED |= {"--include-directory": "-I", "--include": "-include", "--imacros": "-imacros"}
+_HOST_VALUED |= {"--library-directory": "-L"}
 _JOINED = re.compile(r"-(?:(isystem|[DUILl])(.+)|([Ot])(\d+))")
-_HOST_JOINED = re.compile(r"(-iquote|-idirafter|-imacros|-include(?!-)|-soname)=?(.+)")
+_HOST_JOINED = re.compile(r"(-iquote|-idirafter|-imacros|-include(?!-)|-T)(.+)")
 
 
 def _spellings(table: str) -> dict[str, str]:
@@ -106,7 +108,7 @@ def parse_command(words: Iterable[str]) -> Iterator[Option]:
         has_operand = pending and (forwards or not pending[0].startswith("-"))
         if has_operand and token in _HOST_VALUED:
             value = pending.popleft()
-            yield Option("", value, (token, value), token)
+            yield Option("", value, (token, value), _HOST_VALUED[token])
         elif has_operand and (forwards or token in _VALUED_NAMES):
             value = pending.popleft()
             yield _valued(_VALUED_NAMES.get(token, ""), value, token, value)
@@ -114,6 +116,8 @@ def parse_command(words: Iterable[str]) -> Iterator[Option]:
             yield Option(_SWITCH_NAMES[token], "", (token,))
         elif value and head in _VALUED_NAMES:
             yield _valued(_VALUED_NAMES[head], value, token)
+        elif value and head in _HOST_VALUED:
+            yield Option("", value, (token,), _HOST_VALUED[head])
         elif joined := _JOINED.fullmatch(token):
             yield _valued(_VALUED_NAMES[f"-{joined[1] or joined[3]}"], joined[2] or joined[4], token)
         elif joined := _HOST_JOINED.fullmatch(token):

@@ -2,8 +2,10 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from hipext._config.model import Block, Project
 from hipext._plan.flag_paths import library_candidates, named_files, paths_in, rooted
@@ -15,6 +17,9 @@ from hipext._plan.options import read_options
 from hipext._plan.sources import LANGUAGES, Files, files_before_generators
 from hipext._sources.includes import IncludeGraph, SearchPath
 from hipext._sources.tree import Tree, is_inside
+from hipext._system.files import read_bytes
+
+_INCBIN_NAME = re.compile(rb'\.incbin\s+\\?"(?:[^"\n]*/)?([\w.+-]+)\\?"')
 
 
 def _generator_files(blocks: Sequence[Block], tree: Tree) -> Iterator[str]:
@@ -133,17 +138,23 @@ def outside_files(blocks: Sequence[Block], predictor: Predictor, is_installed: C
     def choose(names: Sequence[str]) -> tuple[str, ...]:
         return tuple(n for n in names if not n.startswith(OUT) and not (os.path.isabs(n) and is_installed(n)))
 
-    tree = predictor.scanner.tree
-    linked = [path for path in _files_of_link(_link_words(blocks, tree)) if path.endswith((".a", ".o"))]
+    tree, ambient = predictor.scanner.tree, predictor.ambient
+    words = [*_link_words(blocks, tree), *ambient.link_flags]
+    words += [f"-L{folder}" for folder in ambient.search_path("LIBRARY_PATH")]
+    flags = [token for block in blocks for one in read_options(block.flags + block.cxx_flags) for token in one.tokens]
+    named = [*_files_of_link(words), *named_files([*rooted(flags, str(tree.root)), *ambient.all_flags("c++")])]
+    # A program that a flag names, such as a host compiler, is not an input.
+    linked = [path for path in named if ".so" not in Path(path).suffixes and Path(path).parent.name != "bin"]
     reached = [path for graph, roots in _closures(blocks, predictor, choose) for path in graph.files(roots)]
     return {path for path in linked + reached if not is_inside(path, [tree.root]) and not is_installed(path)}
 
 
 def has_unseen_files(blocks: Sequence[Block], predictor: Predictor) -> bool:
-    """With `require-files`, the project has said what its `.incbin` reads."""
-    is_listed = any(block.require_files for block in blocks)
-    scans = map(predictor.scanner.scan, _compiled_files(blocks, predictor))
-    return not is_listed and any(scan.has_unseen_files for scan in scans)
+    """With `require-files`, the project says what its `.incbin` reads. A name in the source must be there."""
+    scanner = predictor.scanner
+    listed = {os.fsencode(os.path.basename(path)) for path in _matching(blocks, scanner.tree, "require_files")}
+    readers = (path for path in _compiled_files(blocks, predictor) if scanner.scan(path).has_unseen_files)
+    return any(not listed or not listed.issuperset(_INCBIN_NAME.findall(read_bytes(path))) for path in readers)
 
 
 def sdist_files(project: Project, predictor: Predictor) -> list[str]:

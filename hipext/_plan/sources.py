@@ -47,10 +47,17 @@ class Files:
             return self.name_of(name)
         if name.startswith(PACKAGE):
             return package_folder(name, where)
-        return self.tree.folder(name, where)
+        return self.tree.folder(self._followed(name), where)
 
     def name_of(self, path: str) -> str:
-        return path if path.startswith(OUT) else self.tree.name_of(path)
+        return path if path.startswith(OUT) else self.tree.name_of(self._followed(path))
+
+    def _followed(self, name: str) -> str:
+        """After a link, `..` leads to the parent of what the link points at, so it cannot be folded away."""
+        if ".." not in name:
+            return name
+        real = os.path.realpath(self.tree.root / name)
+        return name if real == os.path.realpath(self.tree.path_of(name)) else real
 
 
 def files_before_generators(tree: Tree, blocks: Iterable[Block]) -> Files:

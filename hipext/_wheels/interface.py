@@ -19,7 +19,8 @@ def read_interface(folder: Path, binaries: Mapping[str, Binary], torch: Torch) -
         (folder / file, name if name.rpartition(".")[2] in binaries[file].initialisers else "")
         for file, name in names.items()
     ]
-    results = trial_import(items, Conditions([folder, *torch.site_folders], lists_interface=True))
+    conditions = Conditions([folder, *torch.site_folders], lists_interface=True, must_exit_cleanly=True)
+    results = trial_import(items, conditions)
     if failed := next((one for one in results if one.failure), None):
         raise HipextError(f"it does not load beside torch {torch.version}: {failed.failure}")
     return {name: one.interface for name, one in zip(names.values(), results, strict=True)}
@@ -40,6 +41,7 @@ def import_wheel(contents: Contents, guards: Sequence[str], host: Host) -> list[
         [contents.folder, *host.torch.site_folders],
         guards=[guard.removesuffix(".py").replace("/", ".") for guard in guards],
         driver_stub=_driver_stub(contents.binaries, host),
+        must_exit_cleanly=True,
     )
     results = trial_import([(None, name) for name in [*conditions.guards, *extensions]], conditions)
     if failed := next((one for one in results if one.failure), None):

@@ -160,6 +160,12 @@ def test_memory_per_job_limits_a_real_build(project, cpu):
     assert "1 at a time" in project.build(MAX_JOBS=42).log
 
 
+@pytest.mark.parametrize("flag", ["--no-such-option", "--version-script=absent.map"])
+def test_the_linkers_own_reason_is_shown(project, cpu, flag):
+    table = extension(sources=["a.cpp"], more=f'backends = ["cpu"]\nlink-flags = ["-Wl,{flag}"]')
+    assert flag.rpartition("=")[2] in project.configure(table, {"a.cpp": ""}).fail().partition("error: ")[2]
+
+
 def test_warnings_do_not_pass_for_the_error():
     output = [
         "a.cu(3): warning #177-D: variable error was declared but never referenced",

@@ -87,13 +87,76 @@ def test_a_header_appears_in_a_folder_of_the_systems(project, cpu, tmp_path):
         assert project.build(CXX=compiler).answer == answer
 
 
-def test_a_file_that_the_assembler_reads(project, cpu, tmp_path):
+@pytest.mark.parametrize("listed", ["", 'require-files = ["a.cpp"]', 'require-files = ["data.bin"]'])
+def test_a_file_that_the_assembler_reads(project, cpu, tmp_path, listed):
     source = f"""asm(".data\\n.local data\\ndata: .incbin \\"{project.root}/data.bin\\"\\n.text");\n"""
     source += 'extern "C" __attribute__((visibility("hidden"))) char data[];\n' + ANSWER.format("data[0]")
-    on_the_host(project, {"a.cpp": source, "b.cpp": "// No .incbin here\n"}, sources=["*.cpp"])
+    on_the_host(project, {"a.cpp": source, "b.cpp": "// No .incbin here\n"}, listed, sources=["*.cpp"])
     assert project.write({"data.bin": b"\1"}).build("--out", tmp_path / "wheels").answer == 1
     wheel = project.write({"data.bin": b"\2"}).build("--prebuilt=auto", "--prebuilt-urls", tmp_path / "wheels")
     assert (wheel.answer, wheel.compiled) == (2, {"a.cpp"})
+
+
+@pytest.mark.parametrize("route", ["response file", "long option", "CXX"])
+def test_a_header_appears_in_a_folder_that_is_named_in_an_unusual_way(project, cpu, tmp_path, route):
+    short, long = (" ".join(f"{flag}{tmp_path}/{n}" for n in "ab") for flag in ("-I", "--include-directory="))
+    flags = {"response file": ["@r.rsp"], "long option": long.split(), "CXX": []}[route]
+    source = '#include "value.h"\n' + ANSWER.format("VALUE")
+    on_the_host(project, {"a.cpp": source, "r.rsp": short}, f"cxx-flags = {flags}")
+    for value, folder in enumerate("ba"):
+        Project(tmp_path).write({f"{folder}/value.h": f"#define VALUE {value}\n"})
+        assert project.build(CXX=f"c++ {short}" if route == "CXX" else "c++").answer == value
+
+
+def test_a_library_appears_in_a_folder_that_a_response_file_names(project, cpu, tmp_path):
+    files = {"a.cpp": FROM_LIBRARY, "r.rsp": f"-L{tmp_path}/a -L{tmp_path}/b -lfoo"}
+    on_the_host(project, files, 'link-flags = ["@r.rsp"]')
+    for value, folder in enumerate("ba"):
+        static_library(tmp_path / folder / "libfoo.a", f"int foo(void) {{ return {value}; }}")
+        assert project.build().answer == value
+
+
+@pytest.mark.parametrize("key", ['cxx-flags = ["-Icurrent/.."]', 'include-dirs = ["current/.."]'])
+def test_the_parent_of_a_link_is_the_one_that_the_compiler_means(project, cpu, tmp_path, key):
+    Project(tmp_path).write({"far/inner/x.h": "", "far/value.h": "#define VALUE 2\n"})
+    source = "#include <value.h>\n" + ANSWER.format("VALUE")
+    on_the_host(project, {"a.cpp": source, "value.h": "#define VALUE 1\n"}, key)
+    (project.root / "current").symlink_to(tmp_path / "far/inner")
+    assert project.build().answer == 2
+
+
+class TestTheLookupSeesOutsideTheProject:
+    @pytest.fixture
+    def publish(self, project, cpu, tmp_path):
+        """Releases a wheel that answers 1, and gives a build that may take it."""
+
+        def call(source, table, **variables):
+            on_the_host(project, {"a.cpp": source}, table)
+            assert project.build("--out", tmp_path / "wheels", **variables).answer == 1
+            lookup = ("--prebuilt=auto", "--prebuilt-urls", tmp_path / "wheels")
+            assert "using the prebuilt" in project.build(*lookup, **variables).log
+            return lambda **changed: project.build(*lookup, **changed)
+
+        return call
+
+    def test_a_response_file(self, publish, tmp_path):
+        (file := tmp_path / "r.rsp").write_text("-DVALUE=1")
+        build = publish(ANSWER.format("VALUE"), f'cxx-flags = ["@{file}"]')
+        file.write_text("-DVALUE=2")
+        assert build().answer == 2
+
+    def test_a_library_that_ldflags_leads_to(self, publish, tmp_path):
+        for value in (1, 2):
+            static_library(tmp_path / f"{value}/libfoo.a", f"int foo(void) {{ return {value}; }}")
+        build = publish(FROM_LIBRARY, 'libraries = ["foo"]', LDFLAGS=f"-L{tmp_path}/1")
+        assert build(LDFLAGS=f"-L{tmp_path}/2").answer == 2
+
+    def test_a_header_that_hid_another(self, publish, tmp_path):
+        Project(tmp_path).write({f"{value}/value.h": f"#define VALUE {value}\n" for value in (1, 2)})
+        folders = f'include-dirs = ["{tmp_path}/1", "{tmp_path}/2"]'
+        build = publish("#include <value.h>\n" + ANSWER.format("VALUE"), folders)
+        (tmp_path / "1/value.h").unlink()
+        assert build().answer == 2
 
 
 def test_a_response_file_within_another(project, cpu):

@@ -36,7 +36,8 @@ def prepare_metadata_for_build_wheel(out, config_settings=None):
 
 def build_wheel(out, config_settings=None, metadata_directory=None, editable=False):
     own = pathlib.Path("files").absolute()
-    files = {str(path.relative_to(own)): path.read_bytes() for path in own.rglob("*.*") if "__pyc" not in str(path)}
+    paths = [path for path in own.rglob("*.*") if path.is_file() and "__pyc" not in str(path)]
+    files = {str(path.relative_to(own)): path.read_bytes() for path in paths}
     files = {f"{NAME}.pth": f"{own}\\n"} if editable else files
     %s
     files |= {f"{FOLDER}/{name}": text for name, text in INFO.items()}

@@ -30,6 +30,7 @@ def test_nvcc_flags_are_dropped_on_rocm_with_one_notice(plan):
         "-Xcompiler -I -Xcompiler {}inc -Xcompiler -I{}inc,-I{}inc -Xpreprocessor -I -Xpreprocessor {}inc",
         "-L{}lib -Wl,-L,{}lib -Wl,-L -Wl,{}lib -Xlinker -L -Xlinker {}lib",
         "{}file @{}file -include {}file -include{}file -imacros {}file -Wl,--version-script={}file -Wl,-T,{}file",
+        "-Wl,-T{}file -T{}file --include-directory={}inc --include-directory {}inc --include={}file",
         "-Dfile -D file -DX=file -l file -Wl,-soname,file -Wl,-soname=file -Wl,-h,file absent -Wl,-rpath,$ORIGIN",
     ],
 )

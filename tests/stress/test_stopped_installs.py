@@ -139,8 +139,9 @@ def test_all_or_nothing(seed, installer, tmp_path, monkeypatch):
         if is_killed := status == -signal.SIGKILL:
             scene.owner.install("absent", fails=True)
         now = scene.state()
-        if is_killed and scene.build_output in now and now[scene.build_output] == finished[scene.build_output]:
-            # Its own builder wrote it, and nobody was left to put the old one back.
+        is_left = is_killed or "the old one cannot be put back" in said
+        if is_left and scene.build_output in now and now[scene.build_output] == finished[scene.build_output]:
+            # Its own builder wrote it, and the stop came before the old one was back.
             now = now if now == finished else now | {scene.build_output: old[scene.build_output]}
         is_finished = status == 0 or "is complete" in said or (now == finished and "as it was" not in said)
         assert differences(now, finished if is_finished else old) == {}, (stop, stops, after, said)

@@ -153,6 +153,19 @@ def test_a_wheel_of_another_builder_is_not_run_unless_asked(cli, tmp_path):
     assert "undefined symbol" in cli("inspect", wheel, "--load")["error"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["Static()", "~Static()"])
+def test_a_crash_on_loading_or_at_exit_is_named(cli, tmp_path, when):
+    (tmp_path / "x.cpp").write_text(f"""
+        #include <stdexcept>
+        struct Static {{ {when} noexcept(false) {{ throw std::runtime_error("no licence"); }} }} one;
+        extern "C" void* PyInit_other() {{ return nullptr; }}""")
+    run("c++", "-shared", "-fPIC", "x.cpp", "-o", "x.so", cwd=tmp_path)
+    with zipfile.ZipFile(wheel := tmp_path / "other-1.0-py3-none-linux_x86_64.whl", "w") as archive:
+        archive.write(tmp_path / "x.so", "other/x.so")
+    assert "no licence" in cli("inspect", wheel, "--load")["error"]
+
+
 def test_files_that_are_no_wheels(cli, tmp_path):
     (tmp_path / "a-1-py3-none-any.whl").write_text("text")
     (tmp_path / "a.json").write_text("[]")

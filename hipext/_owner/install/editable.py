@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hipext._errors import HipextError
 from hipext._owner.install.journal import signals_waiting
 from hipext._sources.tree import Tree
 from hipext._system.files import replacing
@@ -55,8 +56,14 @@ def holding_back(project: Path | None, held_back: Path) -> Iterator[dict[Path, P
     finally:
         with signals_waiting():
             changes |= {path: None for path in olds if not path.exists()}
+            lost = []
             for path, copy in olds.items():
-                _swap_back(path, copy, held_back / path.relative_to(path.anchor))
+                try:
+                    _swap_back(path, copy, held_back / path.relative_to(path.anchor))
+                except OSError as error:
+                    lost.append(f"the build has overwritten {path}, and the old one cannot be put back: {error}")
+            if lost:
+                raise HipextError("\n".join(lost))
             if held_back.exists():
                 written = held_back.rename(copies / "new")
                 changes |= {

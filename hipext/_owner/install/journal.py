@@ -16,6 +16,7 @@ from hipext._system.files import hash_file
 
 _FOLDER = ".hipext-install"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_MAY_STAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY, errno.EACCES, errno.EPERM)
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,13 @@ def _move(source: Path, path: Path) -> None:
 
 
 def _remove_if_empty(folders: Iterable[str]) -> None:
+    """A fault of the disk counts, since an empty `.dist-info` that stayed would stop uv."""
     for folder in sorted(folders, reverse=True):
-        with suppress(OSError):
+        try:
             os.rmdir(folder)
+        except OSError as error:
+            if error.errno not in _MAY_STAY:
+                raise
 
 
 def bytecode_of(path: Path) -> list[Path]:

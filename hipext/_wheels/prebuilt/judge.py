@@ -68,8 +68,12 @@ def _file_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
             here = hash_file(path)
         if not here or here != digest:
             yield f"it was built from another {name}"
-    for entry in sorted(wanted.inputs.outside.difference(manifest.outside or ())):
-        yield f"it was built from another {entry.partition(' ')[2]}, which lies outside the project"
+    at_hand = {entry.partition(" ")[2] for entry in wanted.inputs.outside}
+    differing = {
+        entry.partition(" ")[2] for entry in wanted.inputs.outside.symmetric_difference(manifest.outside or ())
+    }
+    for name in sorted(differing & at_hand):
+        yield f"it was built from another {name}, which lies outside the project"
 
 
 def _generator_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
