@@ -13,7 +13,7 @@ from hipext._machine.torch_install import Torch, dotted
 from hipext._plan.model import Language, Options
 from hipext._plan.options import Option, read_options
 from hipext._plan.sources import Files
-from hipext._plan.translate import for_clang, with_hip_types
+from hipext._plan.translate import for_clang, with_hip_types, with_preprocessor_unwrapped
 
 _TARGET_OPTIONS = {"generate-code": "cuda", "gpu-architecture": "cuda", "gpu-code": "cuda", "offload-arch": "rocm"}
 _PATH_OPTIONS = ("include-path", "system-include", "pre-include")
@@ -82,6 +82,12 @@ class OptionReader:
     raised: dict[str, None] = field(default_factory=dict)
 
     def read(self, blocks: Sequence[Block], language: Language, files: Files) -> Options:
+        blocks = [
+            replace(block, flags=tuple(with_preprocessor_unwrapped(_options(block, language))))
+            if self._is_translated(block, language)
+            else block
+            for block in blocks
+        ]
         flags: list[str] = []
         rdc, threads = [block.rdc for block in blocks], None
         for block in blocks:
@@ -105,6 +111,9 @@ class OptionReader:
         )
         return with_hip_types(options) if self.backend == "rocm" and options.hipify else options
 
+    def _is_translated(self, block: Block, language: Language) -> bool:
+        return language == "device" and self.backend == "rocm" and not isinstance(block, RocmBlock)
+
     def _tokens(self, option: Option, block: Block, language: Language) -> Iterable[str]:
         if option.name == "std" and (standard := re.fullmatch(r"(c|gnu)\+\+(\d\w)", option.value)):
             year, needed = _DRAFT_STANDARDS.get(standard[2], standard[2]), self.torch.cxx_standard
@@ -113,7 +122,7 @@ class OptionReader:
             if year.isdecimal() and int(year) < needed:
                 self.raised[f"-std={option.value}"] = None
                 return [f"-std={standard[1]}++{needed}"]
-        if language != "device" or self.backend != "rocm" or isinstance(block, RocmBlock):
+        if not self._is_translated(block, language):
             return option.tokens
         kept, dropped = for_clang(option)
         self.untranslated |= dict.fromkeys(dropped)

@@ -1,12 +1,14 @@
 """nvcc's options for ROCm's clang. Only exact equivalents: a flag that changes numbers is never guessed at."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from hipext._config.model import Strings
+from hipext._plan.flag_paths import FORCED_HEADERS, HEADER_FOLDERS
 from hipext._plan.model import Options
-from hipext._plan.options import Option
+from hipext._plan.options import Option, parse_command
 
 _SAME_MEANING = {
     "debug": "-g",
@@ -34,7 +36,7 @@ _SAME_FOR_VALUE = {
 }
 # `-Xcompiler` holds gcc's flags. These mean the same to clang, for both passes or for the host's alone.
 _FOR_BOTH_PASSES = re.compile(
-    r"-[DU].+|-W(?![alp]$).+|-w|-g\d?|-pthread|-f(PIC|pic|visibility.+|(no-)?strict-aliasing|diagnostics-color.*)"
+    r"-W(?![alp]$).+|-w|-g\d?|-pthread|-f(PIC|pic|visibility.+|(no-)?strict-aliasing|diagnostics-color.*)"
 )
 _FOR_THE_HOST = re.compile(r"-O\d|-m(arch=|tune=|avx|sse|f16c|fma).*|-f(no-)?omit-frame-pointer")
 _BFLOAT16 = re.compile(r"\b__nv_(bfloat162?)\b")
@@ -61,6 +63,20 @@ def _macros(letter: str, value: str) -> Strings:
     return tuple(f"-{letter}{re.sub('^__CUDA_NO_', '__HIP_NO_', macro)}" for macro in macros)
 
 
+def _host_words(option: Option) -> list[str]:
+    return re.findall(r"[^\s,]+", option.value.strip("'\""))
+
+
+def with_preprocessor_unwrapped(options: Iterable[Option]) -> Iterator[str]:
+    """nvcc's host compiler preprocesses the device code too, so `-Xcompiler -include,a.h` is `-include a.h`."""
+    for is_wrapped, run in groupby(options, lambda option: option.name == "compiler-options"):
+        for option in parse_command(word for one in run for word in _host_words(one)) if is_wrapped else run:
+            if not is_wrapped or option.flag in (*HEADER_FOLDERS, *FORCED_HEADERS, "-D", "-U"):
+                yield from option.tokens
+            else:
+                yield from (f"-Xcompiler={token}" for token in option.tokens)
+
+
 def for_clang(option: Option) -> tuple[Strings, Strings]:
     """The flags to pass, and the parts of the option that are dropped."""
     name, value = option.name, option.value
@@ -71,7 +87,7 @@ def for_clang(option: Option) -> tuple[Strings, Strings]:
     if name == "compiler-options":
         kept: list[str] = []
         dropped = []
-        for flag in re.findall(r"[^\s,]+", value.strip("'\"")):
+        for flag in _host_words(option):
             if _FOR_BOTH_PASSES.fullmatch(flag):
                 kept.append(flag)
             elif _FOR_THE_HOST.fullmatch(flag):

@@ -271,6 +271,18 @@ def test_cppflags_reach_both_compilers(project, gpu):
     assert project.build(CPPFLAGS="-DFROM_CPPFLAGS=3 -D_FORTIFY_SOURCE=2").compiled == {"k.cu", "a.cpp"}
 
 
+def test_headers_and_macros_given_to_nvccs_host_compiler_reach_the_device_code(project, gpu):
+    flags = "-Xcompiler -Wall,-Iinc -Xcompiler -include -Xcompiler tile.h -Xcompiler=-D,FACTOR=2".split()
+    fallback = "#ifndef TILE\n#define TILE 1\n#endif\n"
+    source = f'{fallback}#include "stream.h"\nstatic_assert(TILE * FACTOR == 32);\n{KERNEL}'
+    headers = {
+        "tile.h": "#define TILE 16\n",
+        "inc/stream.h": "#include <cuda_runtime.h>\nextern cudaStream_t stream;\n",
+    }
+    project.configure(extension(more=f"flags = {flags}"), {"k.cu": source, **headers})
+    assert "dropped" not in project.build().log
+
+
 def test_the_text_of_flags_stays_text(project, gpu):
     text = "$HOME $(touch RAN) `touch RAN`, a\\\\b"
     flags = f"""flags = ['-DFLAG="{text}"', '-Xcompiler', '-DOTHER=$(touch${{IFS}}RAN)']"""
