@@ -272,7 +272,7 @@ def test_cppflags_reach_both_compilers(project, gpu):
 
 
 def test_headers_and_macros_given_to_nvccs_host_compiler_reach_the_device_code(project, gpu):
-    flags = "-Xcompiler -Wall,-Iinc -Xcompiler -include -Xcompiler tile.h -Xcompiler=-D,FACTOR=2".split()
+    flags = ["-Xcompiler", "-Wall,-Iinc", "-Xcompiler", "-include", "-Xcompiler", "tile.h", "-Xcompiler=-D,FACTOR=2"]
     fallback = "#ifndef TILE\n#define TILE 1\n#endif\n"
     source = f'{fallback}#include "stream.h"\nstatic_assert(TILE * FACTOR == 32);\n{KERNEL}'
     headers = {

@@ -138,6 +138,9 @@ def test_all_or_nothing(seed, installer, tmp_path, monkeypatch):
         said, status = scene.install(stops, after, stop)
         if is_killed := status == -signal.SIGKILL:
             scene.owner.install("absent", fails=True)
+            for copy in scene.build_output.parent.glob(".*.part"):  # The old binary, on its way back.
+                assert old[scene.build_output][1].startswith(copy.read_bytes())
+                copy.unlink()
         now = scene.state()
         is_left = is_killed or "the old one cannot be put back" in said
         if is_left and scene.build_output in now and now[scene.build_output] == finished[scene.build_output]:
