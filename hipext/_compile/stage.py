@@ -82,12 +82,16 @@ def _shared_context(host: Host, analyses: Sequence[Analysis]) -> Context:
     )
 
 
+def _header_folders(inputs: Sequence[Inputs]) -> set[str]:
+    return {folder for one in inputs for folder in one.headers.include_dirs + one.headers.system_include_dirs}
+
+
 def _tested_through_macros(inputs: Sequence[Inputs], reached: set[str], scanner: Scanner) -> set[str]:
     """The files of any kind that `__has_include(MACRO)` could ask for. One that is not copied reads as absent."""
     folders = {os.path.dirname(path) for path in reached if scanner.scan(path).has_computed_test}
     if not folders:
         return set()
-    folders.update(folder for one in inputs for folder in one.headers.include_dirs + one.headers.system_include_dirs)
+    folders |= _header_folders(inputs)
     flags = {flag for one in inputs for flag in one.unit.options.defines + one.unit.options.flags}
     texts = chain(map(read_bytes, reached), map(os.fsencode, flags))
     words = {word for text in texts for word in re.findall(rb"[\w.+-]+", text)}
@@ -131,10 +135,8 @@ def stage(
 ) -> None:
     mirror, snapshot = Mirror(workspace.mirror), scanner.snapshot
     copies = _copies(inputs, layout, scanner, _shared_context(host, analyses))
-    folders = {folder for one in inputs for folder in one.headers.include_dirs + one.headers.system_include_dirs}
-    mirror.arrange(
-        [copy.original for copy in copies], filter(os.path.isdir, {*layout.roots, *folders, *scanner.passed})
-    )
+    folders = {*layout.roots, *_header_folders(inputs), *scanner.passed}
+    mirror.arrange([copy.original for copy in copies], filter(os.path.isdir, folders))
     # Through links a file can have several names, and it has one copy.
     by_place = {mirror.real(copy.original): copy for copy in sorted(copies, key=lambda copy: bool(copy.context))}
     index = workspace.folder / "staged.json"

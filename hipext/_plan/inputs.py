@@ -13,7 +13,7 @@ from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, holds_anywhere
 from hipext._plan.options import read_options
 from hipext._plan.packages import PACKAGE, package_folder
-from hipext._plan.project_files import digested_files, further_files, has_unseen_files, outside_files
+from hipext._plan.project_files import compiled_files, digested_files, has_unseen_files, linked_files, outside_files
 from hipext._sources.scanner import Scanner
 from hipext._sources.tree import Tree
 from hipext._system.files import digest_of
@@ -107,9 +107,10 @@ def native_inputs(
         base = base_blocks(project, extension, backend)
         blocks = base + blocks_of(overrides, backend)
         digested |= digested_files(blocks, predictor)
-        predicted |= further_files(blocks, predictor)
+        compiled = compiled_files(blocks, predictor)
+        predicted |= compiled | linked_files(blocks, tree)
         outside |= outside_files(blocks, predictor, is_installed)
-        is_unseen |= has_unseen_files(blocks, predictor)
+        is_unseen |= has_unseen_files(blocks, compiled, predictor.scanner)
         tables += _package_headers(blocks, predictor.scanner)
         tables += [_content(block, tree, per_file=False) for block in base]
         for override in overrides:

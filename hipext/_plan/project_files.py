@@ -16,6 +16,7 @@ from hipext._plan.model import OUT, Language
 from hipext._plan.options import read_options
 from hipext._plan.sources import LANGUAGES, Files, files_before_generators
 from hipext._sources.includes import IncludeGraph, SearchPath
+from hipext._sources.scanner import Scanner
 from hipext._sources.tree import Tree, is_inside
 from hipext._system.files import read_bytes
 
@@ -103,7 +104,8 @@ def _closures(
         yield headers.graph, [*own, *headers.read_first, *generated]
 
 
-def _compiled_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
+def compiled_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
+    """With `digested_files` and `linked_files`, the absolute paths of all that a build can read in the project."""
     reached = ((graph, path) for graph, roots in _closures(blocks, predictor) for path in graph.files(roots))
     return {path for graph, path in reached if not is_inside(path, graph.search.ambient)}
 
@@ -119,7 +121,7 @@ def _files_of_link(words: Sequence[str]) -> Iterator[str]:
     return filter(os.path.isfile, [*library_candidates(words), *map(os.path.normpath, named_files(words))])
 
 
-def _linked_files(blocks: Sequence[Block], tree: Tree) -> set[str]:
+def linked_files(blocks: Sequence[Block], tree: Tree) -> set[str]:
     words = _link_words(blocks, tree)
     # Before `..` is folded away, a path that was given as relative still starts at the root.
     folders = [word[2:] for word in words if word.startswith(f"-L{tree.root}/")]
@@ -127,13 +129,8 @@ def _linked_files(blocks: Sequence[Block], tree: Tree) -> set[str]:
     return {path for path in _files_of_link(words) if is_inside(path, near)}
 
 
-def further_files(blocks: Sequence[Block], predictor: Predictor) -> set[str]:
-    """With `digested_files`, the absolute paths of all that the blocks can make a build read in the project."""
-    return _compiled_files(blocks, predictor) | _linked_files(blocks, predictor.scanner.tree)
-
-
 def outside_files(blocks: Sequence[Block], predictor: Predictor, is_installed: Callable[[str], bool]) -> set[str]:
-    """Those, too, that lie in folders elsewhere on this machine. A shared library gives a binary none of its bytes."""
+    """What a build can read in folders elsewhere on this machine. A shared library gives a binary none of its bytes."""
 
     def choose(names: Sequence[str]) -> tuple[str, ...]:
         return tuple(n for n in names if not n.startswith(OUT) and not (os.path.isabs(n) and is_installed(n)))
@@ -149,11 +146,10 @@ def outside_files(blocks: Sequence[Block], predictor: Predictor, is_installed: C
     return {path for path in linked + reached if not is_inside(path, [tree.root]) and not is_installed(path)}
 
 
-def has_unseen_files(blocks: Sequence[Block], predictor: Predictor) -> bool:
+def has_unseen_files(blocks: Sequence[Block], compiled: set[str], scanner: Scanner) -> bool:
     """With `require-files`, the project says what its `.incbin` reads. A name in the source must be there."""
-    scanner = predictor.scanner
     listed = {os.fsencode(os.path.basename(path)) for path in _matching(blocks, scanner.tree, "require_files")}
-    readers = (path for path in _compiled_files(blocks, predictor) if scanner.scan(path).has_unseen_files)
+    readers = (path for path in compiled if scanner.scan(path).has_unseen_files)
     return any(not listed or not listed.issuperset(_INCBIN_NAME.findall(read_bytes(path))) for path in readers)
 
 
@@ -164,7 +160,7 @@ def sdist_files(project: Project, predictor: Predictor) -> list[str]:
         overrides = project.overrides + extension.overrides
         for backend in extension.backends:
             blocks = base_blocks(project, extension, backend) + blocks_of(overrides, backend)
-            files |= digested_files(blocks, predictor) | further_files(blocks, predictor)
+            files |= digested_files(blocks, predictor) | compiled_files(blocks, predictor) | linked_files(blocks, tree)
         for override in overrides:
             names = files_before_generators(tree, blocks).matching(override.files, f"{override.where}.files")
             files.update(filter(os.path.isfile, map(tree.path_of, names)))
