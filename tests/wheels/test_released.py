@@ -49,10 +49,11 @@ def test_inspect_reads_them_whole(cli, backend):
 @on_x86
 @pytest.mark.parametrize("backend", ["cuda", "cpu"])
 def test_the_lookup_takes_them(take, index, backend):
-    stored = [Wheel(path) for path in index.glob("*.whl")]
-    assert take(backend).read("_C.abi3.so") in [
-        one.read(name) for one in stored for name in one.names() if ".so" in name
-    ]
+    if index.name == "merged-index":
+        stored = Wheel(*index.glob("*.whl")).read(f"_C.{LABELS[backend]}-abi3.so")
+    else:
+        stored = released(backend).read("_C.abi3.so")
+    assert take(backend).read("_C.abi3.so") == stored
 
 
 @on_x86
