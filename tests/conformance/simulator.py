@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.conformance.record import BLOCK, MOST_ROWS, THREADS, rows_of
+from hipext._conformance.suite import BLOCK, MOST_ROWS, THREADS
 from tests.support import run
 
 # The passes by which AMD's back end fixes where lanes meet again.
@@ -143,4 +143,4 @@ class Simulator:
         memory = np.zeros((THREADS + 2) * MOST_ROWS, np.uint32)
         pointers = [ctypes.c_void_p(memory[row * MOST_ROWS :].ctypes.data) for row in (0, THREADS, THREADS + 1)]
         self._library.simulate(self._library[program], *pointers, self._wave_size, *BLOCK)
-        return rows_of(memory)
+        return memory.tobytes()

@@ -3,10 +3,9 @@
 import shutil
 import sys
 
-import numpy as np
 import pytest
 
-from tests.conformance import record
+from hipext._conformance import suite
 from tests.conformance.simulator import Simulator
 from tests.support import executable, extension
 
@@ -25,8 +24,8 @@ os.execvp(command[0], command)
 
 
 def simulators(project, tmp_path, sources, targets, more=""):
-    shutil.copytree(record.HERE / "programs", project.root / "programs", dirs_exist_ok=True)
-    project.configure(extension(more=more), {"k.cu": record.all_programs(sources)})
+    shutil.copytree(suite.PROGRAMS, project.root / "programs", dirs_exist_ok=True)
+    project.configure(extension(more=more), {"k.cu": suite.one_source(sources, "programs")})
     (tmp_path / "keep_ir.py").write_text(_KEEP_IR)
     launcher = executable(tmp_path / "keep-ir", f'exec {sys.executable} {tmp_path}/keep_ir.py {tmp_path} "$@"')
     wheel = project.build("--archs", " ".join(targets), "--launcher", launcher)
@@ -34,21 +33,13 @@ def simulators(project, tmp_path, sources, targets, more=""):
 
 
 def differences(simulator, sources):
-    recorded, found = np.load(record.RECORDED), []
-    for source in sources:
-        for program in record.programs_in(source):
-            (values, lines), expected = simulator.run(program), recorded[program]
-            assert len(expected) and values.shape == expected.shape, f"{program} has changed: record it again"
-            for row in np.flatnonzero((values != expected).any(axis=1)):
-                thread = np.flatnonzero(values[row] != expected[row])[0]
-                got, wanted = values[row, thread], expected[row, thread]
-                found.append(f"{source.name}:{lines[row]}, row {row}, thread {thread}: {got:#x}, not {wanted:#x}")
-    return found
+    programs = [program for source in sources for program in suite.programs_in(source)]
+    return [line for program in programs for line in suite.differences(program, simulator.run(program.name))]
 
 
 @pytest.mark.wide("old_rocm")
 def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp_path):
-    sources = [source for source in record.SOURCES if source.name != "cub.cu"]
+    sources = [source for source in suite.sources() if source.name != "cub.cu"]
     wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES))
     assert wheel.manifest["extensions"][0]["warps"] == "cuda"
     assert {target: differences(simulator, sources) for target, simulator in built.items()} == {
@@ -59,7 +50,7 @@ def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp
 @pytest.mark.any_rocm
 def test_a_lane_of_the_whole_wave_is_noticed(rocm, project, tmp_path):
     """Token pasting hides a name from the translation, so that HIP's own ballot, of 64 lanes, is called."""
-    source = record.HERE / "programs/warps.cu"
+    source = suite.PROGRAMS / "warps.cu"
     planted = "#define JOIN(a, b) a##b\n#define __ballot_sync(mask, holds) unsigned(JOIN(_, _ballot)(holds) & (mask))\n"
     project.write({"planted.h": planted})
     _, built = simulators(project, tmp_path, [source], ["gfx942"], 'flags = ["-include", "planted.h"]')
@@ -68,6 +59,6 @@ def test_a_lane_of_the_whole_wave_is_noticed(rocm, project, tmp_path):
 
 @pytest.mark.any_rocm
 def test_native_warps_of_32_lanes_are_cudas(rocm, project, tmp_path):
-    sources = [record.HERE / "programs/warps.cu"]
+    sources = [suite.PROGRAMS / "warps.cu"]
     _, built = simulators(project, tmp_path, sources, ["gfx1100"], 'rocm.warps = "native"')
     assert differences(built["gfx1100"], sources) == []

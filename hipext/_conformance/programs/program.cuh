@@ -67,6 +67,20 @@ struct Report {
 
 #define PUT(...) report.put(__LINE__, __VA_ARGS__)
 
+// Fills `memory` with the values, the lines and the scratch. Gives the runtime's complaint, if it has one.
+inline const char* run_on_the_gpu(void (*program)(uint32_t*, uint32_t*, uint32_t*), uint32_t* memory) {
+  constexpr size_t bytes = (kThreads + 2) * kMostRows * sizeof *memory;
+  uint32_t* device;
+  cudaError_t error = cudaMalloc(&device, bytes);
+  if (error == cudaSuccess) error = cudaMemset(device, 0, bytes);
+  if (error != cudaSuccess) return cudaGetErrorString(error);
+  program<<<1, dim3(kColumns, kLines)>>>(device, device + kThreads * kMostRows, device + (kThreads + 1) * kMostRows);
+  error = cudaGetLastError();
+  if (error == cudaSuccess) error = cudaMemcpy(memory, device, bytes, cudaMemcpyDeviceToHost);
+  (void)cudaFree(device);
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}
+
 // `scratch` is zeroed global memory of kMostRows words.
 #define PROGRAM(name)                                                                                                 \
   __device__ __forceinline__ void name##_body(Report& report, int thread, uint32_t* scratch);                         \
@@ -74,4 +88,5 @@ struct Report {
     Report report{values, lines, int(threadIdx.y * blockDim.x + threadIdx.x), 0};                                     \
     name##_body(report, report.thread, scratch);                                                                      \
   }                                                                                                                   \
+  extern "C" const char* run_##name(uint32_t* memory) { return run_on_the_gpu(name, memory); }                        \
   __device__ __forceinline__ void name##_body(Report& report, int thread, uint32_t* scratch)
