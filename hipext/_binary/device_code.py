@@ -1,11 +1,13 @@
 """The targets that are really in a binary: CUDA's fatbins and HIP's offload bundles."""
 
+import io
 import re
 import struct
 import sys
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from hipext._archs.cuda import NVIDIA, CudaTarget
 from hipext._archs.rocm import AMD, SPIRV
@@ -49,52 +51,84 @@ def cuda_targets(section: memoryview) -> tuple[Target, ...]:
     return NVIDIA.settle(replace(target, ptx=kind == _PTX) for kind, target in entries if kind in (_PTX, _MACHINE_CODE))
 
 
-def _bundle_table(data: bytes | memoryview, start: int) -> tuple[list[str], int]:
-    """The entries' names, and the bundle's size."""
+class _Entry(NamedTuple):
+    name: str
+    start: int
+    size: int
+
+
+def _bundle_table(data: bytes | memoryview, start: int) -> tuple[list[_Entry], int]:
+    """The entries, and the bundle's size."""
     (count,), position = struct.unpack_from("<Q", data, start + len(_BUNDLE)), start + len(_BUNDLE) + 8
-    names, end = [], 0
+    entries, end = [], 0
     for _ in range(count):
         offset, size, length = struct.unpack_from("<QQQ", data, position)
         position += 24 + length
-        names.append(str(data[position - length : position], "utf-8"))
+        entries.append(_Entry(str(data[position - length : position], "utf-8"), start + offset, size))
         end = max(end, offset + size)
-    return names, max(end, position - start)
+    return entries, max(end, position - start)
 
 
-def _unpack_start(method: int, data: memoryview) -> bytes:
-    """The table comes first, so the code objects behind it stay packed."""
+def _unpack(method: int, data: memoryview, *, is_whole: bool) -> bytes:
+    """The table comes first, so the code objects behind it can stay packed."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         from backports import zstd
     try:
-        data = data[: 4 * _LARGEST_BUNDLE_TABLE]  # A decompressor copies all that it does not read.
-        return (zstd.ZstdDecompressor() if method else zlib.decompressobj()).decompress(data, _LARGEST_BUNDLE_TABLE)
+        decompressor = zstd.ZstdDecompressor() if method else zlib.decompressobj()
+        if is_whole:
+            return decompressor.decompress(data)
+        # A decompressor copies all that it does not read.
+        return decompressor.decompress(data[: 4 * _LARGEST_BUNDLE_TABLE], _LARGEST_BUNDLE_TABLE)
     except (zstd.ZstdError, zlib.error) as error:
         raise ValueError(error) from None
 
 
-def _bundle_names(section: memoryview) -> Iterator[str]:
+def _bundle_entries(section: memoryview, *, is_whole: bool = False) -> Iterator[tuple[_Entry, bytes | memoryview]]:
+    """Each with the data that it points into."""
     position = 0
     while found := _BUNDLE_START.search(section, position):
         start = found.start()
+        data: bytes | memoryview = section
         if found[0] == _BUNDLE:
-            names, size = _bundle_table(section, start)
+            entries, size = _bundle_table(section, start)
         else:
             layout = _COMPRESSED_HEADERS[section[start + 4]]
             _, version, method, total, *_ = struct.unpack_from(layout, section, start)
             header = struct.calcsize(layout)
             size = max(total, header) if version > 1 else header
-            packed = section[start + header : start + size if version > 1 else None]
-            names, _ = _bundle_table(_unpack_start(method, packed), 0)
-        yield from names
+            data = _unpack(method, section[start + header : start + size if version > 1 else None], is_whole=is_whole)
+            entries, _ = _bundle_table(data, 0)
+        yield from ((entry, data) for entry in entries)
         position = start + size
+
+
+def _target_of(name: str) -> Target | None:
+    found = _TARGET_ID.search(name)
+    return AMD.parse_target(found[1]) if found else None
+
+
+def code_objects(section: memoryview) -> Iterator[tuple[Target, bytes]]:
+    """The machine code in a section that this build has made."""
+    for entry, data in _bundle_entries(section, is_whole=True):
+        code = bytes(data[entry.start : entry.start + entry.size])
+        if code.startswith(b"\x7fELF") and (target := _target_of(entry.name)):
+            yield target, code
+
+
+def kernel_sizes(code: bytes) -> dict[str, int]:
+    """In bytes. A kernel is a function that has a descriptor."""
+    from elftools.elf.elffile import ELFFile
+
+    tables = ELFFile(io.BytesIO(code)).iter_sections("SHT_DYNSYM")
+    sizes = {symbol.name: symbol["st_size"] for table in tables for symbol in table.iter_symbols()}
+    return {name: size for name, size in sizes.items() if f"{name}.kd" in sizes}
 
 
 def rocm_targets(section: memoryview) -> tuple[Target, ...]:
     try:
-        names = set(_bundle_names(section))
+        names = {entry.name for entry, _ in _bundle_entries(section)}
     except (struct.error, OverflowError, ValueError):
         raise HipextError("its HIP device code is cut short or damaged") from None
-    found = filter(None, map(_TARGET_ID.search, names))
-    return sort_targets(filter(None, (AMD.parse_target(target[1]) for target in found)))
+    return sort_targets(filter(None, map(_target_of, names)))

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from hipext import _console as console
 from hipext._errors import HipextError
-from hipext._system.files import replacing
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.inputs import NativeInputs
 from hipext._plan.model import Plan
+from hipext._system.files import replacing
 from hipext._wheels.labels import make_label
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def prebuilt_for(
     sought = Sought(package.name, package.version, label, package.abi3)
     # A generator may write into the project, so a rehearsal would change what the build then finds.
     generate = cache(lambda: trial_digests(plan, host)) if plan.has_generators and not rehearsal else None
-    wanted = Wanted(plan, host, label, inputs, request.files, analyses_of(request, plan), generate)
+    wanted = Wanted(plan, host, label, inputs, request.files, analyses_of(host, plan, request.policy), generate)
     with look_up(entries, sought, wanted, keep=rehearsal) as result:
         if isinstance(result, str) and mode == "only":
             raise HipextError(f"{result}\nThe prebuilt setting is `only`, so nothing is compiled.")

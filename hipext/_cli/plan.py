@@ -8,11 +8,13 @@ from typing import Any
 
 from hipext._archs.target import join_some
 from hipext._build import describe_host
+from hipext._build.portability import analyses_of
 from hipext._cli.common import Report, add_folder, add_settings, open_project, with_setup_py
 from hipext._errors import HipextError
 from hipext._plan.facts import resolve_facts
 from hipext._plan.model import ExtensionPlan
 from hipext._plan.planner import make_plan
+from hipext._portability.analysis import Analysis
 from hipext._wheels.labels import make_label
 
 _LISTED_SOURCES = 12
@@ -23,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def _data(extension: ExtensionPlan) -> dict[str, Any]:
+def _data(extension: ExtensionPlan, analysis: Analysis | None) -> dict[str, Any]:
     device, host = extension.device_options, extension.host_options
     return {
         "name": extension.name,
@@ -47,12 +49,15 @@ def _data(extension: ExtensionPlan) -> dict[str, Any]:
             if unit.macros
         },
         "dropped": list(extension.dropped),
+        "dialect": analysis and {"name": analysis.dialect, "reason": analysis.reason, "warps": analysis.warps},
     }
 
 
 def _lines(data: dict[str, Any]) -> Iterator[str]:
     yield f"\n{data['name']}"
     rows = [("targets", ", ".join(data["archs"])), ("sources", join_some(data["sources"], _LISTED_SOURCES))]
+    if data["dialect"]:
+        rows.append(("dialect", "{name}, since {reason}".format_map(data["dialect"])))
     rows += [
         (key.replace("_", "-"), shlex.join(data[key]))
         for key in ("flags", "cxx_flags", "defines", "link_flags", "libraries")
@@ -71,7 +76,8 @@ def run(arguments: argparse.Namespace) -> Report:
     notices, toolkit = [*plan.notices, *checkout.notices()], host.toolkit if plan.needs_toolkit else None
     if plan.needs_toolkit and isinstance(host.toolkit_search, HipextError):
         notices.append(f"a build would stop: {host.toolkit_search}")
-    extensions = list(map(_data, plan.extensions))
+    analyses = analyses_of(host, plan)
+    extensions = [_data(extension, analyses.get(extension.name)) for extension in plan.extensions]
     data = {
         "backend": plan.backend,
         "label": label,

@@ -1,18 +1,24 @@
 """Analysing the extensions of a ROCm build, and acting on the result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from hipext import _console as console
+from hipext._binary.mangling import qualified_name
 from hipext._compile.inputs import Inputs
 from hipext._errors import HipextError
-from hipext._machine.torch_install import release_of
+from hipext._machine.torch_install import dotted, release_of
 from hipext._plan.build_request import BuildRequest
-from hipext._plan.model import ExtensionPlan, Plan
+from hipext._plan.model import Dialect, ExtensionPlan, Plan
 from hipext._portability.analysis import OVERRIDE, Analysis, analyse, listed
 from hipext._portability.findings import Compile
 from hipext._system.files import digest_of, load_checked, save_checked
+from hipext._translate.profile import ARCH, FALLBACK_ARCH, capability
+
+
+def _gpu(arch: int) -> str:
+    return f"compute capability {dotted(capability(arch))}"
 
 
 def compile_of(inputs: Inputs) -> Compile:
@@ -38,6 +44,9 @@ def refusal(extension: ExtensionPlan, found: Analysis, request: BuildRequest) ->
 
 def _analysed(inputs: Inputs, found: Analysis) -> Inputs:
     if inputs.unit.language == "device":
+        if found.ptx_files and not inputs.closure.files.isdisjoint(found.ptx_files):
+            forced = ("hipext/ptx.h", *inputs.headers.forced_includes)
+            inputs = replace(inputs, headers=replace(inputs.headers, forced_includes=forced))
         return replace(inputs, is_suspect=bool(found.suspects) and not inputs.closure.files.isdisjoint(found.suspects))
     if inputs.unit.language == "c++" and found.host_lacks_bf16:
         forced = (*inputs.headers.forced_includes, "hip/hip_bf16.h")
@@ -53,41 +62,77 @@ class Analyses:
         self._said: set[str] = set()
         self.of: Mapping[str, Analysis] = {}
 
-    def _read(self, plan: Plan, inputs: Sequence[Inputs]) -> dict[str, Analysis]:
+    def _read(self, plan: Plan, inputs: Sequence[Inputs], fallbacks: Mapping[str, str]) -> dict[str, Analysis]:
         request, earlier, kept, analyses = self._request, load_checked(self._index) or {}, {}, {}
         root = request.host.tree.root
         for extension in plan.extensions:
             own = [one for one in inputs if one.extension is extension]
             units = [(one.source, one.digest, repr(one.unit)) for one in own]
-            key = digest_of(units, extension.macros, extension.warps, repr(request.policy), str(root))
-            kept[key] = earlier.get(key) or asdict(analyse(extension, list(map(compile_of, own)), root, request.policy))
+            arch = FALLBACK_ARCH if extension.name in fallbacks else ARCH
+            choices = [repr(extension.dialect), extension.warps, arch, repr(request.policy)]
+            key = digest_of(units, extension.macros, choices, str(root))
+            compiles = list(map(compile_of, own))
+            kept[key] = earlier.get(key) or asdict(analyse(extension, compiles, root, request.policy, arch))
             analyses[extension.name] = Analysis(**kept[key])
         if kept != earlier:
             save_checked(self._index, kept)
         return analyses
 
-    def _tell(self, extension: ExtensionPlan, found: Analysis) -> None:
+    def _once(self, tell: Callable[[str], None], text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            tell(text)
+
+    def _tell(self, extension: ExtensionPlan, found: Analysis, failed_file: str | None) -> None:
+        if extension.device_units:
+            self._once(console.say, f"{extension.name}: the {found.dialect} dialect, since {found.reason}")
+        if found.arch == FALLBACK_ARCH:
+            self._once(
+                console.notice,
+                f"{extension.name}: what {failed_file} has for {_gpu(ARCH)} does not compile for ROCm, "
+                f"so the whole extension takes its code for {_gpu(found.arch)}.",
+            )
         if message := refusal(extension, found, self._request):
             raise HipextError(message)
         notices = [f"it is built in spite of this:{listed(found.blockers)}"] if found.blockers else []
-        for text in (f"{extension.name}: {notice}" for notice in notices + found.notices):
-            if text not in self._said:
-                self._said.add(text)
-                console.notice(text)
+        for notice in notices + found.notices:
+            self._once(console.notice, f"{extension.name}: {notice}")
 
-    def apply(self, plan: Plan, inputs: Sequence[Inputs]) -> tuple[Plan, list[Inputs]]:
-        """Refuses, or gives the plan and the inputs with each extension's warp model and macros."""
-        self.of = self._read(plan, inputs)
+    def may_fall_back(self, failed: Inputs) -> bool:
+        found = self.of[failed.extension.name]
+        return (
+            found.arch == ARCH
+            and failed.unit.language == "device"
+            and bool(failed.closure.files & {*found.level_files})
+        )
+
+    def refuse_empty_kernels(self, extension: ExtensionPlan, symbols: Sequence[str]) -> None:
+        """One that is empty on the profile's own GPU is refused only if it is launched."""
+        found = self.of[extension.name]
+        if symbols and found.arch != ARCH:
+            gpu = _gpu(found.arch) if found.arch else "ROCm"
+            names = dict.fromkeys(map(qualified_name, symbols))
+            cause = f"a condition on NVIDIA's GPU or toolkit leaves it with no code for {gpu}"
+            empty = [f"the kernel `{name}` would compute nothing: {cause}." for name in names]
+            if message := refusal(extension, replace(found, blockers=empty), self._request):
+                raise HipextError(message)
+
+    def apply(self, plan: Plan, inputs: Sequence[Inputs], fallbacks: Mapping[str, str]) -> tuple[Plan, list[Inputs]]:
+        """Refuses, or gives the plan and the inputs with each extension's dialect, warp model and macros."""
+        self.of = self._read(plan, inputs, fallbacks)
         hip = self._request.host.torch.hip
         assert hip
         major, minor = release_of(hip)
         extensions = {}
         for extension in plan.extensions:
-            self._tell(extension, found := self.of[extension.name])
+            self._tell(extension, found := self.of[extension.name], fallbacks.get(extension.name))
             macros = (*extension.macros, f"TORCH_HIP_VERSION={100 * major + minor}", *found.macros)
-            extensions[extension.name] = replace(extension, warps=found.warps, macros=macros)
+            dialect = Dialect(found.dialect, found.reason)
+            extensions[extension.name] = replace(extension, dialect=dialect, warps=found.warps, macros=macros)
         # The copy of a file depends on what the other files define.
-        names = digest_of([(found.own_names, found.declared_templates) for found in self.of.values()])
+        names = digest_of(
+            [(one.own_names, one.declared_templates, one.uses_cub, one.dialect) for one in self.of.values()]
+        )
         analysed = [
             _analysed(
                 replace(one, extension=extensions[one.extension.name], digest=one.digest + names),

@@ -15,6 +15,7 @@ from hipext._cache.pruning import prune
 from hipext._compile.analyses import Analyses
 from hipext._compile.commands import Commands
 from hipext._compile.editor import write_compile_commands
+from hipext._compile.empty_kernels import empty_kernels, list_for_the_launches
 from hipext._compile.explain import explain, slowest
 from hipext._compile.generate import output_digests, run_generators
 from hipext._compile.graph import Graph
@@ -28,6 +29,7 @@ from hipext._compile.old_interfaces import with_old_interfaces
 from hipext._compile.own_headers import own_headers, own_headers_digest
 from hipext._compile.precompiled import arrange as precompiled
 from hipext._compile.preflight import preflight
+from hipext._compile.profiles import Fallbacks
 from hipext._compile.record import Record
 from hipext._compile.recorder import Recorder
 from hipext._compile.result import EDITED, Compiled
@@ -88,6 +90,7 @@ class _Build:
         self._record = Record(path, scanner.snapshot, self._workspace.path_of, forget=request.force)
         self._unrecorded: set[str] = set()
         self._analyses = Analyses(request, self._workspace.folder)
+        self._fallbacks = Fallbacks(self._workspace.folder)
 
     def _graph(self, plan: Plan, generated: Mapping[str, Tree], inputs: Sequence[Inputs]) -> Graph:
         toolchain = self._toolchain
@@ -143,28 +146,49 @@ class _Build:
         for line in slowest(pending, step_seconds(graph), can_edit=request.policy.can_edit):
             console.say(line)
 
+    def _compile(self, plan: Plan, graph: Graph, read: Sequence[Inputs]) -> bool:
+        """Gives whether that is the end of it."""
+        if not (pending := self._pending(graph)):
+            console.say("nothing to compile")
+            return True
+        recorder = Recorder(graph, self._record, self._scanner, self._installed)
+        try:
+            self._run(graph, pending, recorder, plan.memory_per_job)
+        except StepError as error:
+            if not error.inputs or not self._toolchain.hipifies:
+                if recorder.has_learned:
+                    return False
+                raise
+            recorder.failed(error.inputs, error.output)
+            if recorder.has_learned:
+                return False
+            is_in_the_code = any(": error: " in line or "fatal error: " in line for line in error.output)
+            may_fall_back = is_in_the_code and self._analyses.may_fall_back(error.inputs)
+            if may_fall_back and self._fallbacks.try_for(graph, error.inputs, read):
+                return False
+            raise
+        self._unrecorded = recorder.unrecorded
+        return not recorder.has_learned
+
+    def _has_listed_empty_kernels(self, plan: Plan, graph: Graph) -> bool:
+        has_changed = False
+        for extension in plan.extensions if self._toolchain.hipifies else ():
+            symbols = empty_kernels(graph, extension, self._analyses.of[extension.name])
+            self._analyses.refuse_empty_kernels(extension, symbols)
+            has_changed |= list_for_the_launches(graph, extension, symbols)
+        return has_changed
+
     def run(self, planned: Plan, generated: Mapping[str, Tree]) -> tuple[Plan, Graph, list[Inputs]]:
-        """Goes round again when a compiler has read a file that the prediction missed, and that matters."""
+        """Goes round again when a compiler has shown something that changes the commands."""
         while True:
-            plan, inputs = planned, self._reader.read(planned, generated, self._record.learned)
+            read = self._reader.read(planned, generated, self._record.learned)
+            plan, inputs = planned, read
             if self._toolchain.hipifies:
-                plan, inputs = self._analyses.apply(plan, inputs)
+                plan, inputs = self._analyses.apply(plan, read, self._fallbacks.among(read))
             if self._request.policy.has_shims:
                 inputs = with_old_interfaces(inputs, is_translated=self._toolchain.hipifies)
             graph = self._graph(plan, generated, inputs)
-            if not (pending := self._pending(graph)):
-                console.say("nothing to compile")
-                return plan, graph, inputs
-            recorder = Recorder(graph, self._record, self._scanner, self._installed)
-            try:
-                self._run(graph, pending, recorder, plan.memory_per_job)
-            except StepError as error:
-                if error.inputs and self._toolchain.hipifies:
-                    recorder.failed(error.inputs, error.output)
-                if not recorder.has_learned:
-                    raise
-            if not recorder.has_learned:
-                self._unrecorded = recorder.unrecorded
+            if self._compile(plan, graph, read) and not self._has_listed_empty_kernels(plan, graph):
                 return plan, graph, inputs
 
     def read(self, inputs: Sequence[Inputs]) -> dict[str, Fingerprint]:

@@ -11,14 +11,14 @@ from hipext._compile.inputs import Inputs
 from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
 from hipext._machine.facts import Host
-from hipext._portability.analysis import listed
-from hipext._portability.findings import Finding, findings_of, lint_input, roots_of, wave_sizes
-from hipext._portability.program import Program
+from hipext._portability.analysis import listed, sources_of
+from hipext._portability.findings import Finding, findings_of, lint_input
 from hipext._portability.rules import RULES
 from hipext._system.files import is_utf_16, read_bytes
 
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
 _LINK_FAILED = re.compile(r"ld returned \d+ exit status|linker command failed")
+_RENAMED = re.compile(r"__hipext_(?:torch_|cub_|(?=warpSize|cuda[A-Z]))|(?<=__)hipext_")
 _SHOWN_LINES, _SHOWN_WIDTH = 6, 300
 _SLOW_SECONDS = 20
 _LONGEST_ASM_LINES = 12
@@ -40,9 +40,7 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
     """The file's findings, if the compiler stopped at one of them."""
     if not re.search(r":\d+:|<inline asm>", output):
         return []  # It stopped at no line, so there is no need to read the sources.
-    extension = inputs.extension
-    program = Program(roots_of([compile_of(inputs)]), extension.macros)
-    linted = lint_input(program, extension.warps, wave_sizes(extension.targets, [inputs.unit.options]))
+    linted = lint_input(sources_of(inputs.extension, [compile_of(inputs)], host.tree.root))
     findings = list(findings_of(linted, [rule for rule in RULES if rule.kind == "compile"], host.tree.root))
 
     def is_named(finding: Finding) -> bool:
@@ -91,7 +89,7 @@ def explain(
     can_edit: bool = True,
 ) -> str:
     # The user's file has CUDA's names, where the copy has hipext's.
-    error = [f"  {re.sub(r'__hipext_(?=warpSize)|(?<=__)hipext_', '', line)}" for line in first_error(output)]
+    error = [f"  {_RENAMED.sub('', line)}" for line in first_error(output)]
     return "\n".join([headline, *error, *_advice(output, status, host, inputs, can_edit=can_edit)])
 
 

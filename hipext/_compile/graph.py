@@ -81,6 +81,9 @@ class Graph:
                 output, f"device link of {extension.name}", [*device_link, f"{output}.objects"], device, libraries
             )
             objects.append(output)
+        if (toolchain.workspace.folder / (source := link.empty_kernels_source(extension))).exists():
+            title = f"the list of {extension.name}'s empty kernels"
+            objects.append(self._add(self._compile([*toolchain.cxx.command, "-fPIC"], source, title, None)))
         if product == "module":
             objects.append(self._module_init(extension))
         output = self.products[extension.name] = f"lib/{extension.name}.so"
@@ -109,6 +112,6 @@ class Graph:
 
     def remove_other_objects(self) -> None:
         for path in self.toolchain.workspace.folder.glob("objects/*.o*"):
-            output = re.sub(r"\.(d|objects|fits)$", "", path.name)  # These lie beside an object.
+            output = re.sub(r"\.(d|objects|fits|empty)$", "", path.name)  # These lie beside an object.
             if f"objects/{output}" not in self.steps:
                 os.unlink(path)

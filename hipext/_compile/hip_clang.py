@@ -17,6 +17,17 @@ from hipext._plan.model import ExtensionPlan, Unit
 _CLANG_ONLY_HEADER = re.compile(r"(cuda|hip/hip)_(bf16|fp8)\.h")
 # The LLVM that each runtime unpacks device code with. That of HIP 7.2 knows every format so far.
 _RUNTIME_LLVM = {(6, 2): 18, (6, 3): 18, (6, 4): 19, (7, 0): 20, (7, 1): 20}
+# Code that C++ leaves undefined works under nvcc in these ways, and clang would take it for code that is never reached.
+_FORGIVING = (
+    "-Xclang=-no-enable-noundef-analysis",  # A variable that only one lane has set is passed to a shuffle.
+    "-fno-strict-return",
+    "-fno-strict-aliasing",
+    "-fno-strict-float-cast-overflow",
+)
+# clang's errors for what nvcc takes.
+_LENIENT = ("-Wno-c++11-narrowing", "-Wno-register")
+# `compat/launches.h` has the wrappers.
+_WRAPPED = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchCooperativeKernel", "__hipRegisterFunction")
 
 
 def _can_compress(toolkit: Toolkit, runtime: Release, targets: Sequence[Target]) -> bool:
@@ -76,6 +87,8 @@ class HipClang(Toolchain):
             *self._target_flags(unit.targets),
             "-fgpu-rdc" if unit.options.rdc else "-fno-gpu-rdc",
             *(["-O1", "-g"] if self.debug else ["-O3"]),
+            *_FORGIVING,
+            *_LENIENT,
             *self._compat_header(),
         ]
 
@@ -94,14 +107,16 @@ class HipClang(Toolchain):
     def cxx_command(self, inputs: Inputs) -> list[str]:
         headers = [*inputs.closure.external, *inputs.headers.forced_includes]
         if self.host.toolkit and any(map(_CLANG_ONLY_HEADER.fullmatch, headers)):
-            return list(self._clang)
+            return [*self._clang, "-fno-strict-return", *_LENIENT]
         return super().cxx_command(inputs)
 
     def link_command(self, extension: ExtensionPlan) -> list[str]:
+        wraps = [f"-Wl,--wrap={name}" for name in _WRAPPED if extension.device_units]
         if not uses_rdc(extension):
-            return super().link_command(extension)
+            return super().link_command(extension) + wraps
         return [
             *self._clang,
+            *wraps,
             *("--hip-link", "-fgpu-rdc", "-no-hip-rt", "-fno-rtlib-add-rpath"),
             *self._device_flags,
             *self._target_flags(extension.targets),

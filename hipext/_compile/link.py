@@ -32,6 +32,11 @@ extern "C" __attribute__((weak, visibility("default"))) PyObject* PyInit_{name}(
 """
 
 
+def empty_kernels_source(extension: ExtensionPlan) -> str:
+    """In the build folder. It exists once a build has found such kernels."""
+    return f"support/empty_{extension.name}.cpp"
+
+
 def library_dirs(extension: ExtensionPlan, host: Host) -> list[Path]:
     """torch's runtime comes before the toolkit's: a second copy in one process corrupts device state."""
     own = [Path(host.tree.path_of(name)) for name in extension.library_dirs]

@@ -35,7 +35,7 @@ class Recorder:
         for step in steps:
             for path in step.watched:
                 self._snapshot.digest(path)
-            for suffix in ("", ".d", ".checked"):
+            for suffix in ("", ".d", ".checked", ".empty"):
                 (self._workspace.folder / f"{step.output}{suffix}").unlink(missing_ok=True)
 
     def finished(self, steps: Sequence[Step]) -> None:

@@ -77,6 +77,7 @@ def _shared_context(host: Host, analyses: Sequence[Analysis]) -> Context:
         suffix="",
         own_names=tuple(sorted({name for analysis in analyses for name in analysis.own_names})),
         declared_templates=tuple(sorted({name for analysis in analyses for name in analysis.declared_templates})),
+        uses_cub=any(analysis.uses_cub for analysis in analyses),
         # /usr/include may hold NVIDIA's own.
         has_libhipcxx=any((folder / "cuda/std").is_dir() and not (folder / "cuda.h").exists() for folder in folders),
     )
@@ -107,6 +108,7 @@ def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner, shared: 
     sources = {one.source for one in inputs}
     plain_options = {options for options in {one.unit.options for one in inputs} if not has_compat(options)}
     without_compat = reached_files([one for one in inputs if one.unit.options in plain_options])
+    as_cuda = reached_files([one for one in inputs if one.extension.dialect and one.extension.dialect.name == "cuda"])
     copies = []
     reached = reached_files(inputs, with_overriding=True)
     for path in sorted(reached | _tested_through_macros(inputs, reached, scanner)):
@@ -118,7 +120,11 @@ def _copies(inputs: Sequence[Inputs], layout: Layout, scanner: Scanner, shared: 
             if scanner.resolve(include.name, [os.path.dirname(path), *search] if include.is_quoted else search)
         )
         context = replace(
-            shared, suffix=os.path.splitext(path)[1], own_includes=own, has_compat=path not in without_compat
+            shared,
+            suffix=os.path.splitext(path)[1],
+            own_includes=own,
+            has_compat=path not in without_compat,
+            has_profile=path in as_cuda,
         )
         # A source is the project's own even where it lies among vendored headers.
         copies.append(_Copy(path, context if path in sources or not is_inside(path, vendored) else None))

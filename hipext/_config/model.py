@@ -15,6 +15,7 @@ from hipext._config.kinds import BOOLEAN, SPECIFIER, TEXT, choice, key, list_of,
 from hipext._errors import HipextError
 
 BACKENDS = ("cuda", "rocm", "cpu")
+DIALECTS = ("cuda", "hip")
 WARP_MODELS = ("native", "cuda")
 MACHINES = ("x86_64", "aarch64", "ppc64le", "s390x", "riscv64", "loongarch64")
 MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -88,8 +89,11 @@ class CudaBlock(VendorBlock):
 @dataclass(frozen=True, kw_only=True)
 class RocmBlock(VendorBlock):
     archs: tuple[Entry, ...] | None = key(kinds.targets(AMD), _ARCHS)
+    dialect: str | None = key(
+        choice(DIALECTS), "`cuda` compiles as nvcc would, and `hip` takes a port's own path. Unset, the sources decide."
+    )
     warps: str | None = key(
-        choice(WARP_MODELS), "Whether a warp is a whole wave or has 32 lanes. Unset, the sources decide."
+        choice(WARP_MODELS), "In the `hip` dialect, whether a warp is a whole wave or has 32 lanes."
     )
 
 
@@ -138,8 +142,9 @@ class Override(Section):
                 f"{self.where}: skip cannot go with if.arch. List the targets that the extension supports in "
                 "`archs`, and make it `optional`."
             )
-        if self.files and self.rocm and self.rocm.warps:
-            raise HipextError(f"{self.where}: rocm.warps holds for a whole extension, so it cannot go with `files`.")
+        if self.files and self.rocm and (self.rocm.warps or self.rocm.dialect):
+            name = "warps" if self.rocm.warps else "dialect"
+            raise HipextError(f"{self.where}: rocm.{name} holds for a whole extension, so it cannot go with `files`.")
         limits_targets = any(block and (block.archs or block.needs) for block in (self.cuda, self.rocm))
         if self.condition.arch and limits_targets and not self.files:
             raise HipextError(

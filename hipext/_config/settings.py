@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hipext._config.kinds import SIZE, TEXT, Kind, choice, key, keys_of
-from hipext._config.model import BACKENDS, WARP_MODELS
+from hipext._config.model import BACKENDS, DIALECTS, WARP_MODELS
 from hipext._errors import HipextError
 
 _SWITCH_WORDS = {
@@ -49,6 +49,7 @@ class Settings:
     allow_unlisted_archs: bool = key(SWITCH, "Build requested targets that the allowlist lacks.", False)
     allow_undefined_symbols: bool = key(SWITCH, "Do not check that symbols and libraries will be found.", False)
     allow_unportable: bool = key(SWITCH, "Compile for ROCm in spite of findings that would stop the build.", False)
+    dialect: str | None = key(choice(DIALECTS), "The dialect on ROCm. It outranks `rocm.dialect`.")
     warps: str | None = key(choice(WARP_MODELS), "The warp model on ROCm. It outranks `rocm.warps`.")
     allow_no_kernels: bool = key(SWITCH, "Under `run` and `install`, take a package that built no kernels.", False)
     jobs: int | None = key(_COUNT, "The most compilers at once. Lowered to fit the memory.")

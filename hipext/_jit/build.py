@@ -48,15 +48,20 @@ def _inherited_by_device(call: Call) -> list[str]:
 
 
 def _project(call: Call) -> Project:
+    import torch
+
     table = {
         "name": call.name,
         "backends": ("cuda", "rocm") if call.has_device_code else BACKENDS,
         "sources": call.sources,
         "include-dirs": [folder for folder in call.include_dirs if os.path.isdir(folder)],
         "cxx-flags": ["-UNDEBUG", *_as_a_shell_would(call.cxx_flags)],  # torch's JIT keeps assertions.
-        "flags": [*_inherited_by_device(call), *_as_a_shell_would(call.flags)],
+        "flags": [
+            *_inherited_by_device(call),
+            *_as_a_shell_would(call.flags),
+            *["-DWITH_HIP"] * bool(torch.version.hip),
+        ],
         "link-flags": _as_a_shell_would(call.link_flags),
-        "rocm": {"flags": ["-DWITH_HIP"]},
     }
     return Project(extensions=(read_table(Extension, table, f"load({call.name})"),))
 

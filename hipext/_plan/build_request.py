@@ -20,7 +20,7 @@ class Policy:
     can_edit: bool
     """Whether a message may tell the user to change the project."""
     is_strict: bool
-    """Whether a doubt about the results on ROCm stops the build. Otherwise it is a notice."""
+    """Whether code for 32 lanes stops a build that has native warps of 64. Otherwise it is a notice."""
     has_shims: bool
     """Whether code for an older torch or CUDA is helped to compile."""
 

@@ -8,11 +8,13 @@ from functools import cache
 
 from hipext._archs.target import Release, Target, join, join_some, sort_targets
 from hipext._config.model import Block, Extension, Override, Project, Strings, VendorBlock
+from hipext._config.settings import Settings
 from hipext._errors import HipextError
 from hipext._machine.torch_install import dotted
+from hipext._plan.dialect import chosen_dialect, chosen_warps
 from hipext._plan.facts import Facts
 from hipext._plan.flags import OptionReader, written_targets
-from hipext._plan.layers import active_overrides, base_blocks, blocks_of, chosen_warps, for_targets
+from hipext._plan.layers import active_overrides, base_blocks, blocks_of, for_targets
 from hipext._plan.macros import extension_macros, file_macros
 from hipext._plan.model import OUT, ExtensionPlan, Language, Options, Unit
 from hipext._plan.sources import Files, choose_sources
@@ -60,7 +62,7 @@ class ExtensionPlanner:
     def _blocks(self, overrides: Iterable[Override]) -> list[Block]:
         return self._base + blocks_of(overrides, self._facts.backend)
 
-    def plan(self) -> ExtensionPlan:
+    def plan(self, settings: Settings) -> ExtensionPlan:
         extension, backend = self._extension, self._facts.backend
         general = [override for override in self._overrides if not override.files]
         settled = self._blocks(override for override in general if not override.condition.arch)
@@ -107,7 +109,8 @@ class ExtensionPlanner:
             stable_abi=extension.stable_abi,
             abi3=abi3_of(extension),
             allow_undefined_symbols=extension.allow_undefined_symbols,
-            warps=chosen_warps(shared),
+            dialect=chosen_dialect(everything, settings) if backend == "rocm" else None,
+            warps=chosen_warps(shared, settings) if backend == "rocm" else None,
         )
 
     def _check_versions(self, blocks: Iterable[Block]) -> None:

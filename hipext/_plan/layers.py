@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hipext._archs.parse import describes
 from hipext._archs.target import Target, join
-from hipext._config.model import MACHINE_ALIASES, Block, Condition, Extension, Override, Project, RocmBlock, Section
+from hipext._config.model import MACHINE_ALIASES, Block, Condition, Extension, Override, Project, Section
 from hipext._config.settings import read_switch
 from hipext._plan.facts import Facts
 
@@ -16,10 +16,6 @@ def blocks_of(sections: Iterable[Section], backend: str) -> list[Block]:
 
 def base_blocks(project: Project, extension: Extension, backend: str) -> list[Block]:
     return [project, extension, *project.only_for(backend), *extension.only_for(backend)]
-
-
-def chosen_warps(blocks: Sequence[Block]) -> str | None:
-    return next((block.warps for block in reversed(blocks) if isinstance(block, RocmBlock) and block.warps), None)
 
 
 def may_hold(condition: Condition, backend: str) -> bool:

@@ -40,6 +40,13 @@ class Unit:
     """These tell other sources that this file, which could have been dropped, was built."""
 
 
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    reason: str
+    """What decided, in words that can follow "since"."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ExtensionPlan:
     name: str
@@ -61,8 +68,10 @@ class ExtensionPlan:
     stable_abi: Release | None
     abi3: Release | None
     allow_undefined_symbols: bool
+    dialect: Dialect | None = None
+    """On ROCm. Where the table and the settings leave it open, the build decides when it has read the sources."""
     warps: str | None = None
-    """ROCm's warp model. Where nobody has chosen one, the build decides when it has read the sources."""
+    """The same goes for the warp model."""
 
     @property
     def device_units(self) -> list[Unit]:

@@ -1,7 +1,6 @@
 """Planning a project."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from hipext._archs.target import join
 from hipext._config.model import Extension, Project
@@ -88,14 +87,12 @@ def make_plan(project: Project, settings: Settings, facts: Facts, generated: Map
             files = Files(facts.tree, generated.get(extension.name))
         planner = ExtensionPlanner(project, extension, facts, files, reader, selector)
         try:
-            built.append(planner.plan())
+            built.append(planner.plan(settings))
         except UnbuildableError as reason:
             if not extension.optional:
                 raise HipextError(f"{extension.name} cannot be built: {reason}") from None
             skipped[extension.name] = str(reason)
         notices += [f"{extension.name}: {notice}." for notice in planner.notices]
-    if settings.warps and facts.backend == "rocm":
-        built = [replace(extension, warps=settings.warps) for extension in built]
     required = [one for one in project.extensions if one.name in others and not one.optional]
     if required and not built and not switched_off:
         raise _nothing_to_build(required, facts)

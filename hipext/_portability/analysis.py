@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hipext._archs.target import join
@@ -11,6 +11,7 @@ from hipext._plan.model import ExtensionPlan
 from hipext._portability.findings import (
     Compile,
     Finding,
+    Sources,
     findings_of,
     has_compat,
     lint_input,
@@ -20,14 +21,15 @@ from hipext._portability.findings import (
 )
 from hipext._portability.places import Place
 from hipext._portability.program import Program
-from hipext._portability.rules import RULES, LintInput
+from hipext._portability.rules import IDLE_RULE, RULES, LintInput
+from hipext._translate import cub
 from hipext._translate.names import MIXED_GEMM
+from hipext._translate.profile import ARCH, FALLBACK_ARCH, profile_macros
+from hipext._translate.ptx import needs_ptx_header
 from hipext._translate.rewrite import needs_compat_header
 
 OVERRIDE = "allow-unportable"
 """The setting that turns `Analysis.blockers` into notices."""
-# The last toolkit before fp8 and clusters, which hipext does not supply.
-_ANSWERED_CUDA = 11070
 _SHOWN = 6
 
 
@@ -35,12 +37,17 @@ _SHOWN = 6
 class Analysis:
     """Plain data, so that a build folder can keep it."""
 
+    dialect: str
+    reason: str
+    arch: int | None
+    """The NVIDIA GPU that it hears of, in the `cuda` dialect."""
     warps: str
     is_decided: bool
     """Whether the sources or a choice gave that model."""
     macros: list[str]
     own_names: list[str]
     declared_templates: list[str]
+    uses_cub: bool
     host_needs_compat: bool
     host_lacks_bf16: bool
     """cuBLAS's header brings <cuda_bf16.h>, also through torch's, and hipBLAS's does not."""
@@ -50,6 +57,9 @@ class Analysis:
     notices: list[str]
     suspects: list[str]
     """The paths of the files that may hold what ROCm cannot compile."""
+    level_files: list[str]
+    """Of those that ask for NVIDIA's GPU or toolkit."""
+    ptx_files: list[str]
 
 
 def listed(findings: Sequence[object]) -> str:
@@ -58,16 +68,15 @@ def listed(findings: Sequence[object]) -> str:
 
 
 def _blocks(finding: Finding, program: Program, *, is_strict: bool) -> bool:
-    """A maintainer's build is stopped only by what the compiler would stop at, since it may have built before."""
     place = finding.place
     assert place
     function = place.source.outline.function_at(place.offset)
-    stops_an_owner = is_strict and (not function or program.may_call(function))
+    is_reached = not function or program.may_call(function)
     if finding.rule.kind == "numbers":
-        return place.is_sure and (stops_an_owner if finding.rule.name == "idle-on-rocm" else is_strict)
+        return place.is_sure and (is_reached if finding.rule.name == "idle-on-rocm" else is_strict)
     if finding.rule.name in ("inline-ptx", "nvidia-library") and place.source.is_surely_read(place.start):
         is_missing = place.what.startswith(("cutlass/", "cute/")) and place.what not in place.source.found_includes
-        return stops_an_owner or place.is_sure or is_missing
+        return (is_strict and is_reached) or place.is_sure or is_missing
     return False
 
 
@@ -95,7 +104,7 @@ def _macros(linted: LintInput) -> Iterator[str]:
         yield "HIPEXT_CUDA_WARPS"
     if warps.size:
         yield f"HIPEXT_WARP_SIZE={warps.size}"
-    if linted.evidence.uses_hip_groups:
+    if linted.dialect.name == "hip" and linted.evidence.uses_hip_groups:
         yield "HIPEXT_HIP_GROUPS"
     # cuBLAS takes `__half`. A project that names hipBLAS's own type for it converts by itself.
     if program.mentions(r"\bcublasH(gemm|axpy|dot)") and not program.mentions(r"\bhipblasHalf\b"):
@@ -115,52 +124,83 @@ def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.rule.kind == "compile"]
 
 
-def analyse(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, policy: Policy) -> Analysis:
-    roots = roots_of(compiles)
-    sizes = wave_sizes(extension.targets, [one.options for one in compiles if one.language == "device"])
-    linted = lint_input(Program(roots, extension.macros), extension.warps, sizes)
+def _idle_code(linted: LintInput, base: Path) -> list[Finding]:
+    found = findings_of(linted, [replace(IDLE_RULE, is_for_ports=False)], base)
+    return [finding for finding in found if _blocks(finding, linted.program, is_strict=True)]
+
+
+def obstacles_to_fallback(older: LintInput, base: Path) -> list[Finding]:
+    return _compile_findings(list(findings_of(older, RULES, base))) + _idle_code(older, base)
+
+
+def sources_of(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path) -> Sources:
+    return Sources(
+        roots=roots_of(compiles),
+        base=base,
+        macros=extension.macros,
+        dialect=extension.dialect,
+        warps=extension.warps,
+        wave_sizes=wave_sizes(extension.targets, [one.options for one in compiles if one.language == "device"]),
+    )
+
+
+def _warp_notices(linted: LintInput, sources: Sources, for_32_lanes: Sequence[Finding]) -> Iterator[str]:
+    if for_32_lanes:
+        yield f"its warps have 64 lanes on gfx9 GPUs, and these lines are written for 32:{listed(for_32_lanes)}"
+    if linted.dialect.name == "hip" and linted.warps.model == "cuda" and 64 in sources.wave_sizes:
+        for place in linted.evidence.of_the_real_wave[:1]:
+            where = f"{shown_name(place.source.path, sources.base)}:{place.line}"
+            yield f"its warps have 32 lanes, and `{place.what}` at {where} still follows the real wave of 64."
+
+
+def analyse(
+    extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, policy: Policy, arch: int = ARCH
+) -> Analysis:
+    """`arch` is the NVIDIA GPU that the `cuda` dialect hears of."""
+    sources = sources_of(extension, compiles, base)
+    linted = lint_input(sources, arch)
+    program, warps, is_cuda = linted.program, linted.warps, linted.dialect.name == "cuda"
     findings = list(findings_of(linted, RULES, base))
-    macros, notices = [], []
-    asks_version = any(f.rule.name == "cuda-version" and re.search("CUDA(RT)?_V", f.reason) for f in findings)
-    if asks_version and policy.has_shims and not linted.program.knows_rocm:
-        answers = [f"{name}={_ANSWERED_CUDA}" for name in ("CUDA_VERSION", "CUDART_VERSION")]
-        answered = lint_input(Program(roots, extension.macros, answers), extension.warps, sizes)
-        others = [one for one in findings_of(answered, RULES, base) if one.rule.name != "cuda-version"]
-        if len(_compile_findings(others)) <= len(_compile_findings(findings)):
-            linted, findings = answered, others
-            macros.append(f"HIPEXT_CUDA_VERSION={_ANSWERED_CUDA}")
-            notices.append("its sources ask for CUDA's version and never for ROCm, so they are told 11.7.")
-    program, evidence, warps = linted.program, linted.evidence, linted.warps
     conflict = ""
     if warps.is_undecided and warps.has_64_lanes:
         findings = [one for one in findings if one.rule.name not in ("mixed-warps", "lane-32", "ballot-32")]
         conflict = _conflict(linted, extension, base)
-    elif warps.model == "cuda" and 64 in sizes and evidence.of_the_real_wave:
-        place = evidence.of_the_real_wave[0]
-        where = f"{shown_name(place.source.path, base)}:{place.line}"
-        notices.append(f"its warps have 32 lanes, and `{place.what}` at {where} still follows the real wave of 64.")
     blockers = [one for one in findings if _blocks(one, program, is_strict=policy.is_strict)]
+    if is_cuda and arch != ARCH:
+        blockers += _idle_code(linted, base)
+    elif is_cuda and blockers and program.level_files:
+        older = lint_input(replace(sources, dialect=linted.dialect), FALLBACK_ARCH)
+        if not obstacles_to_fallback(older, base):
+            blockers = []  # The compiler will fail, and then the older GPU is tried.
     if blockers:  # The user should learn the whole extent of the port at once.
         blockers += [one for one in _compile_findings(findings) if one not in blockers]
-    doubts = [
+    for_32_lanes = [
         one
         for one in findings
-        if one.rule.kind == "numbers" and one not in blockers and (one.rule.name != "lane-32" or evidence.uses_warps)
+        if one.rule.name in ("lane-32", "ballot-32") and one.place and one.place.is_sure and one not in blockers
     ]
-    if doubts:
-        doubts.sort(key=lambda one: not (one.place and one.place.is_sure))
-        notices.append(f"it may compute something else on ROCm than on CUDA:{listed(doubts)}")
     return Analysis(
+        dialect=linted.dialect.name,
+        reason=linted.dialect.reason,
+        arch=arch if is_cuda else None,
         warps=warps.model,
         is_decided=not warps.is_undecided,
-        macros=[*_macros(linted), *macros],
+        macros=[
+            *_macros(linted),
+            *(profile_macros(arch) if is_cuda else ["HIPEXT_REPORTED_VERSION=TORCH_HIP_VERSION"]),
+        ],
         own_names=program.own_names(),
         declared_templates=program.declared_templates(),
+        uses_cub=any(cub.HEADER.fullmatch(one.name) for source in program.sources for one in source.whole.includes()),
         host_needs_compat=any(has_compat(one.options) for one in compiles)
         and any(needs_compat_header(source.whole, source.path) for source in program.read_by_host_files()),
         host_lacks_bf16=policy.has_shims and _host_lacks_bf16(program),
         conflict=conflict,
         blockers=list(map(str, blockers)),
-        notices=notices,
+        notices=list(_warp_notices(linted, sources, for_32_lanes)),
         suspects=sorted({one.place.source.path for one in _compile_findings(findings) if one.place}),
+        level_files=program.level_files,
+        ptx_files=[
+            source.path for source in program.sources if source.is_translated and needs_ptx_header(source.whole)
+        ],
     )

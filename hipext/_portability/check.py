@@ -10,18 +10,31 @@ from hipext._archs.parse import describes
 from hipext._archs.rocm import AMD
 from hipext._archs.target import Target
 from hipext._config.model import Block, Project
+from hipext._config.settings import Settings
 from hipext._errors import HipextError
+from hipext._plan.dialect import chosen_dialect, chosen_warps
 from hipext._plan.flags import path_options
 from hipext._plan.headers import Predictor
-from hipext._plan.layers import base_blocks, blocks_of, chosen_warps, may_hold
+from hipext._plan.layers import base_blocks, blocks_of, may_hold
 from hipext._plan.sources import Files, choose_sources, files_before_generators
 from hipext._plan.targets import Limits
-from hipext._portability.findings import EITHER_WAVE, Compile, Finding, findings_of, lint_input, roots_of, wave_sizes
-from hipext._portability.program import Program, Root, read_text
-from hipext._portability.rules import RULES, SPEED_RULE
+from hipext._portability.analysis import obstacles_to_fallback
+from hipext._portability.findings import (
+    EITHER_WAVE,
+    Compile,
+    Finding,
+    Sources,
+    findings_of,
+    lint_input,
+    roots_of,
+    wave_sizes,
+)
+from hipext._portability.program import Root, read_text
+from hipext._portability.rules import RULES, SPEED_RULE, Rule
 from hipext._sources.scanner import Scanner
 from hipext._sources.text import Include
 from hipext._sources.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
+from hipext._translate.profile import FALLBACK_ARCH
 
 _DEVICE_SUFFIXES = (".cu", ".cuh", ".hip")
 
@@ -35,6 +48,16 @@ def loose_sources(path: Path) -> list[Path]:
     if not found:
         raise HipextError(f"{path} holds no C++, CUDA or HIP source.")
     return list(map(Path, found))
+
+
+def _check(sources: Sources, rules: Sequence[Rule]) -> list[Finding]:
+    linted = lint_input(sources)
+    findings = list(findings_of(linted, rules, sources.base))
+    if linted.dialect.name == "cuda" and linted.program.level_files:
+        older = lint_input(replace(sources, dialect=linted.dialect), FALLBACK_ARCH)
+        if not obstacles_to_fallback(older, sources.base):
+            return [finding for finding in findings if finding.rule.kind != "compile"]
+    return findings
 
 
 def check_files(paths: Iterable[Path], base: Path) -> list[Finding]:
@@ -62,7 +85,7 @@ def check_files(paths: Iterable[Path], base: Path) -> list[Finding]:
         )
         for is_for_device in (True, False)
     ]
-    return list(findings_of(lint_input(Program(roots), None, EITHER_WAVE), [*RULES, SPEED_RULE], base))
+    return _check(Sources(roots=roots, base=base), [*RULES, SPEED_RULE])
 
 
 def _allowed_wave_sizes(blocks: Sequence[Block]) -> frozenset[int]:
@@ -96,10 +119,15 @@ def check_project(project: Project, tree: Tree, base: Path) -> list[Finding]:
             overrides = [o for o in project.overrides + extension.overrides if may_hold(o.condition, backend)]
             always = base_blocks(project, extension, backend)
             blocks = always + blocks_of(overrides, backend)
-            program = Program(roots_of(_compiles(blocks, backend, predictor)))
-            linted = lint_input(program, chosen_warps(blocks), _allowed_wave_sizes(always))
+            sources = Sources(
+                roots=roots_of(_compiles(blocks, backend, predictor)),
+                base=base,
+                dialect=chosen_dialect(blocks, Settings()),
+                warps=chosen_warps(blocks, Settings()),
+                wave_sizes=_allowed_wave_sizes(always),
+            )
             rules = list(RULES) if backend == "rocm" else []
             if not any(block.lean_headers for block in blocks):
                 rules.append(SPEED_RULE)
-            findings += findings_of(linted, rules, base)
+            findings += _check(sources, rules)
     return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line))

@@ -1,22 +1,25 @@
-"""Applying the rules to the sources of one extension."""
+"""Reading the sources of one extension in their dialect, and applying the rules to them."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from hipext._archs.target import Target
 from hipext._plan.headers import Headers
-from hipext._plan.model import Language, Options
+from hipext._plan.model import Dialect, Language, Options
 from hipext._plan.options import read_options
+from hipext._portability.dialects import code_for_amd, tests_for_rocm
 from hipext._portability.places import Place
-from hipext._portability.program import Program, Root
+from hipext._portability.program import Program, Root, read_text
 from hipext._portability.rules import LintInput, Rule
 from hipext._portability.warps import Evidence, decide
 from hipext._sources.text import Include
 from hipext._sources.tree import is_inside
+from hipext._translate.profile import ARCH
 
 EITHER_WAVE = frozenset([32, 64])
 
@@ -57,7 +60,9 @@ def wave_sizes(targets: Iterable[Target], options: Iterable[Options] = ()) -> fr
         if f"wave{size}" in target.capabilities or not {"wave32", "wave64"} & target.capabilities
     }
     forced = {"-mwavefrontsize64" in one.flags for one in options}
-    return frozenset([64] if forced == {True} else sizes | {64} if True in forced else sizes)
+    if forced == {True}:
+        return frozenset([64])
+    return frozenset(sizes | {64} if True in forced else sizes)
 
 
 def _root(paths: Sequence[str], language: Language, options: Options, headers: Headers) -> Root:
@@ -91,19 +96,50 @@ def roots_of(compiles: Iterable[Compile]) -> list[Root]:
     return [_root(paths, *shared) for shared, paths in groups.items()]
 
 
-def lint_input(program: Program, warps: str | None, sizes: frozenset[int]) -> LintInput:
-    evidence = Evidence(program)
-    return LintInput(program, evidence, decide(evidence, warps, sizes))
-
-
 def shown_name(path: str, base: Path) -> str:
     return os.path.relpath(path, base) if is_inside(path, [base]) else path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """One extension's, and what is known about it before they are read."""
+
+    roots: Sequence[Root]
+    base: Path
+    """Names are shown from here."""
+    macros: Sequence[str] = ()
+    dialect: Dialect | None = None
+    warps: str | None = None
+    wave_sizes: frozenset[int] = EITHER_WAVE
+
+
+def _ported_at(place: Place, base: Path) -> Dialect:
+    return Dialect("hip", f"{shown_name(place.source.path, base)}:{place.line} has `{place.what}`")
+
+
+def lint_input(sources: Sources, arch: int = ARCH) -> LintInput:
+    """`arch` is the NVIDIA GPU that the `cuda` dialect hears of."""
+    read = partial(Program, sources.roots, sources.macros, cache(read_text))
+    program, dialect, base = read(), sources.dialect, sources.base
+    if not dialect and (path := next((p for root in sources.roots for p in root.paths if p.endswith(".hip")), None)):
+        dialect = Dialect("hip", f"{shown_name(path, base)} is a HIP source")
+    if not dialect and (place := next(tests_for_rocm(program), None)):
+        dialect = _ported_at(place, base)
+    if not dialect or dialect.name == "cuda":
+        as_cuda = read(arch) if program.level_files or program.mentions("__NVCC__") else program
+        if not dialect and (place := next(code_for_amd(as_cuda), None)):
+            dialect = _ported_at(place, base)
+        else:
+            program, dialect = as_cuda, dialect or Dialect("cuda", "nothing in it is written for ROCm")
+    evidence = Evidence(program)
+    chosen = "cuda" if dialect.name == "cuda" else sources.warps
+    return LintInput(program, dialect, evidence, decide(evidence, chosen, sources.wave_sizes))
 
 
 def findings_of(linted: LintInput, rules: Iterable[Rule], base: Path) -> Iterator[Finding]:
     """In the order of the files and their lines."""
     found: dict[tuple[str, int, str], Finding] = {}
-    for rule in rules:
+    for rule in (rule for rule in rules if linted.dialect.name == "hip" or not rule.is_for_ports):
         for place in rule.find(linted):
             if not place.source.is_vendored and not place.is_silenced(rule.name):
                 name = shown_name(place.source.path, base)

@@ -19,6 +19,8 @@ _HARMLESS = re.compile(
 _DECLARATION = re.compile(r"(?!return\b)(?:[A-Za-z_][\w:]*(?:<[^;]{0,200}>)?[\s*&]+)+\w+\s*(?:[=\[,].*)?", re.DOTALL)
 _HINT = re.compile(r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg")
 _COOPERATES = re.compile(r"\b(?:atomic[A-Z]\w*|__(?:shfl|ballot|reduce|sync|threadfence)\w*|threadIdx|blockIdx)\b")
+_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*")
+_THREADED_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*\b(?:atomic[A-Z]|threadIdx)")
 
 
 def _statements(body: str) -> Iterator[tuple[str, bool]]:
@@ -76,8 +78,23 @@ def _place(source: Source, branch: Branch, function: Function) -> Place:
     return Place(source, branch.opening.start, level.start() if level else branch.opening.start, function.name, True)
 
 
+def _macros_for_the_cpu(source: Source, guards: list[Branch]) -> Iterator[Place]:
+    """`#ifdef __CUDA_ARCH__` may give a macro one meaning for threads and another for the host."""
+    for_threads = {
+        (branch.opening, found[1])
+        for branch in guards
+        if branch.is_taken is False and re.fullmatch(r"[\s!(]*(defined)?[\s(]*__CUDA_ARCH__[\s)]*", branch.opening.rest)
+        for found in _THREADED_MACRO.finditer(source.whole.code, *branch.body)
+    }
+    for branch in (branch for branch in guards if for_threads and branch.is_taken is not False):
+        for found in _MACRO.finditer(source.code, *branch.body):
+            if (branch.opening, found[1]) in for_threads and not _COOPERATES.search(found[0]):
+                yield Place(source, branch.opening.start, branch.opening.start, found[1], True)
+
+
 def idle_functions(source: Source) -> Iterator[Place]:
     guards = [branch for branch in source.branches if branch.tells == "level"]
+    yield from _macros_for_the_cpu(source, guards)
     within: dict[Function, list[Branch]] = {}
     for branch in guards:
         if function := source.outline.function_at(branch.directive.start):

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hipext._errors import HipextError
-from hipext._portability.conditions import ROCM_MACROS, Macros
+from hipext._portability.conditions import NVIDIA_LEVEL, Macros
 from hipext._portability.functions import Function
 from hipext._portability.source import Source
 from hipext._sources.text import Include, Text
 from hipext._system.files import is_utf_16, read_bytes
 from hipext._translate.names import RESPELLED
+from hipext._translate.profile import CUDA_VERSION, NVCC_MACRO, TOOLKIT, TORCH_HELPER
 from hipext._translate.spellings import STATIC_TEMPLATE
 
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
@@ -21,8 +22,10 @@ _DECLARED = re.compile(
     r"|\b(?:const|constexpr)\b[\w \t:*&]{0,80}?\b(\w+)\s*="
 )
 _MEMBER_WARP_SIZE = re.compile(r"\b(?!return\b)\w+\s+warpSize\s*[;={]")
-_ALSO_MENDED = {"cub", "CUDA_VERSION", "CUDART_VERSION", "CUB_PTX_WARP_THREADS"}
-_CUB_CLASS = re.compile(r"Warp[A-Z]\w+")
+_ALSO_REWRITTEN = {
+    *("cub", "CUDA_VERSION", "CUDART_VERSION", "CUB_PTX_WARP_THREADS"),
+    *("getDeviceProperties", "getCurrentDeviceProperties"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,27 @@ def read_text(path: str) -> Text:
     return Text.of(content)
 
 
+def _answers(arch: int | None, root: Root) -> list[str]:
+    versions = [f"CUDA_VERSION={CUDA_VERSION}", f"CUDART_VERSION={CUDA_VERSION}"]
+    nvcc = [
+        f"__CUDA_ARCH__={arch}",
+        "__NVCC__",
+        f"__CUDACC_VER_MAJOR__={TOOLKIT[0]}",
+        f"__CUDACC_VER_MINOR__={TOOLKIT[1]}",
+    ]
+    if not arch:
+        return []
+    return versions + nvcc if root.is_for_device else versions
+
+
 class Program:
     """A header is read once, where it is first included."""
 
-    def __init__(self, roots: Iterable[Root], defines: Sequence[str] = (), answers: Sequence[str] = ()) -> None:
-        """`answers` are macros that only conditions see."""
+    def __init__(
+        self, roots: Iterable[Root], defines: Sequence[str], text_of: Callable[[str], Text], arch: int | None = None
+    ) -> None:
+        """With `arch`, its conditions hear of that NVIDIA GPU."""
+        self._text_of = text_of
         self._sources: dict[str, Source] = {}
         self._included: dict[str, list[str]] = {}
         self._host_paths: list[str] = []
@@ -58,7 +77,7 @@ class Program:
         derived = Macros().own
         for root in sorted(roots, key=lambda root: not root.is_for_device):
             self.defines.update(root.defines)
-            macros = Macros([*answers, *defines, *root.defines])
+            macros = Macros([*_answers(arch, root), *defines, *root.defines])
             macros.own = derived
             for path in root.paths:
                 self._read(path, root, macros)
@@ -75,7 +94,12 @@ class Program:
                 stack.pop()
             elif path not in self._sources:
                 source = Source(
-                    path, read_text(path), is_sure, root.is_translated(path), root.is_vendored(path), root.is_for_device
+                    path,
+                    self._text_of(path),
+                    is_sure,
+                    root.is_translated(path),
+                    root.is_vendored(path),
+                    root.is_for_device,
                 )
                 self._sources[path], self._included[path] = source, []
                 stack.append(self._includes(source, root, macros))
@@ -106,8 +130,9 @@ class Program:
         return any(re.search(pattern, source.code) for source in self.sources)
 
     @cached_property
-    def knows_rocm(self) -> bool:
-        return any(ROCM_MACROS.search(source.whole.code) for source in self.sources)
+    def level_files(self) -> list[str]:
+        """Those that ask for NVIDIA's GPU or toolkit."""
+        return [one.path for one in self.sources if "CUDA" in one.whole.raw and NVIDIA_LEVEL.search(one.whole.code)]
 
     @cached_property
     def macros(self) -> set[str]:
@@ -115,13 +140,14 @@ class Program:
         return given | {name for source in self.sources for name in _MACRO.findall(source.code)}
 
     @cached_property
+    def _all_but_functions(self) -> set[str]:
+        declared = (found for source in self.sources for found in _DECLARED.finditer(source.statements))
+        return self.macros | {found[found.lastindex or 0] for found in declared}
+
+    @cached_property
     def defined(self) -> set[str]:
         """Macros, functions, types, namespaces and constants."""
-        names = set(self.macros)
-        for source in self.sources:
-            names.update(function.name for function in source.outline.functions)
-            names.update(found[found.lastindex or 0] for found in _DECLARED.finditer(source.statements))
-        return names
+        return self._all_but_functions | {one.name for source in self.sources for one in source.outline.functions}
 
     @cached_property
     def _mentions_beyond_definitions(self) -> Counter[str]:
@@ -145,7 +171,11 @@ class Program:
 
     def own_names(self) -> list[str]:
         """As in `Context`."""
-        names = [n for n in self.defined if n in _ALSO_MENDED or RESPELLED.fullmatch(n) or _CUB_CLASS.fullmatch(n)]
+        names = [name for name in self.defined if name in _ALSO_REWRITTEN or RESPELLED.fullmatch(name)]
+        names += filter(TORCH_HELPER.fullmatch, self._all_but_functions)
+        names += filter(NVCC_MACRO.fullmatch, (re.split(r"\W", define)[0] for define in self.defines))
+        if self.mentions(r"\bcuda_utils\s*\{"):  # It has a copy of torch's header.
+            names.append("cuda_utils")
         return sorted([*names, "warpSize"] if self.has_own_warp_size else names)
 
     def _is_declared_before(self, name: str, source: Source, offset: int) -> bool:

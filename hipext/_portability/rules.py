@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from hipext._plan.model import Dialect
 from hipext._portability.conditions import ROCM_MACROS
 from hipext._portability.idle_code import idle_functions
 from hipext._portability.places import Place, place_of, search
@@ -20,6 +21,7 @@ class LintInput:
     """The sources of one extension."""
 
     program: Program
+    dialect: Dialect
     evidence: Evidence
     warps: Warps
 
@@ -35,6 +37,8 @@ class Rule:
     reason: str
     """`{}` is the text that was found."""
     cure: str
+    is_for_ports: bool = False
+    """The `cuda` dialect makes such code mean what it means on CUDA."""
 
 
 def _each_source(find: Callable[[LintInput, Source], Iterable[Place]]) -> Finder:
@@ -160,7 +164,7 @@ RULES = (
         "compile",
         _names(
             r"\b(__cvta_\w+|__is(Shared|Global|Local|Constant|GridConstant)|__pipeline_arrive_on|__mbarrier_\w+|__brkpt"
-            r"|__barrier_sync\w*|__cluster\w+|__threadfence_cluster|__nv_(fp[468]|cvt)_\w+|__fmaf_ieee_r[nzdu]"
+            r"|__barrier_sync\w*|__cluster\w+|__threadfence_cluster|__nv_fp[46]_\w+|__fmaf_ieee_r[nzdu]"
             r"|__(d(add|sub|mul|div|rcp|sqrt)|fma)_r[zdu]|CUtensorMap\w*|cudaGridDependencySynchronize"
             r"|cudaTriggerProgrammaticLaunchCompletion|nvcuda|cuda::(barrier|pipeline|memcpy_async|ptx))\b"
         ),
@@ -191,6 +195,7 @@ RULES = (
         _names(r"\b(__CUDA_ARCH__|__CUDACC_VER_\w+)\b", "statements"),
         "`{}` is undefined on ROCm, which only an `#if` can bear",
         f"{_GUARD}.",
+        is_for_ports=True,
     ),
     Rule(
         "error-directive",
@@ -212,6 +217,7 @@ RULES = (
         _mixed_warps,
         "`{}` follows the real wave, and other lines assume 32 lanes",
         'Make them agree, and set rocm.warps to "cuda" or "native".',
+        is_for_ports=True,
     ),
     Rule(
         "shuffle-mask",
@@ -219,6 +225,7 @@ RULES = (
         _on_64_lanes(lambda evidence: evidence.rejected_masks),
         "the mask `{}` has 32 bits, and a warp has 64 lanes on gfx9 GPUs",
         f"{_CUDA_WARPS}, or use the shuffles of <hipext/wave.h>.",
+        is_for_ports=True,
     ),
     Rule(
         "warp-size-constant",
@@ -226,6 +233,7 @@ RULES = (
         _warp_size_as_constant,
         "`{}` is no constant in a build for both 32 and 64 lanes",
         f"{_CUDA_WARPS}. Or use hipext::wave_size from <hipext/wave.h>, a constant in device code.",
+        is_for_ports=True,
     ),
     Rule(
         "wavefront-macro",
@@ -240,6 +248,7 @@ RULES = (
         _on_64_lanes(lambda evidence: evidence.lane_numbers),
         "`{}` assumes 32 lanes, and gfx9 GPUs have 64",
         f'{_CUDA_WARPS} or rocm.needs = ["wave32"], or use hipext::wave_size from <hipext/wave.h>.',
+        is_for_ports=True,
     ),
     Rule(
         "ballot-32",
@@ -247,6 +256,7 @@ RULES = (
         _on_64_lanes(lambda evidence: evidence.cut_ballots),
         "the result of `{}` is cut to 32 bits, and gfx9 GPUs have 64 lanes",
         f"{_CUDA_WARPS}, or keep it in 64 bits and count with __popcll and __ffsll.",
+        is_for_ports=True,
     ),
     Rule(
         "idle-on-rocm",
@@ -254,6 +264,7 @@ RULES = (
         _each_source(lambda linted, source: idle_functions(source)),
         "ROCm does not meet this condition, so `{}` builds and leaves its work undone",
         "Give ROCm a branch that does the work, under `defined(USE_ROCM)`.",
+        is_for_ports=True,
     ),
     Rule(
         "cuda-arch-guard",
@@ -261,6 +272,7 @@ RULES = (
         _conditions_on(r"\b__CUDA_ARCH__\b"),
         "`{}` is undefined on ROCm, so this takes the branch for the host or the oldest GPU",
         _NAME_ROCM,
+        is_for_ports=True,
     ),
     Rule(
         "cuda-version",
@@ -268,6 +280,7 @@ RULES = (
         _conditions_on(r"\b(CUDA(RT)?_VERSION|__CUDACC_VER_\w+)\b"),
         "`{}` is undefined on ROCm, so this takes the branch for the oldest toolkit",
         _NAME_ROCM,
+        is_for_ports=True,
     ),
     Rule(
         "removed-platform-macro",
@@ -275,6 +288,7 @@ RULES = (
         _conditions_on(r"\b(__HIP_PLATFORM_HCC__|__HCC__)\b"),
         "`{}` is undefined from ROCm 6 on, so this takes the branch for NVIDIA GPUs",
         "Write __HIP_PLATFORM_AMD__.",
+        is_for_ports=True,
     ),
 )
 SPEED_RULE = Rule(
@@ -288,3 +302,4 @@ SPEED_RULE = Rule(
     "<{}> costs a device file about a minute of compile time",
     "Keep it in a .cpp file, include only what the kernel needs, or set lean-headers = true.",
 )
+IDLE_RULE = next(rule for rule in RULES if rule.name == "idle-on-rocm")

@@ -9,7 +9,7 @@ from functools import cached_property
 from hipext._portability.conditions import Macro, Macros
 from hipext._portability.functions import Outline, outline_of
 from hipext._sources.text import CONDITIONS, Directive, Span, Text, blanked
-from hipext._translate.hipify_harm import tells_nvcc_from_hip
+from hipext._translate.profile import NVCC_MACRO, compiler_tests
 
 _SILENCER = re.compile(r"hipext:\s*ignore\[([^\]]*)\]")
 _DEFINITION = re.compile(r"\s*(\w+)(.*)", re.DOTALL)
@@ -39,7 +39,7 @@ def _both(first: bool | None, second: bool | None) -> bool | None:
     return False if first is False or second is False else first and second
 
 
-@dataclass
+@dataclass(eq=False)
 class Source:
     """All views have the offsets of the file."""
 
@@ -58,7 +58,7 @@ class Source:
         """Fills `branches`. Pauses at each `#include` that may be read, and tells whether it surely is."""
         stack: list[Branch] = []
         directives = self.whole.directives
-        spelling = "__NVCC__" if tells_nvcc_from_hip(self.whole) else "__CUDACC__"
+        truthful = compiler_tests(self.whole)
         for index, directive in enumerate(directives):
             kind = directive.kind
             earlier = stack.pop() if stack and kind in ("elif", "elifdef", "elifndef", "else", "endif") else None
@@ -66,7 +66,7 @@ class Source:
                 earlier.end = directive.start
             around = stack[-1].is_taken if stack else True
             if kind.startswith("if") or (earlier and kind != "endif"):
-                condition = directive.rest.replace("__CUDACC__", spelling)
+                condition = _without_nvcc(directive.rest) if directive in truthful else directive.rest
                 holds = macros.holds(kind, condition)
                 if holds is None and _is_include_guard(directives[index : index + 2]):
                     holds = True
@@ -152,6 +152,11 @@ class Source:
 
     def is_silenced(self, offset: int, rule: str) -> bool:
         return (self.line_of(offset), rule) in self._silenced
+
+
+def _without_nvcc(condition: str) -> str:
+    undefined = "HIPEXT_CUDA"
+    return NVCC_MACRO.sub(undefined, condition if "__HIP" in condition else condition.replace("__CUDACC__", undefined))
 
 
 def _is_include_guard(pair: list[Directive]) -> bool:

@@ -1,4 +1,4 @@
-"""Which warp model an extension's sources were written for."""
+"""Which warp model the sources of the `hip` dialect were written for."""
 
 import re
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ from hipext._portability.program import Program
 from hipext._portability.source import Branch, Source
 from hipext._translate.names import WARP_FUNCTIONS
 
-_WARP_FUNCTION = re.compile(
+WARP_FUNCTION = re.compile(
     rf"\b__(?:{WARP_FUNCTIONS})\b|(?<![.>\w])warpSize\b|\bcoalesced_threads\b|\bWARP_(?:SHFL\w*|BALLOT)\b"
     r"|\b(?:hip)?cub::(?:Warp[A-Z]\w+|LaneId)\b"
 )
 _SYNC_FUNCTION = r"__(?:(?:shfl\w*|ballot|any|all|uni|match_\w+|reduce_\w+)_sync|syncwarp)"
 _SET_TO = r"[ \t]*(?:=[ \t]*|[ \t{])\(?"  # In a declaration, or in a `#define`.
 _THREAD = r"(?:threadIdx\.x|\btidx?|\bthread_?(?:id|idx|Id|Idx)x?|\blane\w*|thread_rank\(\))"
-_LANE_NAME = r"\b\w{0,40}(?i:lane|warp|wave)\w{0,40}"
+_LANE_NAME = r"\b\w{0,40}(?i:(?<!p)lane|warp|wave)\w{0,40}"
 _SIZE_NAME = (
     r"\b(?i:\w{0,40}(?:(?:warp|wave|wavefront)_?(?:size|width|threads)|threads_?per_?(?:warp|wave))\w{0,40}"
     r"|(?:k|num)?_?(?:lanes|warp))"
@@ -50,12 +50,14 @@ _CUT_BALLOT = re.compile(
     rf"(?:(?<!long )\b{_TYPE_32}[ \t]+(?:const[ \t]+)?\w+[ \t]*=[ \t]*|\b__(?:popc|ffs|clz|brev)[ \t]*\([ \t~]*)"
     r"(?P<what>__ballot(?:_sync)?|__activemask|__match_(?:any|all)_sync)\b"
 )
+AMD_ONLY = re.compile(
+    r"\b__(?:gfx\w+|GFX\d+)__\b|\b__AMDGCN_WAVEFRONT_SIZE\w*|\bHIPCUB_\w*WARP_THREADS\b|\bROCPRIM_WAVEFRONT_SIZE\b"
+    r"|\brocprim::(?:\w*warp\w*|lane_id|ballot)\b|\b__ballot64\b|\bhipext::(?:wave_\w+|shuffle\w*)|\.\s*wave_size\b"
+    r"|\b__builtin_amdgcn_(?:wavefrontsize|ballot|mbcnt|ds_b?permute|read(?:first)?lane|mfma)\w*"
+)
 _REAL_WAVE = re.compile(
     r"\bC10_WARP_SIZE\w*|\bwarp_size\s*\(\s*\)|(?:\.|->)\s*warpSize\b|\b\w+Attr(?:ibute)?WarpSize\b|ATTRIBUTE_WARP_SIZE\b"
-    r"|\b__(?:gfx\w+|GFX\d+)__\b|\b__AMDGCN_WAVEFRONT_SIZE\w*|\bHIPCUB_\w*WARP_THREADS\b|\bROCPRIM_WAVEFRONT_SIZE\b"
-    r"|\bWARP_(?:SHFL\w*|BALLOT)\b|\bcuda_utils::(?:Warp|Block)Reduce\w*|\brocprim::(?:\w*warp\w*|lane_id|ballot)\b"
-    r"|\b__builtin_amdgcn_(?:wavefrontsize|ballot|mbcnt|ds_b?permute|read(?:first)?lane|mfma)\w*|\b__ballot64\b"
-    r"|\bhipext::(?:wave_\w+|shuffle\w*)|\.\s*wave_size\b"
+    rf"|\bWARP_(?:SHFL\w*|BALLOT)\b|\bcuda_utils::(?:Warp|Block)Reduce\w*|{AMD_ONLY.pattern}"
 )
 _SIXTY_FOUR_LANES = re.compile(
     rf"{_SIZE_NAME}{_SET_TO}64[uU]?\b|{_LANE_NAME}\s*=[^;,\n]{{0,80}}?(?:&\s*(?:63|0[xX]3[fF])|%\s*64)[uU]?\b"
@@ -67,14 +69,20 @@ _SIXTY_FOUR = re.compile(
     r"|\b0[xX][fF]{16}\w*",
     re.MULTILINE,
 )
-_WAVE_HEADER = re.compile(r"(?<=[<\"])hipext/wave\.h")
-_HIP_GROUPS = re.compile(r"hip_cooperative_groups\.h|\bnamespace\s+cooperative_groups\s*\{|\bmulti_grid")
+WAVE_HEADER = re.compile(r"(?<=[<\"])hipext/wave\.h")
+HIP_GROUPS = re.compile(r"hip_cooperative_groups\.h|\bnamespace\s+cooperative_groups\s*\{|\bmulti_grid")
 
 
 def _cuda_has_64_too(source: Source, branch: Branch) -> bool:
     """Then it is the size of a tile or a block, and not of the wave."""
     others = (one for one in source.branches if one.opening == branch.opening and one.is_taken is False)
     return any(re.search(r"\b64\b", source.whole.code[slice(*one.body)]) for one in others)
+
+
+def sixty_fours_for_rocm(source: Source) -> Iterator[Place]:
+    for branch in source.branches:
+        if branch.tells == "rocm" and branch.is_taken is not False and not _cuda_has_64_too(source, branch):
+            yield from (place_of(source, found) for found in _SIXTY_FOUR.finditer(source.code, *branch.body))
 
 
 @dataclass(frozen=True)
@@ -85,11 +93,11 @@ class Evidence:
 
     @cached_property
     def _sources(self) -> list[Source]:
-        return [source for source in self.program.sources if _WARP_FUNCTION.search(source.code)]
+        return [source for source in self.program.sources if WARP_FUNCTION.search(source.code)]
 
     @cached_property
     def uses_hip_groups(self) -> bool:
-        return any(_HIP_GROUPS.search(source.text) for source in self.program.sources)
+        return any(HIP_GROUPS.search(source.text) for source in self.program.sources)
 
     @cached_property
     def _calls(self) -> re.Pattern[str]:
@@ -106,6 +114,8 @@ class Evidence:
 
     def _mask_bits(self, expression: str, source: Source, seen: frozenset[str] = frozenset()) -> int | None:
         """`None` for a mask that is as wide as the warp, or of which the text does not tell."""
+        if re.fullmatch(r"[\s(]*0[xX][fF]{8}[uUlL]*[\s)]*", expression):  # Whatever its type, it names 32 lanes.
+            return 32
         if _VALUE_64.search(expression):
             return 64
         if re.match(rf"\s*(?:const\s+|static_cast\s*<\s*|\(\s*)?{_TYPE_32}", expression):
@@ -194,19 +204,17 @@ class Evidence:
     def _real_wave_in(self, source: Source) -> Iterator[Place]:
         own = self.program.defined
         yield from (place for place in search(source, _REAL_WAVE) if place.what.rstrip("( )") not in own)
-        yield from search(source, _WAVE_HEADER, source.text)
+        yield from search(source, WAVE_HEADER, source.text)
         if self.uses_warps and re.search(r"\b(6[34]|32|0[xX]3[fF])[uU]?\b|ll\b", source.code):
             yield from search(source, _SIXTY_FOUR_LANES)
-        for branch in source.branches:
-            if branch.tells == "rocm" and branch.is_taken is not False and not _cuda_has_64_too(source, branch):
-                yield from (place_of(source, found) for found in _SIXTY_FOUR.finditer(source.code, *branch.body))
+        yield from sixty_fours_for_rocm(source)
         # What hipext does not rename acts on the whole wave.
         if self.uses_hip_groups:
             yield from search(source, re.compile(r"\bcoalesced_threads\b"))
         if self.program.has_own_warp_size and "warpSize" not in self.program.macros:
             yield from search(source, re.compile(r"\bwarpSize\b"))
         if not source.is_translated:
-            yield from search(source, _WARP_FUNCTION)
+            yield from search(source, WARP_FUNCTION)
 
 
 @dataclass(frozen=True)

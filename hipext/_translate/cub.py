@@ -3,46 +3,28 @@
 import re
 from collections.abc import Iterator
 
-from hipext._sources.text import Text, arguments
+from hipext._sources.text import Text
 from hipext._translate.edits import Context, Edit
 
 # torch has a namespace `at::cuda::cub` of its own.
 _NAMESPACE = re.compile(r"(?P<outer>\w::\s*)?\bcub(?=\s*::)|(?:\bnamespace\s+(?:\w+\s*=\s*)?(?:::)?)(?P<named>cub)\s*;")
-# The template arguments before the warp's size, and the default of the last where it has one.
-_WARP_CLASSES = {
-    "WarpReduce": (1, ""),
-    "WarpScan": (1, ""),
-    "WarpExchange": (2, ""),
-    "WarpMergeSort": (2, ""),
-    "WarpLoad": (3, "hipcub::WARP_LOAD_DIRECT"),
-    "WarpStore": (3, "hipcub::WARP_STORE_DIRECT"),
-}
-_WARP_CLASS = re.compile(rf"(?P<scope>\b(?:hip)?cub\s*::\s*|(?<![\w:]))({'|'.join(_WARP_CLASSES)})\s*<")
-_LANE_FACTS = {
-    "LaneId": "lane_id",
-    "WarpId": "warp_id",
-    **{f"LaneMask{kind}": f"lanemask_{kind.lower()}" for kind in ("Lt", "Le", "Gt", "Ge")},
-}
-_LANE_FACT = re.compile(rf"\b(?:hip)?cub::({'|'.join(_LANE_FACTS)})\b")
+# `compat/cub.h` has a version of each that follows the warp model.
+_ABOUT_WARPS = re.compile(
+    r"(?P<torch>\bcuda_utils\s*::\s*)?"
+    r"\b(?P<name>Warp(?:Reduce|Scan|Exchange|MergeSort|Load|Store|Id)|Lane(?:Id|Mask(?:Lt|Le|Gt|Ge)))\b"
+)
+HEADER = re.compile(r"(hip)?cub/[\w/]+\.(cuh|hpp)|ATen/(cuda|hip)/cub\.cuh")
 
 
 def rewrite_cub_warps(text: Text, context: Context) -> Iterator[Edit]:
-    code = text.code
-    if not context.has_compat or not re.search(r"cub\b|CUB_PTX", code):
+    """A project's own name is changed with all its uses, so it does not matter whose a name is."""
+    if not context.has_compat or not context.uses_cub:
         return
-    is_opened = re.search(r"\busing\s+namespace\s+(hip)?cub\s*;", code)
-    for found in _WARP_CLASS.finditer(code):
-        if found["scope"] or (is_opened and found[2] not in context.own_names):
-            count, default = _WARP_CLASSES[found[2]]
-            given = arguments(code, found.end() - 1)
-            missing = {count: [], count - 1: [default] if default else None}.get(len(given))
-            if missing is not None:
-                end = given[-1][1]
-                yield Edit(end, end, "".join(f", {word}" for word in [*missing, "HIPEXT_CUB_WARP_SIZE"]))
-    for found in _LANE_FACT.finditer(code):
-        yield Edit(*found.span(), f"__hipext_{_LANE_FACTS[found[1]]}")
+    for found in _ABOUT_WARPS.finditer(text.code):
+        if not found["torch"] or "cuda_utils" in context.own_names:
+            yield Edit(*found.span("name"), f"__hipext_cub_{found['name']}")
     if "CUB_PTX_WARP_THREADS" not in context.own_names:
-        for found in re.finditer(r"\bCUB_PTX_WARP_THREADS\b", code):
+        for found in re.finditer(r"\bCUB_PTX_WARP_THREADS\b", text.code):
             yield Edit(*found.span(), "HIPEXT_CUB_WARP_SIZE")
 
 

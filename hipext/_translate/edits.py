@@ -23,7 +23,10 @@ class Context:
     """Function templates that one file declares and another defines as `static`."""
     has_compat: bool = True
     """Whether rocm_compat.h's names are there, which HIPEXT_NO_COMPAT prevents."""
+    has_profile: bool = False
+    """Whether an extension of the `cuda` dialect reads it."""
     has_libhipcxx: bool = False
+    uses_cub: bool = False
 
 
 class Edit(NamedTuple):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hipext._sources.text import Include, Text
+from hipext._translate import ptx
 from hipext._translate.edits import Context, Edit
 
 _STANDARD = (
@@ -25,6 +26,8 @@ _SHIMS = {
     r"cooperative_groups\.h": "hipext/compat/groups.h",
     r"cooperative_groups/(reduce|scan|memcpy_async)\.h": "hipext/compat/group_algorithms.h",
     r"cuda_pipeline(_primitives)?\.h": "hipext/compat/pipeline.h",
+    r"cub/[\w/]+\.cuh|hipcub/[\w/]+\.hpp": "hipext/compat/cub.h",
+    r"ATen/(cuda|hip)/cub\.cuh": "hipext/compat/torch_cub.h",
 }
 _STANDARD_LIBRARY = {rf"cuda/std/({_STANDARD})": "hipext/compat/standard_library.h"}
 # A copy of one of these among the project's headers is for CUDA builds.
@@ -33,9 +36,9 @@ _VENDOR_HEADER = re.compile(r"[^/]+|(cub|thrust|ATen|c10)/.*")
 
 def replacement(name: str, context: Context) -> str | None:
     """The header that takes the place of one that is not the project's."""
-    table = dict(_ROCM_HEADERS)
+    table = _ROCM_HEADERS
     if context.has_compat:
-        table |= _SHIMS if context.has_libhipcxx else _SHIMS | _STANDARD_LIBRARY
+        table = _SHIMS | ptx.HEADERS | ({} if context.has_libhipcxx else _STANDARD_LIBRARY) | table
     return next((header for pattern, header in table.items() if re.fullmatch(pattern, name)), None)
 
 

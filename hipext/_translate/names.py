@@ -24,6 +24,8 @@ CORRECTED = re.compile(
     )\b""",
     re.VERBOSE,
 )
+# All that such a start can become through `##` is corrected.
+_PASTED_WARP_FUNCTION = re.compile(r"\b__(?=(?:shfl\w*|match_\w*|reduce_\w*)\s*##|\s*##\s*\w+\s*##\s*_sync\b)")
 MIXED_GEMM = re.compile(r"\bcublasGemm(?:Batched|StridedBatched)?Ex\b")
 _WARP_SIZE = re.compile(r"(?P<member>(?:\.|->|\w::)\s*)?\bwarpSize\b")
 
@@ -52,6 +54,8 @@ def correct_functions(text: Text, context: Context) -> Iterator[Edit]:
     if context.has_compat:
         for found in CORRECTED.finditer(text.code):
             yield Edit(*found.span(), f"__hipext_{found[1]}")
+        for found in _PASTED_WARP_FUNCTION.finditer(text.code) if "##" in text.code else ():
+            yield Edit(*found.span(), "__hipext_")
         if "warpSize" not in context.own_names and "warpSize" in text.code:
             for found in _WARP_SIZE.finditer(text.code):
                 if not found["member"]:

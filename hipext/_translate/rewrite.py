@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from hipext._sources.text import Text
-from hipext._translate import cub, hipify_harm, includes, names, old_torch, spellings
+from hipext._translate import cub, hipify_harm, includes, locks, names, old_torch, profile, ptx, spellings
 from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, Rewrite
 from hipext._translate.newer_names import with_newer_names
 
@@ -14,8 +14,12 @@ REWRITES: tuple[Rewrite, ...] = (
     hipify_harm.keep_comments_and_strings,
     hipify_harm.keep_ordinary_names,
     hipify_harm.keep_standard_calls,
-    hipify_harm.keep_tests_for_nvcc,
-    hipify_harm.rewrite_cuda_version,
+    profile.rewrite_nvcc_macros,
+    profile.rewrite_cuda_version,
+    profile.answer_questions,
+    profile.rename_torch_helpers,
+    locks.guard_spin_locks,
+    *ptx.REWRITES,
     names.correct_functions,
     names.respell_names,
     cub.rewrite_cub_warps,
@@ -65,5 +69,11 @@ def rewrite(raw: str, context: Context) -> Rewritten:
 
 def needs_compat_header(text: Text, path: str) -> bool:
     """Whether a host file that reads this one needs rocm_compat.h."""
-    patterns = (names.CORRECTED, names.MIXED_GEMM, spellings.VECTOR_OPERATOR, _SUPPLIED_FOR_THE_HOST)
+    patterns = (
+        names.CORRECTED,
+        names.MIXED_GEMM,
+        spellings.VECTOR_OPERATOR,
+        _SUPPLIED_FOR_THE_HOST,
+        *profile.QUESTIONS,
+    )
     return any(one.search(text.code) for one in patterns) or (path.endswith(CUDA_SUFFIXES) and "std::m" in text.code)

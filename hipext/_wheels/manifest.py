@@ -51,6 +51,7 @@ class ExtensionRecord:
     abi3: str | None
     warps: str | None = None
     """The warp model of a ROCm build."""
+    dialect: str | None = None
     translation: int | None = None
     """The `TRANSLATION` of the hipext that translated it for ROCm."""
 
@@ -101,6 +102,7 @@ def make_manifest(
             stable_abi=dotted(extension.stable_abi) if extension.stable_abi else None,
             abi3=dotted(extension.abi3) if extension.abi3 else None,
             warps=extension.warps,
+            dialect=extension.dialect.name if extension.dialect else None,
             translation=TRANSLATION if plan.backend == "rocm" and extension.is_translated else None,
         )
         for extension in plan.extensions

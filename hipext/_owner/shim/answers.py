@@ -8,13 +8,13 @@ from hipext import _console as console
 from hipext._archs.cuda import CudaTarget
 from hipext._cache import opened_until_exit
 from hipext._machine.toolkit import Toolkit, ToolkitError
+from hipext._machine.torch_install import dotted
 from hipext._owner.shim.machine import requested_targets, this_host
 from hipext._system.files import write_if_changed
+from hipext._translate import profile
 
-# New enough for what packages demand, and older than the versions for which they add Blackwell's kernels.
-_VERSION_ON_ROCM = "12.4"
-# It has bf16, and none of the later instructions that packages reach through inline PTX.
-_GPU_ON_ROCM = CudaTarget((8, 0))
+_VERSION_ON_ROCM = dotted(profile.TOOLKIT)
+_GPU_ON_ROCM = CudaTarget(profile.capability(profile.ARCH))
 _ABOUT_NVCC = f"""\
 nvcc: hipext's answer for a ROCm build, and no compiler
 Cuda compilation tools, release {_VERSION_ON_ROCM}, V{_VERSION_ON_ROCM}.0"""
@@ -67,7 +67,7 @@ def arch_names() -> list[str] | None:
 
 
 def gencode_flags() -> list[str] | None:
-    return ["-gencode=arch=compute_80,code=sm_80"] if _on_rocm() else None
+    return [f"-gencode=arch=compute_{profile.ARCH // 10},code={_GPU_ON_ROCM.compiler_name}"] if _on_rocm() else None
 
 
 def gpu_is_missing() -> bool:

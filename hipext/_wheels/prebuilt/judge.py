@@ -101,6 +101,8 @@ def _translation_problems(manifest: Manifest, wanted: Wanted) -> Iterator[str]:
         is_open = not analysis.is_decided or (plan.generate and not plan.warps)
         if plan.is_translated and (record.translation or 0) < TRANSLATION:
             yield f"an older hipext translated {record.name}, and this one may correct its results"
+        elif record.dialect not in (None, analysis.dialect) and not (plan.generate and not plan.dialect):
+            yield f"{record.name} was built in the {record.dialect} dialect, not in the {analysis.dialect} one"
         elif record.warps not in (None, analysis.warps) and not is_open:
             yield f"{record.name} was built with {record.warps} warps, not {analysis.warps} ones"
 

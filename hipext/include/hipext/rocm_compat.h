@@ -15,12 +15,14 @@
 
 #if defined(__HIP__)
 #include <hip/hip_runtime.h>
+#include <hipext/compat/launches.h>
 #endif
 
 #ifndef HIPEXT_NO_COMPAT
 #include <hipext/compat/half_arithmetic.h>
 #include <hipext/compat/half_conversions.h>
 #include <hipext/compat/min_max.h>
+#include <hipext/compat/profile.h>
 
 #ifdef HIPEXT_OLD_GEMM_OVERLOADS
 #include <hipext/compat/blas.h>
@@ -29,11 +31,13 @@
 #if defined(__HIP__)
 #include <hipext/compat/atomics.h>
 #include <hipext/compat/integers.h>
+#include <hipext/compat/locks.h>
 #include <hipext/compat/mathematics.h>
 #include <hipext/compat/memory.h>
 #include <hipext/compat/rounding.h>
 #include <hipext/compat/runtime.h>
 #include <hipext/compat/simd.h>
+#include <hipext/compat/torch_warps.h>
 #include <hipext/compat/warp.h>
 #endif
 #endif

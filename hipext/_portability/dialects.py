@@ -1,0 +1,56 @@
+"""Whether somebody has ported an extension to ROCm. If not, it is compiled as nvcc would compile it."""
+
+import re
+from collections.abc import Iterator
+
+from hipext._portability.places import Place, place_of, search
+from hipext._portability.program import Program
+from hipext._portability.source import Source
+from hipext._portability.warps import AMD_ONLY, HIP_GROUPS, WARP_FUNCTION, WAVE_HEADER, sixty_fours_for_rocm
+
+_ROCM_MACRO = r"USE_ROCM|__HIP_PLATFORM_AMD__|TORCH_HIP_VERSION|HIPEXT_(?:ROCM|HAS_(?:GFX|WAVE)\w+)"
+_NAMED_FOR_ROCM = re.compile(r"(?:\w*_)?(?:HIP|ROCM)(?:_\w*)?")
+_HIP_HEADER = re.compile(r"#[ \t]*include[ \t]*[<\"](?P<what>hip/[\w/]+\.h)")
+_WITH_MASK = re.compile(r"\b__(?:\w+_sync|syncwarp|activemask)\s*\(")
+# nvcc has refused these since 7.0.
+_WITHOUT_MASK = re.compile(r"\b(?P<what>__(?:shfl(?:_up|_down|_xor)?|ballot|any|all))\s*\(")
+_NO_NVIDIA_GPU_HAS = re.compile(
+    r"\b(?i:k?_?(?:warp|wave|wavefront)_?size)[ \t]*[ \t=][ \t]*64[uU]?\b|\b__\w+_sync\s*\(\s*0[xX][fF]{16}"
+    r"|\b__shfl_(?:down|xor)\s*\([^;,]{1,80},\s*32\s*[,)]"
+)
+
+
+def _is_for_hip_alone(place: Place) -> bool:
+    """A header's own branch for HIP's compiler, as glm and Eigen have, has no vote."""
+    return any(one.tells == "rocm" and one.body[0] <= place.offset < one.body[1] for one in place.source.branches)
+
+
+def _in_any_branch(source: Source, macros: re.Pattern[str]) -> Iterator[Place]:
+    yield from (place_of(source, found) for found in macros.finditer(source.whole.code))
+    yield from search(source, WAVE_HEADER, source.whole.without_comments)
+
+
+def tests_for_rocm(program: Program) -> Iterator[Place]:
+    given = (re.split(r"\W", define)[0] for define in program.defines)
+    macros = re.compile(rf"\b(?:{'|'.join([_ROCM_MACRO, *sorted(filter(_NAMED_FOR_ROCM.fullmatch, given))])})\b")
+    for source in program.sources:
+        if not source.is_vendored and re.search(r"HIP|ROCM|hipext", source.whole.raw):
+            yield from _in_any_branch(source, macros)
+
+
+def code_for_amd(program: Program) -> Iterator[Place]:
+    """What could mean something else with warps of 32 lanes, and that nobody writes for an NVIDIA GPU."""
+    with_warps = [source for source in program.sources if WARP_FUNCTION.search(source.code)]
+    for source in program.sources:
+        if re.search(r"hip|rocprim|gfx|GFX|amdgcn|AMDGCN|64|wave_size|cooperative", source.text):
+            yield from search(source, AMD_ONLY)
+            yield from search(source, HIP_GROUPS, source.text)
+            yield from (place for place in search(source, _HIP_HEADER, source.text) if not _is_for_hip_alone(place))
+        for place in sixty_fours_for_rocm(source) if with_warps else ():
+            if source in with_warps or re.search(r"(?i)warp|wave|lane", place.what):
+                yield place
+    for source in with_warps:
+        yield from search(source, _NO_NVIDIA_GPU_HAS if source.is_translated else WARP_FUNCTION)
+    if not any(_WITH_MASK.search(source.code) for source in with_warps):
+        places = (place for source in with_warps for place in search(source, _WITHOUT_MASK))
+        yield from (place for place in places if not _is_for_hip_alone(place))

@@ -1,0 +1,104 @@
+// What the `cuda` dialect hears when it asks about the compiler or the GPU. For that dialect, hipext defines
+//   HIPEXT_PROFILE       as `__CUDA_ARCH__` would be,
+//   HIPEXT_CUDA_VERSION  as `CUDA_VERSION` would be, with its parts in HIPEXT_CUDA_MAJOR and HIPEXT_CUDA_MINOR.
+// Without them, everything here gives the truth.
+#pragma once
+
+#include <hip/hip_runtime_api.h>
+
+#if defined(HIPEXT_PROFILE) && defined(__HIP__)
+#define __hipext_NVCC__ 1
+#define __hipext_CUDACC_VER_MAJOR__ HIPEXT_CUDA_MAJOR
+#define __hipext_CUDACC_VER_MINOR__ HIPEXT_CUDA_MINOR
+#define __hipext_CUDACC_VER_BUILD__ 0
+#define __hipext_CUDACC_RELAXED_CONSTEXPR__ 1
+#define __hipext_CUDACC_EXTENDED_LAMBDA__ 1
+#define __hipext_CUDA_ARCH_LIST__ HIPEXT_PROFILE
+#if defined(__HIP_DEVICE_COMPILE__)
+#define __hipext_CUDA_ARCH__ HIPEXT_PROFILE
+#endif
+#endif
+
+#if defined(HIPEXT_PROFILE)
+#define HIPEXT_LANES(...) 32
+#define HIPEXT_PROPERTIES(...) ::hipext::compat::answered_copy(__VA_ARGS__)
+#define HIPEXT_NEEDS_THE_REAL_WAVE \
+  _Pragma("GCC error \"this helper of torch's takes a warp for a whole wave, which has 64 lanes on some AMD GPUs\"")
+
+namespace hipext::compat {
+
+constexpr int profile_major = HIPEXT_PROFILE / 100, profile_minor = HIPEXT_PROFILE / 10 % 10;
+
+inline void answer(hipDeviceProp_t& device) {
+  device.major = profile_major;
+  device.minor = profile_minor;
+  device.warpSize = 32;
+}
+
+// torch's own properties keep the truth, since its kernels depend on them. A copy lasts as long as they do.
+inline hipDeviceProp_t* answered_copy(const hipDeviceProp_t* original) {
+  struct Copy {
+    const hipDeviceProp_t* original;
+    hipDeviceProp_t answered;
+    Copy* next;
+  };
+  static Copy* copies = nullptr;
+  Copy* const first = __atomic_load_n(&copies, __ATOMIC_ACQUIRE);
+  for (Copy* copy = first; copy; copy = copy->next) {
+    if (copy->original == original) return &copy->answered;
+  }
+  Copy* const copy = new Copy{original, *original, first};
+  answer(copy->answered);
+  while (!__atomic_compare_exchange_n(&copies, &copy->next, copy, false, __ATOMIC_RELEASE, __ATOMIC_ACQUIRE)) {
+  }
+  return &copy->answered;
+}
+
+}  // namespace hipext::compat
+
+inline hipError_t __hipext_cudaGetDeviceProperties(hipDeviceProp_t* properties, int device) {
+  const hipError_t error = hipGetDeviceProperties(properties, device);
+  if (error == hipSuccess) hipext::compat::answer(*properties);
+  return error;
+}
+
+inline hipError_t __hipext_cudaDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
+  const hipError_t error = hipDeviceGetAttribute(value, attribute, device);
+  if (error != hipSuccess) return error;
+  if (attribute == hipDeviceAttributeComputeCapabilityMajor) *value = hipext::compat::profile_major;
+  if (attribute == hipDeviceAttributeComputeCapabilityMinor) *value = hipext::compat::profile_minor;
+  if (attribute == hipDeviceAttributeWarpSize) *value = 32;
+  return error;
+}
+
+inline hipError_t __hipext_cudaDeviceComputeCapability(int* major, int* minor, int device) {
+  const hipError_t error = __hipext_cudaDeviceGetAttribute(major, hipDeviceAttributeComputeCapabilityMajor, device);
+  if (error == hipSuccess) *minor = hipext::compat::profile_minor;
+  return error;
+}
+
+template <class Kernel>
+hipError_t __hipext_cudaFuncGetAttributes(hipFuncAttributes* attributes, Kernel* kernel) {
+  const hipError_t error = hipFuncGetAttributes(attributes, reinterpret_cast<const void*>(kernel));
+  if (error == hipSuccess) attributes->ptxVersion = attributes->binaryVersion = HIPEXT_PROFILE / 10;
+  return error;
+}
+
+inline hipError_t __hipext_cudaRuntimeGetVersion(int* version) {
+  if (!version) return hipErrorInvalidValue;
+  *version = HIPEXT_CUDA_VERSION;
+  return hipSuccess;
+}
+#define __hipext_cudaDriverGetVersion __hipext_cudaRuntimeGetVersion
+
+#else
+#define HIPEXT_LANES(...) __VA_ARGS__
+#define HIPEXT_PROPERTIES(...) __VA_ARGS__
+#define HIPEXT_NEEDS_THE_REAL_WAVE
+#define __hipext_cudaGetDeviceProperties hipGetDeviceProperties
+#define __hipext_cudaDeviceGetAttribute hipDeviceGetAttribute
+#define __hipext_cudaDeviceComputeCapability hipDeviceComputeCapability
+#define __hipext_cudaFuncGetAttributes hipFuncGetAttributes
+#define __hipext_cudaRuntimeGetVersion hipRuntimeGetVersion
+#define __hipext_cudaDriverGetVersion hipDriverGetVersion
+#endif
