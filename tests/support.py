@@ -227,10 +227,16 @@ def executable(path, script):
     return path
 
 
+def runtime_path():
+    """Lets a process without torch load a ROCm binary."""
+    root = os.environ.get("ROCM_HOME")
+    return {"LD_LIBRARY_PATH": f"{root}/lib:{root}/llvm/lib:{os.environ.get('HIPEXT_TORCH')}/torch/lib"} if root else {}
+
+
 def number_in(library, function="answer"):
     """Calls a function of a binary that needs nothing of torch's, in a process of its own."""
     code = f"import ctypes, sys; print(ctypes.CDLL(sys.argv[1], 1).{function}())"
-    return int(run(sys.executable, "-S", "-c", code, library).stdout)
+    return int(run(sys.executable, "-S", "-c", code, library, **runtime_path()).stdout)
 
 
 def keeping_time(path, content):

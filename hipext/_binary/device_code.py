@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hipext._archs.cuda import NVIDIA, CudaTarget
 from hipext._archs.rocm import AMD, SPIRV
@@ -121,7 +121,7 @@ def kernel_sizes(code: bytes) -> dict[str, int]:
     """In bytes. A kernel is a function that has a descriptor."""
     from elftools.elf.elffile import ELFFile
 
-    tables = ELFFile(io.BytesIO(code)).iter_sections("SHT_DYNSYM")
+    tables: Any = ELFFile(io.BytesIO(code)).iter_sections("SHT_DYNSYM")
     sizes = {symbol.name: symbol["st_size"] for table in tables for symbol in table.iter_symbols()}
     return {name: size for name, size in sizes.items() if f"{name}.kd" in sizes}
 

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,8 @@ from hipext._cache.pruning import entries_in, size_of, size_text
 from hipext._cli.common import Report, add_settings, given_settings
 from hipext._config.model import BACKENDS, Extension, Project
 from hipext._config.settings import Settings, read_settings
+from hipext._conformance.self_test import Result, self_test
+from hipext._conformance.suite import THREADS
 from hipext._errors import HipextError
 from hipext._machine.compilers import find_compiler, find_launcher, python_headers
 from hipext._machine.facts import PROBES, Host, require_linux
@@ -35,6 +37,7 @@ from hipext._variables import BINARY_VARIABLES
 from hipext._wheels.prebuilt.fetch import redact
 
 _SHOWN = (*BINARY_VARIABLES, "HSA_OVERRIDE_GFX_VERSION", "MAX_JOBS", "NVCC_THREADS")
+_SHOWN_DIFFERENCES = 3
 
 
 class _Advice(HipextError):
@@ -126,6 +129,16 @@ class _Checks:
             build(request)
         return f"a small extension compiles and links for {join(targets or ['the CPU'])}"
 
+    def self_test(self, earlier: list[dict[str, str]]) -> dict[str, str]:
+        try:
+            if problem := next((row["name"] for row in earlier if row["status"] == "problem"), None):
+                return {"name": "self-test", "status": "skipped", "detail": f"see {problem}"}
+            results = list(self_test(self._host, self._settings))
+        except HipextError as error:
+            return {"name": "self-test", "status": "problem", "detail": str(error)}
+        status = "ok" if all(result.agrees for result in results) else "problem"
+        return {"name": "self-test", "status": status, "detail": "\n".join(_self_test_lines(results))}
+
     def variables(self) -> str:
         shown = (
             name
@@ -137,6 +150,23 @@ class _Checks:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, ["torch", "launcher"])
+    parser.add_argument(
+        "--self-test",
+        action="store_true",
+        help="run small CUDA programs on this GPU, and compare with NVIDIA's results",
+    )
+
+
+def _self_test_lines(results: list[Result]) -> Iterator[str]:
+    for result in results:
+        if result.failure:
+            yield f"{result.program}: no values: {result.failure}"
+        elif result.differences:
+            yield f"{result.program}: {len(result.differences)} of {result.rows} rows differ"
+            yield from (f"  {line}" for line in result.differences[:_SHOWN_DIFFERENCES])
+    agreeing = [result for result in results if result.agrees]
+    rows = sum(result.rows for result in agreeing)
+    yield f"{len(agreeing)} of {len(results)} programs give NVIDIA's results, in {rows} rows of {THREADS} values"
 
 
 def run(arguments: argparse.Namespace) -> Report:
@@ -152,5 +182,7 @@ def run(arguments: argparse.Namespace) -> Report:
             if earlier := next((row["name"] for row in rows if row["detail"] == detail), None):
                 status, detail = "skipped", f"see {earlier}"
             rows.append({"name": step.__name__, "status": status, "detail": detail})
+        if arguments.self_test:
+            rows.append(checks.self_test(rows))
     lines = [f"{row['name']:<10} {row['status']:<8} " + row["detail"].replace("\n", "\n" + " " * 20) for row in rows]
     return Report({"checks": rows}, lines, failed=any(row["status"] == "problem" for row in rows))

@@ -127,7 +127,7 @@ class Analyses:
         for extension in plan.extensions:
             self._tell(extension, found := self.of[extension.name], fallbacks.get(extension.name))
             macros = (*extension.macros, f"TORCH_HIP_VERSION={100 * major + minor}", *found.macros)
-            dialect = Dialect(found.dialect, found.reason)
+            dialect = Dialect(found.dialect, found.reason, capability(found.arch) if found.arch else None)
             extensions[extension.name] = replace(extension, dialect=dialect, warps=found.warps, macros=macros)
         # The copy of a file depends on what the other files define.
         names = digest_of(

@@ -31,8 +31,8 @@ def _empty_in(code: bytes) -> frozenset[str]:
     return frozenset(name for name in empty if not _LIBRARY.match(qualified_name(name)))
 
 
-def _left_empty(graph: Graph, step: Step, arch: int) -> Iterator[str]:
-    """A kernel that is empty for that NVIDIA GPU too is meant to be."""
+def _left_empty(graph: Graph, step: Step, found: Analysis) -> Iterator[str]:
+    """A kernel that is empty for a newer NVIDIA GPU too is meant to be."""
     with open_elf(graph.toolchain.workspace.folder / step.output) as elf:
         targets = {_empty_in(code): target for target, code in code_objects(section_data(elf, ".hip_fatbin"))}
     targets.pop(frozenset(), None)
@@ -45,8 +45,11 @@ def _left_empty(graph: Graph, step: Step, arch: int) -> Iterator[str]:
                 "--no-gpu-bundle-output",
                 *(w for w in step.words if w.startswith("-cuid")),
             ]
-            other = compile_as(graph, inputs, arch, flags)
-        yield from empty - (_empty_in(other.read_bytes()) if other else set())
+            other = compile_as(graph, inputs, _NEWER_ARCH if found.arch == ARCH else ARCH, flags)
+        if other:
+            yield from empty - _empty_in(other.read_bytes())
+        else:
+            yield from (name for name in empty if qualified_name(name).rpartition("::")[2] not in found.blank_kernels)
 
 
 def _steps_to_read(graph: Graph, extension: ExtensionPlan, found: Analysis) -> list[Step]:
@@ -64,7 +67,7 @@ def empty_kernels(graph: Graph, extension: ExtensionPlan, found: Analysis) -> li
     for step in _steps_to_read(graph, extension, found) if found.level_files else ():
         note = graph.toolchain.workspace.folder / f"{step.output}.empty"
         if (own := load_checked(note)) is None:
-            save_checked(note, own := sorted(_left_empty(graph, step, _NEWER_ARCH if found.arch == ARCH else ARCH)))
+            save_checked(note, own := sorted(_left_empty(graph, step, found)))
         names.update(own)
     return sorted(names)
 

@@ -38,17 +38,17 @@ def run_on_the_gpu(library: ctypes.CDLL, name: str) -> bytes:
     function = library[f"run_{name}"]
     function.restype = ctypes.c_char_p
     if complaint := function(memory):
-        raise HipextError(f"{name} did not run: {complaint.decode()}")
+        raise HipextError(complaint.decode())
     return memory.raw
 
 
-def _lines(memory: bytes) -> list[int]:
+def lines_in(memory: bytes) -> list[int]:
     """For each row of values, the line of source that wrote it."""
     return list(filter(None, memoryview(memory).cast("I")[THREADS * MOST_ROWS :][:MOST_ROWS]))
 
 
 def values_in(memory: bytes) -> bytes:
-    return memory[: 4 * THREADS * len(_lines(memory))]
+    return memory[: 4 * THREADS * len(lines_in(memory))]
 
 
 def differences(program: Program, memory: bytes) -> Iterator[str]:
@@ -58,7 +58,7 @@ def differences(program: Program, memory: bytes) -> Iterator[str]:
     if len(got) != len(wanted):
         yield f"{program.source.name}: {program.name} gave {len(got) // THREADS} rows, not {len(wanted) // THREADS}"
         return
-    for row, line in enumerate(_lines(memory)):
+    for row, line in enumerate(lines_in(memory)):
         wrong = (index for index in range(row * THREADS, (row + 1) * THREADS) if got[index] != wanted[index])
         if (index := next(wrong, None)) is not None:
             place = f"{program.source.name}:{line}, row {row}, thread {index % THREADS}"

@@ -45,6 +45,8 @@ class Dialect:
     name: str
     reason: str
     """What decided, in words that can follow "since"."""
+    capability: Release | None = None
+    """The NVIDIA GPU that the `cuda` dialect has heard of, once it is built."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,6 +60,8 @@ class Analysis:
     level_files: list[str]
     """Of those that ask for NVIDIA's GPU or toolkit."""
     ptx_files: list[str]
+    blank_kernels: list[str]
+    """The names of those that are written with nothing in them."""
 
 
 def listed(findings: Sequence[object]) -> str:
@@ -118,6 +120,12 @@ def _host_lacks_bf16(program: Program) -> bool:
     sources = program.read_by_host_files()
     is_named = any(re.search(r"\b__nv_bfloat162?\b", source.code) for source in sources)
     return is_named and not any(re.search(r"(cuda|hip)_bf16\.h", source.text) for source in sources)
+
+
+def _blank_kernels(program: Program) -> set[str]:
+    kernels = [(source, one) for source in program.sources for one in source.outline.functions if one.is_kernel]
+    written = {one.name for source, one in kernels if source.whole.code[slice(*one.body)].strip()}
+    return {one.name for _, one in kernels} - written
 
 
 def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
@@ -200,6 +208,7 @@ def analyse(
         notices=list(_warp_notices(linted, sources, for_32_lanes)),
         suspects=sorted({one.place.source.path for one in _compile_findings(findings) if one.place}),
         level_files=program.level_files,
+        blank_kernels=sorted(_blank_kernels(program)) if program.level_files else [],
         ptx_files=[
             source.path for source in program.sources if source.is_translated and needs_ptx_header(source.whole)
         ],

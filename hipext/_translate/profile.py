@@ -32,6 +32,7 @@ _RUNTIME_QUERY = re.compile(
 _TORCH_QUERY = re.compile(
     r"(?<![\w.>:])(?P<scope>(?:::)?(?:\w+::)*cuda::)?(?P<name>get(?:Current)?DeviceProperties|warp_size)\s*\("
 )
+_RESULT_TYPE = re.compile(r"DeviceProp\w*\s*\*\s*$")
 _TORCH_WARP_SIZE = re.compile(r"(?P<asked>\b(?:ifn?def|define|undef|defined)\b[\s(]*)?\bC10_WARP_SIZE\w*")
 # `compat/torch_warps.h` has a version of each for 32 lanes.
 TORCH_HELPER = re.compile(
@@ -132,7 +133,8 @@ def answer_questions(text: Text, context: Context) -> Iterator[Edit]:
     for found in _TORCH_QUERY.finditer(code) if re.search("DeviceProperties|warp_size", code) else ():
         is_size = found["name"] == "warp_size"
         is_torchs = found["scope"] or not (is_size or found["name"] in context.own_names)
-        if is_torchs and (given := arguments(code, found.end() - 1)):
+        is_declared = _RESULT_TYPE.search(code, max(0, found.start() - 40), found.start())
+        if is_torchs and not is_declared and (given := arguments(code, found.end() - 1)):
             yield from _wrapped(found.start(), given[-1][1] + 1, "HIPEXT_LANES" if is_size else "HIPEXT_PROPERTIES")
     for found in _TORCH_WARP_SIZE.finditer(code) if "C10_WARP_SIZE" in code else ():
         if not found["asked"]:

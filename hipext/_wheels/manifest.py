@@ -52,6 +52,8 @@ class ExtensionRecord:
     warps: str | None = None
     """The warp model of a ROCm build."""
     dialect: str | None = None
+    capability: str | None = None
+    """The NVIDIA GPU that the `cuda` dialect heard of."""
     translation: int | None = None
     """The `TRANSLATION` of the hipext that translated it for ROCm."""
 
@@ -103,6 +105,7 @@ def make_manifest(
             abi3=dotted(extension.abi3) if extension.abi3 else None,
             warps=extension.warps,
             dialect=extension.dialect.name if extension.dialect else None,
+            capability=dotted(heard) if (heard := extension.dialect and extension.dialect.capability) else None,
             translation=TRANSLATION if plan.backend == "rocm" and extension.is_translated else None,
         )
         for extension in plan.extensions
@@ -155,7 +158,7 @@ def read_manifest(data: bytes) -> Manifest:
         manifest.torch.hip,
         manifest.toolkit.version if manifest.toolkit else None,
     ]
-    versions += [extension.stable_abi for extension in manifest.extensions]
+    versions += [version for one in manifest.extensions for version in (one.stable_abi, one.capability)]
     well_formed = all(re.match(r"\d{1,9}\.\d{1,9}(?!\d)", version) for version in versions if version is not None)
     if manifest.backend not in BACKENDS or not well_formed or not re.fullmatch(r"[a-z][a-z0-9.]*", manifest.label):
         raise HipextError(f"its {FILE_NAME} is damaged: a backend, label or version is malformed")

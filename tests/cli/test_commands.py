@@ -6,7 +6,10 @@ import sys
 
 import pytest
 
+from hipext._archs.parse import parse_either
 from hipext._cli import templates
+from hipext._conformance import suite
+from hipext._machine.facts import Host
 from tests.rig import rocm_torch
 from tests.support import Project, extension, hipext, run, stub_torch, torch_path
 
@@ -51,6 +54,18 @@ def test_progress_reaches_the_terminal_when_the_output_is_hidden(project, cpu):
     shown = os.read(ours, 65536).decode()
     assert "hipext: [2/3]" in shown
     assert "\n" not in shown
+
+
+@pytest.mark.any_rocm
+def test_the_self_test_needs_a_gpu_and_says_what_did_not_run(rocm, cli, monkeypatch):
+    """The tests' runtime finds no device."""
+    assert "needs a GPU" in cli("doctor", "--self-test")["checks"][-1]["detail"]
+    monkeypatch.setattr(Host, "gpus", parse_either("gfx1100"))
+    monkeypatch.setattr(suite, "sources", lambda: [suite.PROGRAMS / "profile.cu"])
+    report = cli("doctor", "--self-test")
+    first, _, summary = report["checks"][-1]["detail"].splitlines()
+    assert report["status"] == 1 and first.startswith("profile_branches: no values: ") and "device" in first
+    assert summary.startswith("0 of 2 programs give NVIDIA's results")
 
 
 def test_doctor(gpu, cli, monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""Records the programs' values, on a machine with nvcc and an NVIDIA GPU of compute capability 9.0 or later."""
+"""Records the programs' values, on a machine with nvcc, torch and an NVIDIA GPU of compute capability 9.0 or later."""
 
 import argparse
 import ctypes
@@ -8,9 +8,12 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 from hipext._conformance import suite
+
+TORCH = Path(find_spec("torch").origin).parent
 
 
 def save(library, program, folder):
@@ -22,8 +25,8 @@ def record(source, folder):
     """Each program gets a process of its own, since a fault spoils the GPU's context."""
     with tempfile.TemporaryDirectory() as scratch:
         library = f"{scratch}/programs.so"
-        flags = ["-std=c++17", "-arch=sm_90", "--expt-relaxed-constexpr", "-w", "-shared", "-Xcompiler=-fPIC"]
-        if subprocess.run(["nvcc", *flags, source, "-o", library]).returncode:
+        flags = ["-std=c++20", "-arch=sm_90", "--expt-relaxed-constexpr", "-w", "-shared", "-Xcompiler=-fPIC"]
+        if subprocess.run(["nvcc", *flags, f"-I{TORCH}/include", source, "-o", library]).returncode:
             return False
         spawn = multiprocessing.get_context("spawn")
         children = [spawn.Process(target=save, args=(library, one.name, folder)) for one in suite.programs_in(source)]

@@ -39,12 +39,25 @@ def differences(simulator, sources):
 
 @pytest.mark.wide("old_rocm")
 def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp_path):
-    sources = [source for source in suite.sources() if source.name != "cub.cu"]
+    sources = [source for source in suite.sources() if source.name not in ("cub.cu", "torch.cu")]
     wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES))
     assert wheel.manifest["extensions"][0]["warps"] == "cuda"
     assert {target: differences(simulator, sources) for target, simulator in built.items()} == {
         target: [] for target in WAVE_SIZES
     }
+
+
+def test_torchs_helpers_have_32_lanes(rocm, project, tmp_path):
+    sources = [suite.PROGRAMS / "torch.cu"]
+    _, built = simulators(project, tmp_path, sources, ["gfx942"])
+    assert differences(built["gfx942"], sources) == []
+
+
+@pytest.mark.any_rocm
+def test_without_the_forgiving_flags_the_values_differ(rocm, project, tmp_path):
+    sources = [suite.PROGRAMS / "undefined.cu"]
+    _, built = simulators(project, tmp_path, sources, ["gfx1100"], 'rocm.flags = ["-fstrict-aliasing"]')
+    assert any(line.startswith("undefined.cu:") for line in differences(built["gfx1100"], sources))
 
 
 @pytest.mark.any_rocm

@@ -111,3 +111,20 @@ def test_torch_compile_still_traces_through_the_questions(gpu, under_run):
         print(torch.compile(double, backend="eager", fullgraph=True)(torch.ones(1)).item())
     """
     assert under_run("-c", textwrap.dedent(code)).stdout == "2.0\n"
+
+
+_CAPABILITY = """\
+import torch
+from . import _C
+def heard():
+    return torch.cuda.get_device_capability(), torch.version.cuda
+"""
+
+
+@pytest.mark.any_rocm
+@pytest.mark.parametrize("installer", ["pip"])
+def test_a_package_that_was_compiled_as_cuda_hears_its_capability(owner, package):
+    owner.install(package.setup(files={"theirs/__init__.py": _CAPABILITY}).root)
+    code = "import theirs, torch\nprint(theirs.heard())\n"
+    code += "try: torch.cuda.get_device_capability()\nexcept Exception: print('no GPU')"
+    assert owner.hipext("run", "--", owner.python, "-c", code).stdout.splitlines() == ["((8, 0), None)", "no GPU"]

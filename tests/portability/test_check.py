@@ -5,7 +5,9 @@ from tests.support import REPOSITORY, extension
 
 @pytest.fixture
 def check(project, cli):
-    def call(source, name="k.cu"):
+    def call(source, name="k.cu", *, is_ported=True):
+        if is_ported and isinstance(source, str):
+            source += "\n#ifdef USE_ROCM\n#endif\n"
         report = cli("check", project.write({name: source}).root / name)
         assert report["status"] == bool(report["findings"])
         return [(finding["line"], finding["rule"]) for finding in report["findings"]]
@@ -16,12 +18,9 @@ def check(project, cli):
 @pytest.mark.parametrize(
     ("line", "rule"),
     [
-        ('asm volatile("ld.global.f32 %0, [%1];" : "=f"(x) : "l"(p));', "inline-ptx"),
-        ('asm("mov.u32 %0, %%laneid;" : "=r"(x));', "inline-ptx"),
-        ("auto a = __cvta_generic_to_shared(p);", "nvidia-intrinsic"),
-        ("using namespace nvcuda;", "nvidia-intrinsic"),
-        ("#include <mma.h>", "nvidia-header"),
-        ("#include <cuda/pipeline>", "nvidia-header"),
+        ('asm volatile("wgmma.fence.sync.aligned;" ::: "memory");', "inline-ptx"),
+        ("auto a = __clusterDim();", "nvidia-intrinsic"),
+        ("#include <cuda/barrier>", "nvidia-header"),
         ('# include "cutlass/cutlass.h"', "nvidia-library"),
         ("if (__CUDA_ARCH__ >= 800) f();", "nvidia-macro"),
         ("#error no", "error-directive"),
@@ -50,27 +49,45 @@ def test_each_rule_and_its_silencer(check, line, rule):
 @pytest.mark.parametrize(
     "source",
     [
-        "// __isShared(1); \\\n __isShared(2);\n/* #include <mma.h> */",
-        'const char* text = "__isShared \\" __isShared"; auto raw = R"x(" __isShared )" )x";',
+        "// __clusterDim(1); \\\n __clusterDim(2);\n/* #include <cuda/barrier> */",
+        'const char* text = "__clusterDim \\" __clusterDim"; auto raw = R"x(" __clusterDim )" )x";',
         'asm volatile("" ::: "memory"); asm("v_add_f32 %0, %1, %2" : "=v"(a.x) : "v"(b.y));',
         "v = __shfl_sync(0xffffffffffffffffull, v, 0); int a = sums[threadIdx.x / warpSize]; return sums[warpSize];",
         '__device__ float load(int) __asm("llvm.amdgcn.raw.buffer.load.f32");',
         "int exponent = (bits >> 10) & 0x1f; int n = 1'000;",
-        "#ifndef USE_ROCM\n#if __CUDA_ARCH__ > 700\n__isShared(1);\n#else\n__isShared(2);\n#endif\n#endif",
-        "#if defined(__HIP_PLATFORM_AMD__) || SLOW\n#elif FAST\n__isShared(1);\n#else\n#include <mma.h>\n#endif",
-        "#if !defined(USE_ROCM) && \\\n __CUDA_ARCH__ >= 800\n__isShared(1);\n#endif",
+        "#ifndef USE_ROCM\n#if __CUDA_ARCH__ > 700\n__clusterDim(1);\n#else\n__clusterDim(2);\n#endif\n#endif",
+        "#if defined(__HIP_PLATFORM_AMD__) || SLOW\n#elif FAST\n__clusterDim(1);\n#else\n#error\n#endif",
+        "#if !defined(USE_ROCM) && \\\n __CUDA_ARCH__ >= 800\n__clusterDim(1);\n#endif",
         "#if defined(__HIP__)\n#elif __CUDA_ARCH__ >= 900\n#endif",
         "v = __shfl_xor_sync(0xffffffff, v, 1); int lane = threadIdx.x & 31; __shared__ int s[warpSize];",
         "#include <cooperative_groups/reduce.h>\n#include <cuda/std/limits>\nint n = __dp4a(a, b, __vadd4(c, d));",
         '#include "cuda/mine.h"',
-        "#ifdef USE_ROCM\n__device__ bool __isShared(void* p) { return false; }\n#endif\nbool b = __isShared(p);",
-        "#if defined(__CUDA_ARCH__) && !defined(USE_ROCM)\n#define FAST\n#endif\n#ifdef FAST\n__brkpt();\n#endif",
+        "#ifdef USE_ROCM\n__device__ bool __clusterDim(void* p) { return false; }\n#endif\nbool b = __clusterDim(p);",
+        "#if defined(__CUDA_ARCH__) && !defined(USE_ROCM)\n#define FAST\n#endif\n#ifdef FAST\n__clusterIdx();\n#endif",
         "#if defined(__HIP_PLATFORM_HCC__) || defined(__HIP_PLATFORM_AMD__)\n#endif",
-        "#if HIPEXT_CUDA\n__isShared(1);\n#endif\n#if 0\n__isShared(1);\n#endif",
+        "#if HIPEXT_CUDA\n__clusterDim(1);\n#endif\n#if 0\n__clusterDim(1);\n#endif",
     ],
 )
 def test_what_is_no_finding(check, source):
     assert check(source) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800 && CUDA_VERSION >= 11000\n*p = 1;\n#endif\n}",
+        "__shared__ float sums[1024 / warpSize]; int lane = threadIdx.x & 31, n = C10_WARP_SIZE + __CUDA_ARCH__;",
+        "#if __CUDA_ARCH__ >= 900\n#include <cuda/barrier>\n#endif",
+        "__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = __clusterDim();\n#else\n*p = 1;\n#endif\n}",
+    ],
+)
+def test_what_the_cuda_dialect_cures_is_no_finding(check, source):
+    assert check(source, is_ported=False) == []
+
+
+def test_a_fallback_that_does_nothing_is_no_cure(check):
+    source = "__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = __clusterDim();\n#endif\n}"
+    assert check(source, is_ported=False) == [(3, "nvidia-intrinsic")]
 
 
 def test_warp_size_is_followed_through_macros(check):
@@ -79,7 +96,8 @@ def test_warp_size_is_followed_through_macros(check):
 
 
 def test_branches_that_rocm_may_take(check):
-    source = "#if FEATURE\n__brkpt();\n#endif\n#ifndef USE_ROCM\n#else\n__brkpt();\n#endif\nchar c = '\"'; __brkpt();"
+    source = "#if FEATURE\n__clusterIdx();\n#endif\n#ifndef USE_ROCM\n#else\n__clusterIdx();\n#endif\n"
+    source += "char c = '\"'; __clusterIdx();"
     assert check(source) == [(line, "nvidia-intrinsic") for line in (2, 6, 8)]
 
 
@@ -117,18 +135,18 @@ def test_lane_findings_follow_the_model(project, cli):
 
     assert rules("") == rules('rocm.warps = "native"\nrocm.archs = ["rdna3"]') == []
     assert rules('rocm.warps = "native"') == ["lane-32", "shuffle-mask", "ballot-32"]
-    assert rules("", "int n = C10_WARP_SIZE;")[-1] == "mixed-warps"
+    assert rules('rocm.dialect = "hip"', "int n = C10_WARP_SIZE;")[-1] == "mixed-warps"
 
 
 def test_headers_are_followed_only_where_rocm_includes_them(project, cli):
     source = '#include "config.h"\n#if HAS_PTX\n#include "ptx.h"\n#endif\n#include "cuda/mine"\n'
     config = "#ifndef C_H\n#define C_H\n#ifdef USE_ROCM\n#define HAS_PTX 0\n#else\n#define HAS_PTX 1\n#endif\n#endif"
-    project.write({"k.cu": source, "config.h": config, "ptx.h": "#include <mma.h>", "cuda/mine": ""})
+    project.write({"k.cu": source, "config.h": config, "ptx.h": "#include <cuda/barrier>", "cuda/mine": ""})
     assert cli("check", project.root)["findings"] == []
 
 
 def test_speed_findings_can_be_passed_over(project, cli):
-    project.write({"k.cu": "#include <torch/extension.h>", "bad.cu": "#include <mma.h>"})
+    project.write({"k.cu": "#include <torch/extension.h>", "bad.cu": "#include <cuda/barrier>"})
     statuses = [cli("check", project.root / name, "--fail-on", "error")["status"] for name in ("k.cu", "bad.cu")]
     assert statuses == [0, 1]
 
@@ -136,7 +154,7 @@ def test_speed_findings_can_be_passed_over(project, cli):
 @pytest.mark.any_rocm
 def test_the_compiler_has_the_last_word(rocm, project, cli, monkeypatch):
     monkeypatch.chdir(project.root)
-    project.write({"k.cu": "#if NEVER\n#include <mma.h>\n#endif\n"})
+    project.write({"k.cu": "#if NEVER\n#include <cuda/barrier>\n#endif\n"})
     assert cli("check", "k.cu")["findings"] and not cli("check", "k.cu", "--compile")["findings"]
     project.write({"k.cu": "\n__global__ void k() { __pm0(); }"})
     [finding] = cli("check", "k.cu", "--compile")["findings"]
@@ -144,7 +162,7 @@ def test_the_compiler_has_the_last_word(rocm, project, cli, monkeypatch):
 
 
 def test_a_file_as_windows_saves_it(check):
-    assert check(b"\xef\xbb\xbf#include <mma.h>\r\n// caf\xe9\r\n__isShared(1);\r\n") == [
+    assert check(b"\xef\xbb\xbf#include <cuda/barrier>\r\n// caf\xe9\r\n__clusterDim(1);\r\n") == [
         (1, "nvidia-header"),
         (3, "nvidia-intrinsic"),
     ]
@@ -156,8 +174,12 @@ def test_the_heavy_header_is_fine_in_host_files(check):
 
 def test_a_project_is_checked_as_it_is_built(project, cli, monkeypatch):
     table = extension(more='system-include-dirs = ["vendor"]\ncuda.sources = ["fast.cu"]')
-    files = {"k.cu": '#include "a.h"\n#include <v.h>', "a.h": "#include <mma.h>", "vendor/v.h": "#include <mma.h>"}
-    project.configure(table, files | {"fast.cu": "#include <mma.h>\n#include <torch/all.h>"})
+    files = {
+        "k.cu": '#include "a.h"\n#include <v.h>',
+        "a.h": "#include <cuda/barrier>",
+        "vendor/v.h": "#include <cuda/barrier>",
+    }
+    project.configure(table, files | {"fast.cu": "#include <cuda/barrier>\n#include <torch/all.h>"})
     monkeypatch.chdir(project.root)
     findings = cli("check")["findings"]
     assert [(one["file"], one["line"], one["kind"]) for one in findings] == [

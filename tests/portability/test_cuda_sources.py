@@ -58,7 +58,7 @@ extern "C" int answer() {
       std::char_traits<char>::length("cudaFree") == 8,
       __bfloat16_as_ushort(__low2bfloat16(__floats2bfloat162_rn(1.5f, 2))) == 0x3fc0,
       __bfloat162float(__short_as_bfloat16(0x4000)) == 2 && is_ordered(1, NAN) == false,
-#if TORCH_HIP_VERSION >= 600
+#if CUDART_VERSION >= 12000
       true,
 #endif
   };
@@ -110,12 +110,6 @@ void go() { cudaStreamSynchronize(cudaStreamLegacy); }
 """
 
 
-def answer(wheel):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LD_LIBRARY_PATH", "{0}/lib:{0}/llvm/lib".format(os.environ["ROCM_HOME"]))
-        return wheel.answer
-
-
 def test_what_only_nvcc_took_builds_and_means_the_same(each_rocm, project):
     table = extension(
         sources=["k.cu", "h.cpp", "b.cpp"],
@@ -125,7 +119,7 @@ def test_what_only_nvcc_took_builds_and_means_the_same(each_rocm, project):
         table,
         {"k.cu": ONLY_FOR_NVCC, "shared.cuh": SHARED, "h.cpp": HOST, "b.cpp": HOST_BF16, "vendor/both.h": KNOWS_HIP},
     )
-    assert answer(project.build("--archs", "gfx942 gfx1100")) == 12
+    assert project.build("--archs", "gfx942 gfx1100").answer == 12
 
 
 def test_a_projects_own_fallbacks_still_build(each_rocm, project):
@@ -141,19 +135,16 @@ def test_no_compat_leaves_the_names_out(rocm, project):
 
 
 @pytest.mark.any_rocm
-def test_warp_size_is_a_constant_and_doubts_are_notices(rocm, project):
+def test_warp_size_is_a_constant(rocm, project):
     source = f"""\
         {KERNEL}
-        #ifdef __HIP_PLATFORM_HCC__
-        #endif
         constexpr int lanes = warpSize;
         extern "C" int answer() {{ return lanes; }}
         """
     project.configure(extension(), {"k.cu": source})
-    wheel = project.build()
-    assert answer(wheel) == 64 and "[removed-platform-macro]" in wheel.log
-    assert answer(project.build("--warps", "cuda")) == 32
-    assert "[warp-size-constant]" in project.fail("--archs", "gfx942 gfx1100")
+    assert project.build().answer == 32
+    assert project.build("--dialect", "hip").answer == 64
+    assert "[warp-size-constant]" in project.fail("--dialect", "hip", "--archs", "gfx942 gfx1100")
 
 
 # In the library's place, each product reports its compute type, and the sizes and counts that reached it.
@@ -231,7 +222,7 @@ def test_cub_thrust_and_cublas(rocm, project):
 @pytest.mark.any_rocm
 def test_refusals_come_before_any_compile(rocm, project):
     masks = "__global__ void k(float* p) { *p = __shfl_down_sync(0xffffffff, *p, 16); }\nint n = C10_WARP_SIZE;"
-    message = project.configure(extension(), {"k.cu": masks}).fail()
+    message = project.configure(extension(), {"k.cu": masks}).fail("--dialect", "hip")
     assert "rocm.warps" in message and "k.cu:1" in message and "k.cu:2" in message and "compiling" not in message
 
 
@@ -239,7 +230,7 @@ def test_refusals_come_before_any_compile(rocm, project):
 def test_ptx_in_a_template_is_put_to_the_compiler_first(rocm, project):
     files = {f"{name}.cu": f"__global__ void {name}() {{}}\n" + 9999 * " " for name in "abcd"}
     files["k.cu"] = (
-        'template <int> __global__ void k() { asm("cp.async.commit_group;"); }\ntemplate __global__ void k<1>();'
+        'template <int> __global__ void k() { asm("wgmma.fence.sync.aligned;"); }\ntemplate __global__ void k<1>();'
     )
     message = project.configure(extension(sources=["*.cu"]), files).fail("--jobs", "1")
     assert "k.cu:1:" in message and "[inline-ptx]" in message and "compiling" not in message
@@ -247,7 +238,7 @@ def test_ptx_in_a_template_is_put_to_the_compiler_first(rocm, project):
 
 @pytest.mark.any_rocm
 def test_a_finding_is_shown_only_where_it_is_the_cause(rocm, project):
-    message = project.configure(extension(), {"k.cu": "#if NEVER\n#include <mma.h>\n#endif\nint x = y;"}).fail()
+    message = project.configure(extension(), {"k.cu": "#if NEVER\n#include <cuda/barrier>\n#endif\nint x = y;"}).fail()
     assert "undeclared identifier 'y'" in message and "nvidia-header" not in message and "Likely" not in message
 
 

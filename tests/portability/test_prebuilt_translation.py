@@ -15,6 +15,7 @@ def test_the_warp_model_must_agree(rocm, project, tmp_path):
     wheel = project.configure(extension(), {"k.cu": SHUFFLE}).build("--out", tmp_path / "wheels", "--warps", "native")
     only = ["--prebuilt=only", "--prebuilt-urls", f"{wheel.path.parent}/{{filename}}"]
     assert "built with native warps, not cuda ones" in project.fail(*only)
+    assert "built in the hip dialect, not in the cuda one" in project.fail(*only, "--dialect", "cuda")
     assert project.build(*only, "--warps", "native").manifest == wheel.manifest
 
 

@@ -1,43 +1,26 @@
-"""Which model an extension gets, and what stops its build. No compiler runs."""
+"""Which warp model a ported extension gets, and what stops its build. No compiler runs."""
+
+from functools import partial
 
 import pytest
 
-from hipext._build import plan_for
-from hipext._build.checkout import Checkout
-from hipext._build.portability import analyses_of
-from hipext._compile.analyses import refusal
-from hipext._plan.build_request import MAINTAINER, OWNER, BuildRequest
-from tests.conftest import TORCHES
-from tests.support import extension, lines_run, stub_torch
+from hipext._plan.build_request import OWNER
+from tests.support import lines_run
 
 SHUFFLE = "__global__ void k(float* p) { *p = __shfl_down_sync(0xffffffff, *p, 16); }\n"
 MASKLESS = "__global__ void m(float* p) { *p = __shfl_down(*p, 1); }\n"
 PROPERTY = "int lanes(cudaDeviceProp& device) { return device.warpSize; }\n"
 IDLE = "__global__ void k(float* p) {\n  int i = threadIdx.x;\n#if __CUDA_ARCH__ >= 800\n  p[i] = 1;\n#endif\n}\n"
-PTX = 'asm("tanh.approx.f32 %0, %0;" : "+f"(*p));'
+PTX = 'asm volatile("wgmma.fence.sync.aligned;");'
 
 
 @pytest.fixture
-def examine(project, tmp_path, monkeypatch):
-    def call(source, more="", files=None, *, policy=MAINTAINER, archs="gfx942 gfx1100", **settings):
-        project.configure(extension(more=more), {"k.cu": source, **(files or {})})
-        monkeypatch.setenv("ROCM_HOME", "/absent")
-        torch = stub_torch(tmp_path / "site", **TORCHES["rocm"])
-        checkout = Checkout.at(project.root, {"torch": str(torch), "archs": archs, **settings})
-        request = BuildRequest(
-            project=checkout.pyproject.project,
-            settings=checkout.settings,
-            host=checkout.host,
-            destination=tmp_path,
-            files={},
-            gpus=(),
-            policy=policy,
-        )
-        plan = plan_for(request)
-        analysis = analyses_of(request, plan)["demo._C"]
-        return analysis, refusal(plan.extensions[0], analysis, request) or ""
+def examine(examine):
+    return partial(examine, dialect="hip")
 
-    return call
+
+def warp_macros(analysis):
+    return [macro for macro in analysis.macros if "WARP" in macro]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +28,8 @@ def examine(project, tmp_path, monkeypatch):
     [
         SHUFFLE,
         "#define ALL 0xFFFFFFFFu\nvoid f() { __syncwarp(ALL); }",
+        "#define ALL 0xffffffffUL\nvoid f() { __shfl_sync(ALL, v, 0); }",
+        "int plane = blockIdx.x % 64;\n" + SHUFFLE,
         "void f(const unsigned mask) { __any_sync(mask, 1); }",
         "void f() { uint32_t m = 15 << lane; __shfl_xor_sync(m, s, 1); }",
         "void f() { __shfl_xor_sync(uint32_t(-1), s, 1); }",
@@ -79,7 +64,7 @@ def test_evidence_of_32_lanes(examine, source):
 )
 def test_no_such_evidence(examine, source):
     analysis, refused = examine(source, policy=OWNER)
-    assert (analysis.warps, refused, analysis.notices, analysis.macros) == ("native", "", [], [])
+    assert (analysis.warps, refused, analysis.notices, warp_macros(analysis)) == ("native", "", [], [])
 
 
 @pytest.mark.parametrize(
@@ -117,22 +102,31 @@ def test_a_lane_of_32_beside_the_real_wave_is_refused(examine):
 
 @pytest.mark.parametrize(("archs", "size"), [("gfx942", 64), ("gfx1100 gfx1201", 32), ("gfx942 gfx1100", None)])
 def test_one_size_is_a_constant(examine, archs, size):
-    assert examine(MASKLESS, archs=archs)[0].macros == ([f"HIPEXT_WARP_SIZE={size}"] if size else [])
+    assert warp_macros(examine(MASKLESS, archs=archs)[0]) == ([f"HIPEXT_WARP_SIZE={size}"] if size else [])
+
+
+def test_32_lanes_under_native_warps_stop_an_owner_and_warn_a_maintainer(examine):
+    source = MASKLESS + "int lane() { return threadIdx.x % 32; }"
+    analysis, refused = examine(source, warps="native")
+    assert not refused and "[lane-32]" in analysis.notices[0]
+    refused = examine(source, policy=OWNER, warps="native")[1]
+    assert "[lane-32]" in refused and "HIPEXT_ALLOW_UNPORTABLE=1" in refused
+    assert not examine(source, policy=OWNER, allow_unportable="1", warps="native")[1]
 
 
 @pytest.mark.parametrize(
-    ("source", "settings", "rule"),
-    [
-        (IDLE, {}, "idle-on-rocm"),
-        (MASKLESS + "int lane() { return threadIdx.x % 32; }", {"warps": "native"}, "lane-32"),
-    ],
+    "source",
+    [IDLE, "#ifdef __CUDA_ARCH__\n#define ADD(p) \\\n atomicAdd(p, 1)\n#else\n#define ADD(p) ++*p\n#endif\n"],
 )
-def test_wrong_numbers_stop_an_owner_and_warn_a_maintainer(examine, source, settings, rule):
-    analysis, refused = examine(source, **settings)
-    assert not refused and f"[{rule}]" in analysis.notices[0]
-    refused = examine(source, policy=OWNER, **settings)[1]
-    assert f"[{rule}]" in refused and "HIPEXT_ALLOW_UNPORTABLE=1" in refused
-    assert not examine(source, policy=OWNER, allow_unportable="1", **settings)[1]
+def test_idle_code_stops_a_maintainer_too(examine, source):
+    assert "[idle-on-rocm]" in examine(source)[1]
+    assert not examine(source, allow_unportable="1")[1]
+
+
+def test_a_condition_that_leaves_no_work_undone_gets_no_notice(examine):
+    source = "#if __CUDA_ARCH__ < 600 || CUDA_VERSION < 8000 || defined(__HIP_PLATFORM_HCC__)\nint old;\n#endif\n"
+    analysis, refused = examine(source, policy=OWNER)
+    assert (refused, analysis.notices) == ("", [])
 
 
 @pytest.mark.parametrize(
@@ -169,14 +163,6 @@ def test_a_host_file_that_counts_on_cublas_for_bf16(examine):
     source = "#include <cublas_v2.h>\n__nv_bfloat16 one;"
     assert lacks(source, policy=OWNER)
     assert not lacks(source) and not lacks(f"#include <cuda_bf16.h>\n{source}", policy=OWNER)
-
-
-def test_a_package_that_never_asks_about_rocm_is_told_a_cuda_version(examine):
-    source = "#if CUDART_VERSION >= 11020\nint bf16;\n#endif\n"
-    assert examine(source, policy=OWNER)[0].macros == ["HIPEXT_CUDA_VERSION=11070"]
-    assert examine(source)[0].macros == []
-    assert examine(source + "#ifdef USE_ROCM\n#endif", policy=OWNER)[0].macros == []
-    assert examine(source.replace("int bf16;", "#include <mma.h>"), policy=OWNER)[0].macros == []
 
 
 @pytest.mark.parametrize("layout", ["{}", "#if __CUDA_ARCH__ >= 800\n{}#else\n#endif\n"])

@@ -6,9 +6,12 @@
 
 #include "program.cuh"
 
+namespace blocks = cub;
+
 PROGRAM(cub_warps) {
-  using Reduce = cub::WarpReduce<int>;
-  using Scan = cub::WarpScan<int>;
+  using cub::WarpReduce;
+  using Reduce = WarpReduce<int>;
+  using Scan = blocks::WarpScan<int>;
   using Load = cub::WarpLoad<uint32_t, 2>;
   using Eight = cub::WarpReduce<int, 8>;
   __shared__ Reduce::TempStorage for_reduce[8];

@@ -78,6 +78,13 @@ def find_caller() -> Caller | None:
     return _caller_at(frame)
 
 
+def asking_package() -> str:
+    """The top module of whoever asks, whether or not it builds. Empty for torch itself."""
+    *_, frame = frames()
+    top = _module_of(frame).partition(".")[0]
+    return "" if top in _BUILDER_MODULES else top
+
+
 def caller_knows_rocm() -> bool:
     """Of the nearest module on the stack that uses the builder."""
     caller = next(filter(None, map(_caller_at, _stack())), None)

@@ -17,7 +17,7 @@ from typing import Any
 
 from hipext import _console as console
 from hipext._owner.shim import crashes
-from hipext._owner.shim.callers import find_caller, frames, is_in_setup_script
+from hipext._owner.shim.callers import asking_package, find_caller, frames, is_in_setup_script
 
 Answer = Callable[[Any], Any]
 """Takes the module of answers, which is slow to import and seldom needed."""
@@ -191,6 +191,17 @@ def answer_setup_script(torch: Any) -> None:
         _pretend_a_gpu(torch.cuda)
 
 
+def _capability_of_its_kernels(*_: Any, **__: Any) -> tuple[int, int] | None:
+    """A package that was compiled as CUDA picks its kernels by the capability, so it hears what they heard."""
+    if _is_traced() or not (package := asking_package()):
+        return None
+    with crashes.reporting():
+        heard: tuple[int, int] | None = import_module("hipext._owner.shim.installed").compiled_as(package)
+    if heard:
+        tell_later(package, f"get_device_capability() is {heard}")
+    return heard
+
+
 @cache
 def attach(torch: Any) -> None:
     """Called once torch has been imported."""
@@ -203,6 +214,7 @@ def attach(torch: Any) -> None:
     answer_setup_script(torch)
     answer_function(torch.cuda, "get_device_capability", lambda answers: answers.capability())
     if getattr(torch.version, "hip", None):
+        _intercept(torch.cuda, "get_device_capability", _capability_of_its_kernels)
         _answer_version(torch.version)
         answer_function(torch.cuda, "get_arch_list", lambda answers: answers.arch_names())
         answer_function(torch.cuda, "get_gencode_flags", lambda answers: _as_torch_writes(answers.gencode_flags()))

@@ -16,6 +16,13 @@
 #define __hipext_CUDA_ARCH_LIST__ HIPEXT_PROFILE
 #if defined(__HIP_DEVICE_COMPILE__)
 #define __hipext_CUDA_ARCH__ HIPEXT_PROFILE
+#else
+// `hipext run` reads this name from the binary, to tell the package's Python of the same GPU.
+#define HIPEXT_MARK_OF(arch) hipext_profile_##arch
+#define HIPEXT_MARK(arch) HIPEXT_MARK_OF(arch)
+extern "C" __attribute__((used, visibility("default"))) inline void HIPEXT_MARK(HIPEXT_PROFILE)() {}
+#undef HIPEXT_MARK
+#undef HIPEXT_MARK_OF
 #endif
 #endif
 
@@ -32,7 +39,7 @@ constexpr int profile_major = HIPEXT_PROFILE / 100, profile_minor = HIPEXT_PROFI
 inline void answer(hipDeviceProp_t& device) {
   device.major = profile_major;
   device.minor = profile_minor;
-  device.warpSize = 32;
+  device.warpSize = HIPEXT_LANES();
 }
 
 // torch's own properties keep the truth, since its kernels depend on them. A copy lasts as long as they do.
