@@ -1,6 +1,6 @@
-"""Runs a library's programs on the GPU, in a process that a fault may end.
+"""Runs programs on the GPU, in a process that a fault may end.
 
-Arguments: the folder that holds torch, the library, and the programs. Each one's memory is saved beside the library.
+Arguments: the folder that holds torch, that of the libraries, and `library:program`s. Their memory is saved there.
 """
 
 import ctypes
@@ -12,12 +12,11 @@ from hipext._conformance.suite import run_on_the_gpu
 from hipext._errors import HipextError
 
 if __name__ == "__main__":
-    site, path, *names = sys.argv[1:]
+    site, folder, *programs = sys.argv[1:]
     sys.path.insert(0, site)
     import_module("torch")  # It brings the GPU's runtime.
-    library = ctypes.CDLL(path)
-    for name in names:
+    for library, name in (program.split(":") for program in programs):
         try:
-            Path(path).with_name(name).write_bytes(run_on_the_gpu(library, name))
+            Path(folder, name).write_bytes(run_on_the_gpu(ctypes.CDLL(f"{folder}/{library}"), name))
         except HipextError as error:
             sys.exit(str(error))

@@ -1,13 +1,13 @@
 """Builds the programs as any extension is built, runs them on this machine's GPU, and compares their values."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hipext import _console as console
 from hipext._archs.target import join
 from hipext._build import build
+from hipext._compile.ninja_file import StepError
 from hipext._config.model import Extension, Project
 from hipext._config.settings import Settings
 from hipext._conformance import suite
@@ -32,28 +32,27 @@ class Result:
         return not self.failure and not self.differences
 
 
-def _build(source: Path, host: Host, settings: Settings) -> Path:
-    extension = Extension(name=source.stem, sources=(source.name,), half_operators=True, flags=("-w",))
+def _build(sources: Sequence[Path], host: Host, settings: Settings) -> None:
+    extensions = (Extension(name=one.stem, sources=(one.name,), half_operators=True, flags=("-w",)) for one in sources)
     request = BuildRequest(
-        project=Project(extensions=(extension,)),
+        project=Project(extensions=tuple(extensions)),
         settings=replace(settings, archs=join(host.gpus)),
         host=host,
-        destination=host.tree.root / source.stem,
-        files={source.stem: "programs.so"},
+        destination=host.tree.root / "results",
+        files={source.stem: f"{source.stem}.so" for source in sources},
         product="library",
         verbose=False,
     )
-    with console.quiet():
-        return build(request).binaries[source.stem]
+    build(request)
 
 
-def _run(library: Path, programs: list[suite.Program], host: Host) -> Iterator[Result]:
+def _run(programs: list[suite.Program], folder: Path, host: Host) -> Iterator[Result]:
     """A fault spoils the GPU's context, so the programs after it get a new process."""
     script = script_command(Path(__file__).with_name("run_in_child.py"))
     while programs:
-        names = [program.name for program in programs]
-        child = probe([*script, host.torch.folder.parent, library, *names], seconds=_LONGEST_RUN_SECONDS)
-        while programs and (saved := library.with_name(programs[0].name)).exists():
+        names = [f"{program.source.stem}.so:{program.name}" for program in programs]
+        child = probe([*script, host.torch.folder.parent, folder, *names], seconds=_LONGEST_RUN_SECONDS)
+        while programs and (saved := folder / programs[0].name).exists():
             program, memory = programs.pop(0), saved.read_bytes()
             yield Result(program.name, len(suite.lines_in(memory)), tuple(suite.differences(program, memory)))
         if programs:
@@ -67,12 +66,14 @@ def self_test(host: Host, settings: Settings) -> Iterator[Result]:
     shutil.copytree(suite.PROGRAMS, host.tree.root, dirs_exist_ok=True, copy_function=shutil.copyfile)
     host.tree.forget()
     sources = suite.sources()
-    for number, source in enumerate(sources, 1):
-        console.say(f"[{number}/{len(sources)}] building and running {source.name}")
-        programs = suite.programs_in(source)
+    while sources:
         try:
-            library = _build(source, host, settings)
-        except HipextError as error:
-            yield Result(source.name, failure=str(error))
-        else:
-            yield from _run(library, programs, host)
+            _build(sources, host, settings)
+            break
+        except StepError as error:  # Such as for want of hipCUB. The others can still run.
+            if not error.inputs:
+                raise
+            failed = suite.PROGRAMS / error.inputs.unit.source
+            sources.remove(failed)
+            yield Result(failed.name, failure=str(error).partition("\nThe full log")[0])
+    yield from _run([one for source in sources for one in suite.programs_in(source)], host.tree.root / "results", host)
