@@ -15,7 +15,6 @@ ALL = bool(os.environ.get("KERNELS_ALL_TARGETS"))
 CUDA = "7.5 8.0 8.7 9.0 10.0 11.0 12.0+PTX" if ALL else "9.0"
 ALL_ROCM = """gfx9-generic gfx906 gfx908 gfx90a gfx942 gfx950 gfx10-1-generic gfx1011 gfx1012 gfx10-3-generic gfx1030
     gfx11-generic gfx1100 gfx12-generic gfx1201"""
-ROCM = ALL_ROCM if ALL else "gfx942 gfx1030 gfx1100"
 TUNED = ["gfx942", "gfx1030", "gfx1100", "gfx1201"]
 
 
@@ -24,13 +23,29 @@ def counts(build, *words, fails=False):
     return run(*command, fails=fails, ROCM_HOME=need(rocm_rig.toolkit))
 
 
+def optimise_only_hoppers_files(project):
+    """That makes nvcc several times quicker. Only those files can lose their `wgmma` pipelines."""
+    patterns = ["csrc/*.cu", *(f"csrc/{folder}/*.cu" for folder in ("attention", "gptq", "rowwise", "rwkv7"))]
+    for hoppers, others in [
+        ("csrc/attention/hopper/*.cu", patterns),
+        ("csrc/tensor_core/hopper_*.cu", ["csrc/tensor_core/gptq.cu"]),
+    ]:
+        override = f'[[tool.hipext.extensions.overrides]]\nfiles = ["{hoppers}"]'
+        quick = f'[[tool.hipext.extensions.overrides]]\nfiles = {others}\ncuda.flags = ["--Ofast-compile=max"]\n'
+        project.edit("pyproject.toml", override, quick + override)
+
+
 @pytest.mark.slow
-def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
+def test_both_vendors_offer_the_same_operators(project, tmp_path, cli, pytestconfig):
     project.copy_of(REPOSITORY / "kernels")
+    rocm = ALL_ROCM if ALL else "gfx942 gfx1030 gfx1100"
+    if not (ALL or pytestconfig.getoption("--wide")):
+        rocm = "gfx942 gfx1100"
+        optimise_only_hoppers_files(project)
     torches = {"cuda": rocm_torch.TORCH, "rocm": need(rocm_torch.overlay) / "torch"}
     toolkits = {"CUDA_HOME": need(cuda_rig.toolkit), "ROCM_HOME": need(rocm_rig.toolkit)}
     targets, skipped = {}, {}
-    for vendor, archs in (("cuda", CUDA), ("rocm", ROCM)):
+    for vendor, archs in (("cuda", CUDA), ("rocm", rocm)):
         wheel = project.build("--torch", torches[vendor], "--archs", "all" if ALL else archs, **toolkits)
         assert "-cp310-abi3-" in wheel.path.name
         assert "Performance Loss" not in wheel.log, "ptxas serialised wgmma"
@@ -49,7 +64,7 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli):
         assert "No kernel ran" in run(sys.executable, "-m", "hipext_kernels", "--device", "cpu", PYTHONPATH=site).stdout
 
     all_of_cuda = {*CUDA.split(), "9.0a"}
-    assert targets == {"cuda": [all_of_cuda, all_of_cuda - {"7.5"}], "rocm": [set(ROCM.split())]}
+    assert targets == {"cuda": [all_of_cuda, all_of_cuda - {"7.5"}], "rocm": [set(rocm.split())]}
     assert skipped == {"cuda": [], "rocm": ["hipext_kernels._tensor_core"]}
     assert cli("inspect", tmp_path / "cuda.json", tmp_path / "rocm.json")["differences"] == []
 

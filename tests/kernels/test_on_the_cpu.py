@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 
 import pytest
@@ -45,6 +46,11 @@ def test_the_portable_kernels(suite, target):
 
 
 def test_the_hazards_on_gfx90a(suite, project):
+    # Both are attention's, so the other operators need not be compiled.
+    for folder in ("gptq", "rowwise", "rwkv7"):
+        shutil.rmtree(project.root / "csrc" / folder)
+    for name in ("bindings.cpp", "linear.cu"):
+        (project.root / "csrc" / name).unlink()
     hazards = "-k", "hazards and portable"
     assert suite(*hazards, target="gfx90a")[0] == 2
 

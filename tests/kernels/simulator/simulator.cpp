@@ -38,7 +38,7 @@ struct Thread {
 };
 
 Thread threads[kMostThreads];
-Slot slots[2][kMostThreads];
+alignas(float) Slot slots[2][kMostThreads];
 jmp_buf scheduler;
 const std::function<void()>* running;
 

@@ -26,7 +26,7 @@ constexpr int kLanes = 64;
 #else
 constexpr int kLanes = 32;
 #endif
-constexpr int kMultiprocessors = 4, kSharedBytes = 64 * 1024, kSlotBytes = 64;
+constexpr int kMultiprocessors = 4, kSharedBytes = 64 * 1024, kSlotBytes = 128;
 
 // What the last launch did wrong, or null.
 extern const char* fault;

@@ -15,18 +15,23 @@ inline float number(short bits) { return __bfloat162float({uint16_t(bits)}); }
 // `groups` of 16 lanes share the depth. `row_of(i)` places this lane's value i of C and D.
 template <class Operand, class Sum, class RowOf>
 Sum matrix_product(Operand a, Operand b, Sum c, int groups, RowOf row_of) {
+  constexpr int kDepth = sizeof a / 2;
+  // Each lane converts its own values, since a CPU takes longer over that than over the products.
   struct Both {
-    Operand a, b;
-  } own{a, b};
+    float a[kDepth], b[kDepth];
+  } own;
+  for (int k = 0; k < kDepth; ++k) own.a[k] = number(a[k]), own.b[k] = number(b[k]);
   const Slot* lanes = exchange(&own, sizeof own);
   const int lane = threadIdx.x % kLanes;
   if (16 * groups < kLanes && memcmp(lanes[lane], lanes[lane ^ 16], sizeof own))
     fault = "the half-waves' operands differ";
   for (int group = 0; group < groups; ++group) {
-    const Operand column = read<Both>(lanes[lane % 16 + 16 * group]).b;
+    const float* column = reinterpret_cast<const Both*>(lanes[lane % 16 + 16 * group])->b;
     for (unsigned i = 0; i < sizeof c / sizeof c[0]; ++i) {
-      const Operand row = read<Both>(lanes[row_of(i) + 16 * group]).a;
-      for (unsigned k = 0; k < sizeof a / 2; ++k) c[i] += number(row[k]) * number(column[k]);
+      const float* row = reinterpret_cast<const Both*>(lanes[row_of(i) + 16 * group])->a;
+      float sum = c[i];
+      for (int k = 0; k < kDepth; ++k) sum += row[k] * column[k];
+      c[i] = sum;
     }
   }
   return c;
