@@ -18,6 +18,7 @@ _FOLDERS = (*HEADER_FOLDERS, "-L")
 _NEVER_PATHS = ("-D", "-U", "-l", "-soname", "-h")
 _TO_THE_HOST = ("-Xcompiler", "--compiler-options")
 _FORWARDERS = ("-Xlinker", "-Xpreprocessor", *_TO_THE_HOST)
+_ONE_BY_ONE = {"-Wl,": "-Xlinker", "-Wp,": "-Xpreprocessor"}
 _FORWARDED = re.compile(r"-W[lp],|-Xcompiler=|--compiler-options=")
 
 
@@ -26,15 +27,21 @@ def paths_in(flag: str) -> list[str]:
     return [part for part in flag.replace("=", ",").split(",") if part and not part.startswith("-")]
 
 
+def host_words(value: str) -> list[str]:
+    """nvcc cuts the value of `-Xcompiler` at commas, and its shell at spaces. Quoted text is left to them."""
+    return value.split(",") if re.search(r"""['"\\]""", value) else re.findall(r"[^\s,]+", value)
+
+
 def _unwrapped(words: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
     """Each word as a wrapper and the words inside it: `-Wl,-L,lib` is `-Wl,` around `-L` and `lib`."""
     for previous, word in pairwise(["", *words]):
         if word in _FORWARDERS:
             yield word, []
         elif forwarded := _FORWARDED.match(word):
-            yield forwarded[0], word[forwarded.end() :].split(",")
+            value = word[forwarded.end() :]
+            yield forwarded[0], value.split(",") if forwarded[0] in _ONE_BY_ONE else host_words(value)
         else:
-            yield "", word.split(",") if previous in _TO_THE_HOST else [word]
+            yield "", host_words(word) if previous in _TO_THE_HOST else [word]
 
 
 def _inner_options(words: Iterable[str]) -> Iterator[Option]:
@@ -50,7 +57,15 @@ def rooted(words: Iterable[str], root: str) -> list[str]:
     """With relative paths made absolute, since the tools run in the build folder."""
     words = list(words)
     tokens = (token for option in _inner_options(words) for token in _rooted_tokens(option, root))
-    return [wrapper + ",".join(islice(tokens, len(inner))) for wrapper, inner in _unwrapped(words)]
+    return [
+        word for wrapper, inner in _unwrapped(words) for word in _wrapped(wrapper, list(islice(tokens, len(inner))))
+    ]
+
+
+def _wrapped(wrapper: str, inner: list[str]) -> list[str]:
+    if wrapper in _ONE_BY_ONE and any("," in word for word in inner):  # It comes from the project's own path.
+        return [word for one in inner for word in (_ONE_BY_ONE[wrapper], one)]
+    return [wrapper + ",".join(inner)]
 
 
 def _rooted_tokens(option: Option, root: str) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from hipext._config.model import Strings
-from hipext._plan.flag_paths import FORCED_HEADERS, HEADER_FOLDERS
+from hipext._plan.flag_paths import FORCED_HEADERS, HEADER_FOLDERS, host_words
 from hipext._plan.model import Options
 from hipext._plan.options import Option, parse_command
 
@@ -64,7 +64,7 @@ def _macros(letter: str, value: str) -> Strings:
 
 
 def _host_words(option: Option) -> list[str]:
-    return re.findall(r"[^\s,]+", option.value.strip("'\""))
+    return host_words(option.value.strip("'\""))
 
 
 def with_preprocessor_unwrapped(options: Iterable[Option]) -> Iterator[str]:

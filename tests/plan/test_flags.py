@@ -39,6 +39,18 @@ def test_a_relative_path_in_any_spelling_starts_at_the_project(tmp_path, flags):
     assert rooted(flags.replace("{}", "").split(), str(tmp_path)) == flags.replace("{}", f"{tmp_path}/").split()
 
 
+def test_a_comma_in_the_projects_path_cuts_no_flag():
+    assert rooted(["-Wl,-L,lib", "-Wl,-z,now"], "/a,b") == ["-Xlinker", "-L", "-Xlinker", "/a,b/lib", "-Wl,-z,now"]
+
+
+def test_the_hosts_flags_may_come_in_one_string():
+    assert rooted(["-Xcompiler", "-O2 -Iinc", "-Xcompiler=-DA='b c'"], "/a") == [
+        "-Xcompiler",
+        "-O2,-I/a/inc",
+        "-Xcompiler=-DA='b c'",
+    ]
+
+
 def test_header_folders_are_found_in_any_spelling():
     flags = "-Ia -I b -Wp,-I,c -Xcompiler -I -Xcompiler d --include-path=e -include f -include-pch g -DI=h"
     assert operands(flags.split(), ["-I"]) == list("abcde")
