@@ -32,6 +32,7 @@ from hipext._compile.preflight import preflight
 from hipext._compile.profiles import Fallbacks
 from hipext._compile.record import Record
 from hipext._compile.recorder import Recorder
+from hipext._compile.repairs import Repairs
 from hipext._compile.result import EDITED, Compiled
 from hipext._compile.runner import run_ninja, step_seconds
 from hipext._compile.stage import stage, translation_digest
@@ -91,13 +92,15 @@ class _Build:
         self._unrecorded: set[str] = set()
         self._analyses = Analyses(request, self._workspace.folder)
         self._fallbacks = Fallbacks(self._workspace.folder)
+        self._repairs = Repairs(self._workspace, scanner)
 
     def _graph(self, plan: Plan, generated: Mapping[str, Tree], inputs: Sequence[Inputs]) -> Graph:
         toolchain = self._toolchain
         layout = Layout(self._workspace, self._host.tree, generated.values(), inputs)
         if toolchain.hipifies:
             hipified = [one for one in inputs if one.unit.options.hipify]
-            stage(hipified, layout, self._workspace, self._scanner, self._host, list(self._analyses.of.values()))
+            analyses = list(self._analyses.of.values())
+            stage(hipified, layout, self._workspace, self._scanner, self._host, analyses, self._repairs)
         graph = Graph(toolchain, Commands(toolchain, layout, inputs), self._identity, self._request.policy.can_edit)
         graph.add(plan.extensions, inputs, self._request.product)
         graph.remove_other_objects()
@@ -161,6 +164,9 @@ class _Build:
                 raise
             recorder.failed(error.inputs, error.output)
             if recorder.has_learned:
+                return False
+            if error.inputs.unit.options.hipify and self._repairs.try_for(error.inputs, error.output):
+                console.say(f"{error.inputs.unit.source} has code that only nvcc takes; its copy is edited for clang")
                 return False
             is_in_the_code = any(": error: " in line or "fatal error: " in line for line in error.output)
             may_fall_back = is_in_the_code and self._analyses.may_fall_back(error.inputs)

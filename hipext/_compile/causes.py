@@ -66,6 +66,11 @@ _TARGETS: dict[str, _Cause] = {
         "Use less, or leave that target out of rocm.archs.",
         "The package needs a port to that GPU.",
     ),
+    r"The image/texture API not supported on the device": _TwoCures(
+        "{target} has no texture units, so a kernel for it cannot read a texture or a surface.",
+        "Read the memory through a pointer, or leave that target out of rocm.archs.",
+        "The package needs a port to that GPU. If yours is another, name it alone in HIPEXT_ARCHS.",
+    ),
     r"uses too much shared data \(0x\w+ bytes, 0x\w+ max\)": (
         "A kernel has more than 48 KB of static shared memory. Use dynamic shared memory, which hipext::launch allows."
     ),
@@ -111,6 +116,11 @@ _OLD_CODE: dict[str, _Cause] = {
         "Include it, or add -include cstdint to flags and cxx-flags.",
         'Set CPPFLAGS="-include cstdint".',
     ),
+    r'identifier "L?(?:FLT|DBL)_[A-Z_0-9]+" is undefined': _TwoCures(
+        "From CUDA 13, the toolkit's headers no longer bring <cfloat>.",
+        "Include it, or add -include cfloat to flags.",
+        'Set NVCC_APPEND_FLAGS="-include cfloat".',
+    ),
     r'namespace "cub" has no member "(Sum|Max|Min|Equality|Inequality|Difference|Division)"': (
         r"CCCL 3, in CUDA 13, has removed cub::\1. Use cuda::std::plus<>, cuda::maximum<>, cuda::minimum<> or "
         "their like, from <cuda/std/functional> and <cuda/functional>."
@@ -133,6 +143,17 @@ _OLD_CODE: dict[str, _Cause] = {
     ),
     r"(?:texture|surface) is not a template|no template named 'texture'": (
         "CUDA 12 has removed texture and surface references. Use cudaTextureObject_t."
+    ),
+}
+# What `repair_rules.py` could not edit, as within a macro.
+_ONLY_FOR_NVCC: dict[str, _Cause] = {
+    r"initialization is not supported for __shared__": (
+        "nvcc skips the constructor of a `__shared__` variable, and clang refuses it. "
+        "Give the type an empty constructor and no default values, or declare the variable outside a macro."
+    ),
+    r"function '([^']+)' cannot overload __\w+__": (
+        r"nvcc joins the `__host__` and `__device__` of all the declarations of `\1`, and clang does not. "
+        "Write the same on each."
     ),
 }
 _HEADERS: dict[str, _Cause] = {
@@ -175,7 +196,7 @@ def _missing_header(name: str, host: Host) -> _Cause:
 
 def likely_causes(error: str, output: str, host: Host, inputs: Inputs | None, *, can_edit: bool) -> Iterator[str]:
     """The most specific first. `error` is the first error of the whole `output`."""
-    for pattern, cause in (_MACHINE | _TARGETS | _OLD_CODE).items():
+    for pattern, cause in (_MACHINE | _TARGETS | _OLD_CODE | _ONLY_FOR_NVCC).items():
         if found := re.search(pattern, error, re.DOTALL):
             failed, targets = _FAILED_TARGET.search(output), inputs.unit.targets if inputs else ()
             target = failed[1] if failed else str(targets[0]) if len(targets) == 1 else "one of the targets"

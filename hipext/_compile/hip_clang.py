@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from hipext import _console as console
 from hipext._archs.rocm import FIRST_HIP_WITH_GENERICS
 from hipext._archs.target import Release, Target
 from hipext._compile.inputs import Inputs
@@ -13,8 +14,14 @@ from hipext._machine.compilers import gcc_folder
 from hipext._machine.toolkit import Toolkit
 from hipext._machine.torch_install import release_of
 from hipext._plan.model import ExtensionPlan, Unit
+from hipext._portability.findings import has_compat
+from hipext._sources.text import Text, encode
+from hipext._system.files import digest_of, write_if_changed
+from hipext._translate import vector_types
 
 _CLANG_ONLY_HEADER = re.compile(r"(cuda|hip/hip)_(bf16|fp8)\.h")
+# These find HIP's vector types beside themselves, and not on the search path.
+_HALF_HEADER = re.compile(r"(cuda|hip/hip)_(fp16|bf16|fp8)\.h")
 # The LLVM that each runtime unpacks device code with. That of HIP 7.2 knows every format so far.
 _RUNTIME_LLVM = {(6, 2): 18, (6, 3): 18, (6, 4): 19, (7, 0): 20, (7, 1): 20}
 # Code that C++ leaves undefined works under nvcc in these ways, and clang would take it for code that is never reached.
@@ -26,6 +33,8 @@ _FORGIVING = (
 )
 # clang's errors for what nvcc takes.
 _LENIENT = ("-Wno-c++11-narrowing", "-Wno-register")
+# Each round of repairs answers the errors that were shown, and costs a compile.
+_ERROR_LIMIT = "-ferror-limit=200"
 # `compat/launches.h` has the wrappers.
 _WRAPPED = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchCooperativeKernel", "__hipRegisterFunction")
 
@@ -89,14 +98,35 @@ class HipClang(Toolchain):
             *(["-O1", "-g"] if self.debug else ["-O3"]),
             *_FORGIVING,
             *_LENIENT,
+            _ERROR_LIMIT,
+            *(self._vector_types if has_compat(unit.options) else ()),
             *self._compat_header(),
         ]
+
+    @cached_property
+    def _vector_types(self) -> list[str]:
+        """Puts the edited header before HIP's. It lies among hipext's own, where a precompiled header finds it."""
+        folders = self.host.toolkit.include_dirs if self.host.toolkit else ()
+        if not (path := next(filter(Path.is_file, (folder / vector_types.HEADER for folder in folders)), None)):
+            return []
+        if not (edited := vector_types.with_last_resort_operators(Text.read(str(path)))):
+            console.notice(f"hipext does not know this {path}, so its operators may win over a package's own.")
+            return []
+        folder = f"{self.workspace.short(INCLUDE)}/edited/{digest_of(edited)[:12]}"
+        write_if_changed(Path(self.workspace.path_of(folder), vector_types.HEADER), encode(edited))
+        return ["-isystem", folder]
 
     def _compat_header(self) -> list[str]:
         return ["-include", f"{self.workspace.short(INCLUDE)}/hipext/rocm_compat.h"]
 
     def host_flags(self, inputs: Inputs) -> list[str]:
-        return self._compat_header() if inputs.needs_compat and inputs.unit.language == "c++" else []
+        if inputs.unit.language != "c++":
+            return []
+        flags = [*self._vector_types] if has_compat(inputs.unit.options) else []
+        if inputs.needs_compat:
+            return flags + self._compat_header()
+        is_bypassed = flags and any(map(_HALF_HEADER.fullmatch, inputs.closure.external))
+        return [*flags, "-include", "hip/hip_vector_types.h"] if is_bypassed else flags
 
     def seed_flags(self, seed: str) -> list[str]:
         return [f"-cuid={seed}"]  # By default a hash of the file's real path.

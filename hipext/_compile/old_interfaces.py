@@ -12,8 +12,10 @@ from hipext._translate.edits import Context
 from hipext._translate.old_torch import rewrite_dispatch_on_type
 
 _DISPATCH, _CUB = "hipext/compat/old_dispatch.h", "hipext/compat/old_cub.h"
+_FLOAT = "cfloat"  # The headers of CUDA 12 brought it.
 _NO_LERP = str(INCLUDE / "no_lerp")
 _CUB_OPERATOR = re.compile(r"\bcub\s*::\s*(Sum|Max|Min|Equality|Inequality|Difference|Division)\b")
+_FLOAT_LIMIT = re.compile(r"\bL?(FLT|DBL)_(M(IN|AX)|EPSILON)\b")
 _OWN_LERP = re.compile(r"\b(float|double)\s+lerp\s*\(")
 
 
@@ -27,14 +29,16 @@ def _needs_of(path: str, *, is_translated: bool) -> Iterator[str]:
         yield _DISPATCH
     if "cub" in text.raw and _CUB_OPERATOR.search(text.code):
         yield _CUB
+    if _FLOAT_LIMIT.search(text.raw):
+        yield _FLOAT
 
 
 def _supplied(inputs: Inputs, needs: set[str]) -> Inputs:
     forced, folders = inputs.headers.forced_includes, inputs.headers.foreign_dirs
     if _DISPATCH in needs:
         forced += (_DISPATCH,)
-    if _CUB in needs and inputs.unit.language == "device":
-        forced += (_CUB,)
+    if inputs.unit.language == "device":
+        forced += tuple(header for header in (_CUB, _FLOAT) if header in needs)
     if _NO_LERP in needs:
         folders += (_NO_LERP,)
     return replace(inputs, headers=replace(inputs.headers, forced_includes=forced, foreign_dirs=folders))

@@ -12,6 +12,7 @@ from hipext._compile.hipify import hipify
 from hipext._compile.inputs import Inputs, reached_files
 from hipext._compile.layout import Layout
 from hipext._compile.mirror import Mirror
+from hipext._compile.repairs import Repairs
 from hipext._compile.workspace import Workspace
 from hipext._machine.facts import Host
 from hipext._machine.torch_install import Torch
@@ -138,6 +139,7 @@ def stage(
     scanner: Scanner,
     host: Host,
     analyses: Sequence[Analysis],
+    repairs: Repairs,
 ) -> None:
     mirror, snapshot = Mirror(workspace.mirror), scanner.snapshot
     copies = _copies(inputs, layout, scanner, _shared_context(host, analyses))
@@ -159,7 +161,7 @@ def stage(
         for copy, content, result in zip(batch, contents, _translated(batch, contents, host.torch), strict=True):
             place = mirror.real(copy.original)
             recipe = copy.recipe(hashlib.sha256(content).hexdigest())
-            staged[place] = [recipe, list(snapshot.write(workspace.mirror + place, result))]
+            staged[place] = [recipe, list(snapshot.write(workspace.mirror + place, repairs.applied(place, result)))]
     for copy in copies:
         if mirror.real(copy.original) != copy.original:
             snapshot.renew(workspace.mirror + copy.original)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hipext._sources.text import Text
+from hipext._sources.text import Text, arguments
 from hipext._translate.edits import Context, Edit
 
 # torch has a namespace `at::cuda::cub` of its own.
@@ -13,6 +13,9 @@ _ABOUT_WARPS = re.compile(
     r"(?P<torch>\bcuda_utils\s*::\s*)?"
     r"\b(?P<name>Warp(?:Reduce|Scan|Exchange|MergeSort|Load|Store|Id)|Lane(?:Id|Mask(?:Lt|Le|Gt|Ge)))\b"
 )
+_STANDARD_TUPLE = re.compile(r"(?:::\s*)?\bcuda::std::(?=(?:tuple|tie)\b)")
+_GIVES_A_TUPLE = re.compile(r"(?:::\s*)?\bcuda::std::tuple\s*(<)[^;{}()]{1,400}\boperator\s*\(\s*\)[^;]*;")
+_RETURNS_A_LIST = re.compile(r"\breturn(?=\s*\{)")
 HEADER = re.compile(r"(hip)?cub/[\w/]+\.(cuh|hpp)|ATen/(cuda|hip)/cub\.cuh")
 
 
@@ -34,3 +37,15 @@ def rewrite_cub_namespace(text: Text, context: Context) -> Iterator[Edit]:
     for found in _NAMESPACE.finditer(text.code):
         start = found.start("named") if found["named"] else found.end() - len("cub")
         yield Edit(start, start + len("cub"), "cub" if found["outer"] else "hipcub")
+
+
+def rewrite_decomposers(text: Text, context: Context) -> Iterator[Edit]:
+    """One gives a radix sort the parts of a key, as a tuple of references. hipCUB takes only rocPRIM's tuple."""
+    code = text.code
+    for call in _GIVES_A_TUPLE.finditer(code) if context.uses_cub else ():
+        types = [" ".join(code[start:end].split()) for start, end in arguments(code, call.start(1))]
+        if all(one.endswith("&") for one in types):
+            for found in _STANDARD_TUPLE.finditer(code, *call.span()):
+                yield Edit(*found.span(), "::rocprim::" + "\n" * found[0].count("\n"))
+            if listed := _RETURNS_A_LIST.search(code, *call.span()):  # Its constructor is explicit.
+                yield Edit(listed.end(), listed.end(), f" ::rocprim::tuple<{', '.join(types)}>")

@@ -17,11 +17,17 @@ _STANDARD_CALL = re.compile(r"std::(max|min|ceil|floor|exp|log|pow|fabs|fmod|rem
 _QUALIFIED = re.compile(r"(\w|\w::)$")
 # Such a file keeps source code or the names of CUDA's functions in strings.
 _LOADS_CODE = re.compile(r"\b(nvrtc\w+|dlsym|dlopen|cuGetProcAddress|cuModuleLoad\w*|\w*[jJ]iterator\w*)\b")
+# Some releases give these the names of HIP's types, whose bits on gfx942 mean other numbers.
+_FP8_NAMES = re.compile(r"\b__(nv_(fp8\w*|saturation_t|cvt_\w*fp8\w*)|NV_(E4M3|E5M2|NOSAT|SATFINITE))\b")
 _HEADER_NAME = re.compile(r"[\w/]+\.(h|hpp|cuh)")
 
 
 def keep_ordinary_names(text: Text, context: Context) -> Iterator[Edit]:
     return map(kept, _ORDINARY_NAMES.finditer(text.code))
+
+
+def keep_fp8_names(text: Text, context: Context) -> Iterator[Edit]:
+    return map(kept, _FP8_NAMES.finditer(text.code) if context.has_compat else ())
 
 
 def keep_standard_calls(text: Text, context: Context) -> Iterator[Edit]:

@@ -25,6 +25,7 @@ _ROCM_HEADERS = {
 _SHIMS = {
     r"cooperative_groups\.h": "hipext/compat/groups.h",
     r"cooperative_groups/(reduce|scan|memcpy_async)\.h": "hipext/compat/group_algorithms.h",
+    r"cuda_fp8\.h(pp)?": "hipext/compat/fp8.h",
     r"cuda_pipeline(_primitives)?\.h": "hipext/compat/pipeline.h",
     r"cub/[\w/]+\.cuh|hipcub/[\w/]+\.hpp": "hipext/compat/cub.h",
     r"ATen/(cuda|hip)/cub\.cuh": "hipext/compat/torch_cub.h",

@@ -44,8 +44,11 @@ _SPELLINGS = {
     r"CUDART_CB": "",
     r"CUDART_(?!VERSION|DEVICE)([A-Z0-9_]+)": r"HIP_\1",
     r"__nv_(bfloat162?_raw)": r"__hip_\1",
+    r"CUB_(MIN|MAX|QUOTIENT_(?:FLOOR|CEILING)|ROUND_(?:UP|DOWN)_NEAREST|RUNTIME_FUNCTION)": r"HIPCUB_\1",
     r"AT_CHECK": "TORCH_CHECK",
 }
+# HIP has one switch for the operators of a half and of a pair.
+_HALF_SWITCH = re.compile(r"\b__CUDA_NO_HALF2?_(OPERATORS|CONVERSIONS)__\b")
 RESPELLED = re.compile(rf"\b(?:{'|'.join(_SPELLINGS)})\b")
 
 
@@ -67,3 +70,12 @@ def respell_names(text: Text, context: Context) -> Iterator[Edit]:
         if found[0] not in context.own_names:
             matches = ((re.fullmatch(pattern, found[0]), spelling) for pattern, spelling in _SPELLINGS.items())
             yield Edit(*found.span(), next(match.expand(spelling) for match, spelling in matches if match))
+
+
+def respell_half_switches(text: Text, context: Context) -> Iterator[Edit]:
+    """A package tests them to see whether it must bring its own operators, or undefines them to get the vendor's."""
+    for found in _HALF_SWITCH.finditer(text.code) if context.has_profile else ():
+        is_defined_here = re.search(r"\bdefine\s+$", text.code[max(0, found.start() - 20) : found.start()])
+        has_no_value = re.compile(r"[ \t]*$", re.MULTILINE).match(text.code, found.end())
+        value = " 1" if is_defined_here and has_no_value else ""  # As torch's flags define it.
+        yield Edit(*found.span(), f"__HIP_NO_HALF_{found[1]}__{value}")

@@ -14,6 +14,7 @@ REWRITES: tuple[Rewrite, ...] = (
     hipify_harm.keep_comments_and_strings,
     hipify_harm.keep_ordinary_names,
     hipify_harm.keep_standard_calls,
+    hipify_harm.keep_fp8_names,
     profile.rewrite_nvcc_macros,
     profile.rewrite_cuda_version,
     profile.answer_questions,
@@ -22,10 +23,11 @@ REWRITES: tuple[Rewrite, ...] = (
     *ptx.REWRITES,
     names.correct_functions,
     names.respell_names,
+    names.respell_half_switches,
     cub.rewrite_cub_warps,
     cub.rewrite_cub_namespace,
+    cub.rewrite_decomposers,
     spellings.join_launch_brackets,
-    spellings.prefer_own_vector_operators,
     spellings.drop_late_static,
     old_torch.rewrite_dispatch_on_type,
 )
@@ -72,7 +74,6 @@ def needs_compat_header(text: Text, path: str) -> bool:
     patterns = (
         names.CORRECTED,
         names.MIXED_GEMM,
-        spellings.VECTOR_OPERATOR,
         _SUPPLIED_FOR_THE_HOST,
         *profile.QUESTIONS,
     )

@@ -18,14 +18,13 @@ CHANGED = [
     ("#  include <ATen/cuda/CUDAContext.h>", "#include <ATen/hip/HIPContext.h>"),
     ('#include "device_launch_parameters.h" // why', "#include <hip/hip_runtime.h> // why"),
     ('#include "cuda_fp16.h"', '#include "hip/hip_fp16.h"'),
-    ("#include <cub/device/device_segmented_sort.cuh>", "#include <hipcub/hipcub.hpp>"),
+    ("#include <cub/device/device_segmented_sort.cuh>", "#include <hipext/compat/cub.h>"),
+    ("#include <cuda_fp8.h>\n__nv_fp8_e4m3 x;", "#include <hipext/compat/fp8.h>\n__nv_fp8_e4m3 x;"),
     ("using namespace cub; cub::DeviceMergeSort x;", "using namespace hipcub; hipcub::DeviceMergeSort x;"),
-    ("cub::WarpReduce<Pair<A, B>> x;", "hipcub::WarpReduce<Pair<A, B>, HIPEXT_CUB_WARP_SIZE> x;"),
     ("return ::cub::Sum(::warpSize);", "return ::hipcub::Sum(::__hipext_warpSize);"),
-    ("cub::WarpReduce<T, 8> x;", "hipcub::WarpReduce<T, 8> x;"),
     ("p.warpSize + q->warpSize + warpSize", "p.warpSize + q->warpSize + __hipext_warpSize"),
     ("a > warpSize ? b :warpSize", "a > __hipext_warpSize ? b :__hipext_warpSize"),
-    ("#if CUDA_VERSION > 1\nreturn CUDART_VERSION;", "#if HIPEXT_CUDA_VERSION > 1\nreturn TORCH_HIP_VERSION;"),
+    ("#if CUDA_VERSION > 1\nreturn CUDART_VERSION;", "#if HIPEXT_CUDA_VERSION > 1\nreturn HIPEXT_REPORTED_VERSION;"),
     ("cublasSgemm_v2(cudaStreamPerThread, cuCabsf);", "hipblasSgemm(hipStreamPerThread, hipCabsf);"),
     (
         'AT_DISPATCH_ALL_TYPES_AND(kHalf, x.type(), "k", f(y.type(), z));',
@@ -44,8 +43,7 @@ UNCHANGED = [
     "at::cuda::cub::inclusive_scan(x); at::cuda::cub::BlockLoad y;",
     "#if defined(__CUDACC__)\n#elif defined(__HIP__)\n#endif",
     "#ifdef __CUDACC__\n#define MY_CUDACC\n#endif\n#ifdef __HIPCC__\n#define MY_HIPCC\n#endif",
-    "struct A { A& operator=(float4 v); A operator-(float2 v); }; float2 operator+(float2 a, float2 b);",
-    "template <class T> float2 operator+(float2 a, T b);",
+    "#undef __CUDA_NO_HALF_OPERATORS__",
 ]
 IN_CONTEXT = [
     (Context(".cu", own_includes=("cuda.h", "my/vector_types.h")), '#include "cuda.h"\n#include <my/vector_types.h>'),
@@ -54,7 +52,20 @@ IN_CONTEXT = [
     (Context(".cu", has_libhipcxx=True), "#include <cuda/std/limits>"),
     (Context(".cpp"), "std::min(a, b)"),
 ]
+WITH_CUB, AS_CUDA = Context(".cu", uses_cub=True), Context(".cu", has_profile=True)
 CASES = [
+    (WITH_CUB, "cub::WarpReduce<Pair<A, B>> x;", "hipcub::__hipext_cub_WarpReduce<Pair<A, B>> x;"),
+    (
+        WITH_CUB,
+        "cuda::std::tuple<A&, B&> operator()(K& k) { return cuda::std::tie(k.a, k.b); } cuda::std::tuple<A&> t;",
+        "::rocprim::tuple<A&, B&> operator()(K& k) { return ::rocprim::tie(k.a, k.b); } cuda::std::tuple<A&> t;",
+    ),
+    (WITH_CUB, "cuda::std::tuple<A, B&> operator()(K& k);", "cuda::std::tuple<A, B&> operator()(K& k);"),
+    (
+        AS_CUDA,
+        "#undef __CUDA_NO_HALF2_OPERATORS__\n#define __CUDA_NO_HALF_CONVERSIONS__",
+        "#undef __HIP_NO_HALF_OPERATORS__\n#define __HIP_NO_HALF_CONVERSIONS__ 1",
+    ),
     *((CU, *pair) for pair in CHANGED),
     *((CU, text, text) for text in UNCHANGED),
     *((context, text, text) for context, text in IN_CONTEXT),

@@ -13,6 +13,10 @@
 #include <hipext/compat/exceptions.h>  // Before any header of the standard library.
 #endif
 
+#if defined(__HIP__) && !defined(HIPEXT_NO_COMPAT)
+#include <hipext/compat/hip_runtime.h>
+#endif
+
 #if defined(__HIP__)
 #include <hip/hip_runtime.h>
 #include <hipext/compat/launches.h>

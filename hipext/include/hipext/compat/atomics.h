@@ -3,6 +3,7 @@
 #pragma once
 
 #include <hipext/compat/half_arithmetic.h>
+#include <hipext/compat/hip_runtime.h>
 
 namespace hipext::compat {
 
@@ -31,15 +32,17 @@ HIPEXT_ATOMIC_ADD(__hip_bfloat16, __hipext_hadd_rn)
 HIPEXT_ATOMIC_ADD(__hip_bfloat162, __hipext_hadd2_rn)
 #undef HIPEXT_ATOMIC_ADD
 
-// As in CUDA, each element is atomic by itself.
+// As in CUDA, each element is atomic by itself. Before 9.0 it has none of these, so packages have their own.
 template <class = void>
-HIPEXT_DEVICE float2 atomicAdd(float2* address, float2 value) {
+HIPEXT_DEVICE float2 atomicAdd(float2* address, hipext::compat::LastResort<float2> operand) {
+  const float2 value = operand.value;
   float* const to = reinterpret_cast<float*>(address);
   return {atomicAdd(to, value.x), atomicAdd(to + 1, value.y)};
 }
 
 template <class = void>
-HIPEXT_DEVICE float4 atomicAdd(float4* address, float4 value) {
+HIPEXT_DEVICE float4 atomicAdd(float4* address, hipext::compat::LastResort<float4> operand) {
+  const float4 value = operand.value;
   float* const to = reinterpret_cast<float*>(address);
   return {atomicAdd(to, value.x), atomicAdd(to + 1, value.y), atomicAdd(to + 2, value.z), atomicAdd(to + 3, value.w)};
 }

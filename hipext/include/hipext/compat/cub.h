@@ -3,7 +3,29 @@
 
 #include <hipext/compat/warp.h>
 
+#if defined(CUB_STDERR) && !defined(HIPCUB_STDERR)
+#define HIPCUB_STDERR
+#endif
 #include <hipcub/hipcub.hpp>
+
+// CUB brings much of `cuda::std`. The test is that of `has_libhipcxx` in the translation.
+#if __has_include(<cuda/std/tuple>) && !__has_include(<cuda.h>)
+#include <cuda/std/functional>
+#include <cuda/std/limits>
+#include <cuda/std/tuple>
+#elif !defined(HIPEXT_NO_COMPAT)
+#include <hipext/compat/standard_library.h>
+#endif
+
+#ifndef CubDebug
+#define CubDebug(error) HipcubDebug(error)
+#endif
+#ifndef CubDebugExit
+#define CubDebugExit(error) \
+  if (CubDebug(error)) {    \
+    exit(1);                \
+  }
+#endif
 
 namespace hipcub {
 

@@ -1,11 +1,11 @@
 // CUDA's own mathematical functions have overloads for `float`. HIP computes them in `double`, and returns that.
 #pragma once
 
-#include <hipext/compat/base.h>
+#include <hipext/compat/host_mathematics.h>
 
 #define HIPEXT_FOR_FLOAT(name)                                                               \
   template <class T, std::enable_if_t<std::is_same_v<T, float>, int> = 0, HIPEXT_RANKS_LAST> \
-  HIPEXT_DEVICE float name(T value, None...) {                                               \
+  HIPEXT_HOST_DEVICE float name(T value, None...) {                                          \
     return name##f(value);                                                                   \
   }
 HIPEXT_FOR_FLOAT(rsqrt)
@@ -23,12 +23,12 @@ HIPEXT_FOR_FLOAT(cyl_bessel_i1)
 #undef HIPEXT_FOR_FLOAT
 
 template <class = void>
-HIPEXT_DEVICE void sincos(float angle, float* sine, float* cosine) {
+HIPEXT_HOST_DEVICE void sincos(float angle, float* sine, float* cosine) {
   sincosf(angle, sine, cosine);
 }
 
 template <class = void>
-HIPEXT_DEVICE void sincospi(float turns, float* sine, float* cosine) {
+HIPEXT_HOST_DEVICE void sincospi(float turns, float* sine, float* cosine) {
   sincospif(turns, sine, cosine);
 }
 

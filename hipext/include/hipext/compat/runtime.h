@@ -7,6 +7,18 @@
 #define __grid_constant__
 #endif
 
+// A limit on NVIDIA's registers changes no result, and nor does the most blocks of a cluster, in a launch without one.
+#ifndef __maxnreg__
+#define __maxnreg__(...)
+#endif
+#if defined(launch_bounds_impl0) && defined(launch_bounds_impl1)
+#define HIPEXT_THREE_BOUNDS(threads, blocks, in_a_cluster) launch_bounds_impl1(threads, blocks)
+#define HIPEXT_FOURTH(first, second, third, fourth, ...) fourth
+#undef __launch_bounds__
+#define __launch_bounds__(...) \
+  HIPEXT_FOURTH(__VA_ARGS__, HIPEXT_THREE_BOUNDS, launch_bounds_impl1, launch_bounds_impl0, )(__VA_ARGS__)
+#endif
+
 // CUDA's take a kernel as it is, and HIP's want a `const void*`.
 template <class... Parameters>
 hipError_t hipFuncSetAttribute(void (*kernel)(Parameters...), hipFuncAttribute attribute, int value) {

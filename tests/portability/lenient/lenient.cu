@@ -1,0 +1,101 @@
+// What nvcc takes, and clang only after hipext has edited it.
+#include "program.cuh"
+
+struct Best {
+  float score = -1;
+  int place = -1;
+};
+
+template <class T>
+struct Counted {
+  T count;
+  __device__ Counted() : count(99) {}
+};
+
+__shared__ Best of_the_file[2];
+
+template <class T>
+__device__ __forceinline__ T mirrored(int thread) {
+  static __shared__ __align__(16) Counted<T> first[kThreads], second[2][kThreads];
+  const auto fill = [=](T value) { first[thread].count = value, second[1][thread].count = 2 * value; };
+  fill(thread);
+  __syncthreads();
+  return first[kThreads - 1 - thread].count + second[1][(thread + 1) % kThreads].count;
+}
+
+PROGRAM(shared_with_constructors) {
+  __shared__ Best one;
+  if (thread == 7) one = Best{2.5f, thread}, of_the_file[1].place = 11;
+  __syncthreads();
+  PUT(one.score), PUT(one.place), PUT(of_the_file[1].place), PUT(mirrored<int>(thread)), PUT(mirrored<float>(thread));
+}
+
+template <class T>
+struct Span {
+  T low, high;
+  __host__ __device__ Span(T from, T to);
+  __device__ T width() const;
+  T middle() const;
+  __host__ __device__ T operator()(T part) const;
+  template <int n>
+  __device__ T scaled(T by) const {
+    return n * by * low;
+  }
+};
+
+template <class T>
+Span<T>::Span(T from, T to) : low(from), high(to) {}
+
+template <class T>
+T Span<T>::width() const {
+  return high - low;
+}
+
+template <class T>
+__host__ __device__ T Span<T>::middle() const {
+  return (low + high) / 2;
+}
+
+template <class T>
+T Span<T>::operator()(T part) const {
+  return low + part;
+}
+
+__host__ __device__ inline int tripled(int value);
+inline int tripled(int value) { return 3 * value; }
+
+#define SCALED(span) span.scaled<4>(2)
+
+template <class T>
+__device__ __forceinline__ void measure(Report& report, T thread) {
+  const Span<T> span(thread, 500);
+  const Span<T>* const pointer = &span;
+  PUT(span.width()), PUT(span.middle()), PUT(span(3)), PUT(tripled(thread));
+  PUT(span.scaled<2>(3) + pointer->scaled<5>(1));
+  const T through_a_macro = SCALED(span);
+  PUT(through_a_macro);
+}
+
+PROGRAM(loose_declarations) {
+  measure(report, thread);
+#pragma unroll
+  int sum = 0;
+#pragma unroll
+  for (int step = 0; step < 3; ++step) {
+#pragma unroll
+    if (step) sum += step * thread;
+  }
+  PUT(sum);
+}
+
+// HIP has functions of these names and parameters.
+__device__ inline float powif(float base, int times);
+__device__ inline float before_its_definition(float base) { return powif(base, 2); }
+__device__ inline float powif(float base, int times) { return base * times; }
+static __device__ float unsafeAtomicAdd(float* to, float value) { return value + 1; }
+__host__ __device__ inline int __bitextract_u32(unsigned word, unsigned from, unsigned bits) { return word + bits; }
+
+PROGRAM(own_helpers) {
+  PUT(before_its_definition(thread)), PUT(powif(3.f, thread));
+  PUT(unsafeAtomicAdd(reinterpret_cast<float*>(scratch), float(thread))), PUT(__bitextract_u32(thread, 1, 2));
+}
