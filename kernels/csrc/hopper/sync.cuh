@@ -61,10 +61,11 @@ template <int Stages>
 struct Pipeline {
   Mbarrier full[Stages], empty[Stages];
 
-  DEVICE void init(int consumer_warps) {
+  // A stage is empty after so many releases.
+  DEVICE void init(int releases) {
     for (int stage = 0; stage < Stages; ++stage) {
       full[stage].init(1);
-      empty[stage].init(consumer_warps);
+      empty[stage].init(releases);
     }
   }
 
@@ -77,9 +78,13 @@ struct Pipeline {
 
   DEVICE void consumer_wait(unsigned load) { full[load % Stages].wait(load / Stages); }
 
+  // One release for the warp, whose reads were whole-warp instructions or lie before a barrier.
   DEVICE void consumer_release(unsigned load) {
-    if (lane() == 0) empty[load % Stages].arrive();
+    if (lane() == 0) consumer_release_alone(load);
   }
+
+  // One for each thread, after reads of its own. racecheck does not accept a `__syncwarp()` and the warp's release.
+  DEVICE void consumer_release_alone(unsigned load) { empty[load % Stages].arrive(); }
 };
 
 }  // namespace kernels::hopper

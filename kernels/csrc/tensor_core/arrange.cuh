@@ -2,6 +2,8 @@
 // memory wants it, and a round of it is then one TMA copy.
 #pragma once
 
+#include <utility>
+
 #include "hopper.cuh"
 #include "tensor_core/gemm.cuh"
 
@@ -20,15 +22,17 @@ __global__ void arrange_kernel(const Problem<T> p, uint32_t* work) {
   UNROLL for (int i = 0; i < 4; ++i) line[((piece & 4 | i) ^ token % 8) * 4 + piece % 4] = x[i];
 }
 
-// x as (blocks of so many tokens, rounds), where each entry is a `SwizzledMatrix`.
+// A workspace, and the same problem with its x in there: as (blocks of so many tokens, rounds), where each entry is a
+// `SwizzledMatrix`.
 template <int Tokens, class T>
-Workspace arrange(const Problem<T>& p, int32_t device) {
+std::pair<Workspace, Problem<T>> arrange(Problem<T> p, int32_t device) {
   const int rows = ceil_div(p.height, Tokens) * Tokens;
   const Workspace work(device, Dtype::float16, {rows, p.depth});
   hipext::launch("gptq_gemm", arrange_kernel<T, Tokens>, device,
                  {{grid_size(p.depth / kRound), grid_size(rows / kArrangedTokens)}, 16 * kArrangedTokens}, p,
                  work.as<uint32_t>());
-  return work;
+  p.x = work.as<T>();
+  return {work, p};
 }
 
 }  // namespace kernels::gptq

@@ -66,9 +66,7 @@ template <class T>
 void launch_with_warpgroups(const Problem<T>& p, int32_t device, int tokens, int strips) {
   with_n_tiles<4>(tokens, [&](auto n_tiles) {
     constexpr int kNTiles = decltype(n_tiles)::value;
-    const Workspace work = arrange<8 * kNTiles>(p, device);
-    Problem<T> arranged = p;
-    arranged.x = work.as<T>();
+    const auto [work, arranged] = arrange<8 * kNTiles>(p, device);
     launch_gemm<WarpgroupMma<T, kNTiles>>(arranged, device, strips);
   });
 }

@@ -1,4 +1,4 @@
-// The product for many tokens, which is bound by the tensor cores. A producer warp loads by TMA, and each of two
+// The product for many tokens, which is bound by the tensor cores. A producer thread loads by TMA, and each of two
 // consumer warpgroups takes four strips for 128 tokens.
 //
 // With so many tokens, it is cheaper to scale the weights than the accumulators. Nothing then touches those until the
@@ -39,23 +39,20 @@ struct Block {
   static DEVICE int top() { return blockIdx.x * kPrefillTokens; }
   static DEVICE int left() { return blockIdx.y * kPrefillColumns; }
 
-  // A lane copies one row of words, or one group. Columns past the matrix keep whatever shared memory held.
+  // Columns past the matrix keep whatever shared memory held.
   DEVICE void produce(const Problem<T>& p) {
     const int columns = min(p.width - left(), kPrefillColumns);
     const int word_bytes = 4 * columns, scale_bytes = 2 * columns, zero_bytes = columns / 2;
     const int bytes = sizeof x[0] + kWordRows * word_bytes + kGroups * (scale_bytes + zero_bytes);
     for (int round = 0; round < p.depth / kRound; ++round) {
       const int stage = round % kStages, k = round * kRound;
-      Mbarrier& done = pipeline.full[stage];
-      if (lane() == 0) {
-        pipeline.producer_acquire(round, bytes);
-        tma_bulk_load(&x[stage], p.x + int64_t{top()} * p.depth + k * kPrefillTokens, sizeof x[0], done);
-      }
-      __syncwarp();
+      Mbarrier& done = pipeline.producer_acquire(round, bytes);
+      tma_bulk_load(&x[stage], p.x + int64_t{top()} * p.depth + k * kPrefillTokens, sizeof x[0], done);
       Weights& to = weights[stage];
-      if (lane() < kWordRows) {
-        tma_bulk_load(to.words[lane()], p.qweight + int64_t{k / 8 + lane()} * p.width + left(), word_bytes, done);
-      } else if (const int group = lane() - kWordRows; group < kGroups) {
+      UNROLL for (int row = 0; row < kWordRows; ++row) {
+        tma_bulk_load(to.words[row], p.qweight + int64_t{k / 8 + row} * p.width + left(), word_bytes, done);
+      }
+      UNROLL for (int group = 0; group < kGroups; ++group) {
         const int64_t first = int64_t{(k + 32 * GroupSteps * group) >> p.group_log2} * p.width + left();
         tma_bulk_load(to.scales[group], p.scales + first, scale_bytes, done);
         tma_bulk_load(to.zeros[group], p.qzeros + first / 8, zero_bytes, done);
@@ -92,9 +89,7 @@ struct Block {
         }
         wgmma_commit();
         wgmma_wait<1>();
-        // One lane releases the stage for its warp. The other lanes' reads have ended too, since a product that the
-        // whole warp issues has taken their values. racecheck does not see that, and reports a hazard.
-        if (step == 0 && round > 0) pipeline.consumer_release(round - 1);
+        if (step == 0 && round > 0) pipeline.consumer_release_alone(round - 1);
       }
     }
     wgmma_wait<0>(accumulators[0], accumulators[1]);
@@ -115,13 +110,13 @@ template <class T, int GroupSteps>
 __global__ void __launch_bounds__(kThreads, 1) prefill_kernel(const Problem<T> p) {
   auto& block = dynamic_shared<Block<T, GroupSteps>>();
   if (threadIdx.x == 0) {
-    block.pipeline.init(kConsumerWarps);
+    block.pipeline.init(32 * kConsumerWarps);
     fence_async_proxy();
   }
   __syncthreads();
   if (warpgroup() == 0) {
     release_registers<kProducerRegisters>();
-    if (wave() == 0) block.produce(p);
+    if (threadIdx.x == 0) block.produce(p);
   } else {
     acquire_registers<kConsumerRegisters>();
     block.consume(p, wave() - kWarpgroupWarps);
@@ -132,9 +127,7 @@ __global__ void __launch_bounds__(kThreads, 1) prefill_kernel(const Problem<T> p
 
 template <class T>
 void launch_prefill(const Problem<T>& p, int32_t device) {
-  const Workspace work = arrange<kPrefillTokens>(p, device);
-  Problem<T> arranged = p;
-  arranged.x = work.as<T>();
+  const auto [work, arranged] = arrange<kPrefillTokens>(p, device);
   const auto kernel = p.group_log2 == 5   ? prefill_kernel<T, 1>
                       : p.group_log2 == 6 ? prefill_kernel<T, 2>
                                           : prefill_kernel<T, 4>;
