@@ -23,6 +23,8 @@ inline CUtensorMap tensor_map(const Problem& p, const Heads& heads, int rows) {
     }
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
+  // The driver wants a context, and a new thread has none until it calls the runtime for more than a device's limits.
+  [[maybe_unused]] static thread_local const cudaError_t bound = cudaSetDevice(p.device);
   const bool packed = p.cu_seqlens_q;
   // A dimension of one may have any stride, but the driver wants a multiple of 16 bytes.
   const auto bytes = [](int64_t stride, int count) { return count > 1 ? cuuint64_t(2 * stride) : 16; };
