@@ -5,6 +5,7 @@ input x, and the output y of the quantizer's own weights before they were packed
 """
 
 import copy
+import pickle
 import weakref
 from pathlib import Path
 
@@ -207,3 +208,28 @@ def test_sorted_rows_that_only_move_are_not_taken_for_a_checkpoint(device):
         assert_holds(layer, checkpoint)
         layer.prepare()
         assert_holds(layer, checkpoint)
+
+
+@pytest.mark.parametrize("source_was_read", [False, True])
+def test_all_buffers_copied_from_another_layer(device, source_was_read):
+    """As `DistributedDataParallel` and `AveragedModel` do."""
+    checkpoint = checkpoint_of("shuffled", device)
+    source, layer = loaded_with(checkpoint), loaded_with(checkpoint_of("shuffled", device))
+    if source_was_read:
+        assert torch.equal(source.qweight, checkpoint["qweight"])
+    x = torch.randn(5, 256, device=device).half()
+    y = torch.func.functional_call(layer, dict(source.named_buffers()), x)
+    assert relative_error(y, reference.gptq_gemm(x.double(), **checkpoint)) < TOLERANCES[x.dtype]
+    layer.prepare()
+    for ours, theirs in zip(layer.buffers(), source.buffers(), strict=True):
+        ours.copy_(theirs)
+    assert_holds(layer, checkpoint)
+
+
+@pytest.mark.parametrize("order", ["plain", "shuffled"])
+def test_a_layer_that_is_pickled_or_emptied_and_loaded(device, order):
+    checkpoint = checkpoint_of(order, device)
+    assert_holds(pickle.loads(pickle.dumps(loaded_with(checkpoint))), checkpoint)
+    layer = loaded_with(checkpoint_of("shuffled", device)).to("meta").to_empty(device=device)
+    layer.load_state_dict(checkpoint)
+    assert_holds(layer, checkpoint)

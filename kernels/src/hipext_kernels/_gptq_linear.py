@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,18 +35,13 @@ class _DestroyedRowsError(RuntimeError):
     pass
 
 
-class _Fingerprint(NamedTuple):
-    """Recognises a matrix on any device, and shows which part of it has changed."""
+def _fingerprint(qweight: Tensor) -> Tensor:
+    """The sums of its rows, and then of its columns. They recognise a matrix, and show which part has changed."""
+    return torch.cat([qweight.sum(1), qweight.sum(0)])
 
-    rows: Tensor
-    columns: Tensor
 
-    @classmethod
-    def of(cls, qweight: Tensor) -> "_Fingerprint":
-        return cls(qweight.sum(1).cpu(), qweight.sum(0).cpu())
-
-    def equals(self, other: "_Fingerprint | None") -> bool:
-        return other is not None and all(map(torch.equal, self, other))
+def _are_equal(first: Tensor, second: Tensor | None) -> bool:
+    return second is not None and torch.equal(first.cpu(), second.cpu())
 
 
 def _stamp(tensor: Tensor) -> tuple[int, int, int] | None:
@@ -75,9 +70,9 @@ class GPTQLinear(nn.Module):
     g_idx: Tensor
     bias: Tensor | None
     _order: Tensor | None  # For each sorted row, the input that it belongs to.
+    _sorted_fingerprint: Tensor | None  # A buffer too, so that a layer which gets all buffers knows the rows as sorted.
+    _stored_fingerprint: Tensor | None = None  # Of the same rows in the checkpoint's order.
     _sorted_copy: Tensor | None = None  # Keeps the sorted rows while `qweight` shows the checkpoint's.
-    _sorted_fingerprint: _Fingerprint | None = None
-    _stored_fingerprint: _Fingerprint | None = None  # Of the same rows in the checkpoint's order.
 
     # What `_refresh` found, and the stamps of `qweight` and `g_idx` at that time.
     _is_sorted = False  # Whether the buffer `qweight` holds the sorted rows.
@@ -110,7 +105,7 @@ class GPTQLinear(nn.Module):
         self.register_buffer("scales", torch.zeros(groups, out_features, dtype=dtype, device=device))
         self.register_buffer("g_idx", torch.arange(in_features, dtype=torch.int32, device=device) // self.group_size)
         self.register_buffer("bias", torch.zeros(out_features, dtype=dtype, device=device) if bias else None)
-        self._order = None
+        self._order = self._sorted_fingerprint = None
         self._lent = LentCopies()
         qweight, g_idx = self._tensors()
         check_weights(qweight, self.qzeros, self.scales, g_idx, checkpoint_format)
@@ -127,13 +122,13 @@ class GPTQLinear(nn.Module):
         groups, order = g_idx.sort(stable=True)
         if groups[0] < 0 or groups[-1] >= len(self.scales):
             raise ValueError(f"g_idx must lie from 0 to {len(self.scales) - 1}, not from {groups[0]} to {groups[-1]}")
-        self._order = None
+        self._order = self._sorted_fingerprint = None
         if self._lie_in_order(groups) and not self._lie_in_order(g_idx):
             # Not into `qweight`, which may be the caller's.
             sorted_rows = _in_place_of(old_rows, _reorder(qweight, order))
             super().__setattr__("qweight", sorted_rows)
             self._order = _in_place_of(old_order, order)
-            self._stored_fingerprint, self._sorted_fingerprint = _Fingerprint.of(qweight), _Fingerprint.of(sorted_rows)
+            self._stored_fingerprint, self._sorted_fingerprint = _fingerprint(qweight).cpu(), _fingerprint(sorted_rows)
         self._refresh()
 
     def _tensors(self) -> tuple[Any, Any]:
@@ -156,32 +151,33 @@ class GPTQLinear(nn.Module):
         if self._order is None or self._order.is_meta:
             self._is_sorted, self._sorted_copy = False, None
         else:
-            found = _Fingerprint.of(qweight)
-            is_sorted = found.equals(self._sorted_fingerprint)
+            found = _fingerprint(qweight)
+            is_sorted = _are_equal(found, self._sorted_fingerprint)
             if self._is_sorted and not is_sorted and self._stamps[0][:2] == (id(qweight), qweight.data_ptr()):
                 self._unsort_around_write(found)
             self._is_sorted = is_sorted
             has_moved = self._sorted_copy is not None and self._sorted_copy.device != qweight.device
-            if is_sorted or has_moved or not found.equals(self._stored_fingerprint):
+            if is_sorted or has_moved or not _are_equal(found, self._stored_fingerprint):
                 self._sorted_copy = None
             if (is_sorted or self._sorted_copy is not None) and g_idx.shape == self._order.shape:
                 g_idx = g_idx.cpu()[self._order.cpu()]
         self._in_order = self._lie_in_order(g_idx)
         self._stamps = _stamp(qweight), _stamp(self._tensors()[1])
 
-    def _unsort_around_write(self, found: _Fingerprint) -> None:
+    def _unsort_around_write(self, found: Tensor) -> None:
         """`named_buffers()` hands out the sorted rows. What was written into them is in the checkpoint's order."""
         qweight, before = self._tensors()[0], self._sorted_fingerprint
         assert before is not None and self._order is not None
-        if qweight.shape != (len(before.rows), len(before.columns)):
+        if found.shape != before.shape:
             return
-        written = (found.rows != before.rows).repeat_interleave(8)
+        rows, columns = (found.cpu() != before.cpu()).split(list(qweight.shape))
+        written = rows.repeat_interleave(8)
         if not torch.equal(written, written[self._order.cpu()]):
             raise _DestroyedRowsError(
                 "some rows of the buffer qweight were written while it was sorted for activation order, and that has "
                 "destroyed others. Load the checkpoint again, and write through the attribute `layer.qweight`."
             )
-        is_new = (written[::8, None] & (found.columns != before.columns)).to(qweight.device)
+        is_new = (rows[:, None] & columns).to(qweight.device)
         qweight.data.copy_(torch.where(is_new, qweight, self._stored_qweight()))
 
     def _stored_qweight(self) -> Tensor:
@@ -229,7 +225,7 @@ class GPTQLinear(nn.Module):
         return Watched.of(value, self._before_use) if matters and type(value) is Tensor else value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_order":
+        if name in ("_order", "_sorted_fingerprint"):
             # accelerate's offloading fails on a buffer that is both None and not persistent.
             self.register_buffer(name, value, persistent=value is None)
             return
