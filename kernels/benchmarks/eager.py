@@ -16,7 +16,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 random = partial(torch.randn, device="cuda", dtype=torch.float16)
-_TOKENS, _TURNS = 32, 7
+_TOKENS = 32
 
 
 def quantized_like(linear: nn.Linear) -> kernels.GPTQLinear:
@@ -29,9 +29,9 @@ def quantized_like(linear: nn.Linear) -> kernels.GPTQLinear:
     return layer
 
 
-def _in_turns(ours: Callable[[], float], theirs: Callable[[], float]) -> tuple[float, float]:
-    """The medians of two measurements. They take turns, since a host's speed drifts."""
-    turns = [(ours(), theirs()) for _ in range(_TURNS)]
+def _in_turns(ours: Callable[[], float], theirs: Callable[[], float], count: int = 35) -> tuple[float, float]:
+    """The medians of two measurements. They take short turns, since a host's speed drifts."""
+    turns = [(ours(), theirs()) for _ in range(count)]
     return statistics.median(turn[0] for turn in turns), statistics.median(turn[1] for turn in turns)
 
 
@@ -79,7 +79,7 @@ def steps() -> Rows:
     for name, step_of in contests.items():
         pair = step_of(kernels.flash_attn_func, heads_first=False), step_of(sdpa, heads_first=True)
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            ours, theirs = _in_turns(*(partial(attempt, eager_microseconds, step, 5) for step in pair))
+            ours, theirs = _in_turns(*(partial(attempt, eager_microseconds, step, 1) for step in pair))
         yield name, ours, theirs, ours / theirs
 
 
@@ -101,7 +101,7 @@ def calls() -> Rows:
         "`GPTQLinear` and `nn.Linear`, 4096²": (partial(quantized_like(linear), token), partial(linear, token)),
     }
     for name, pair in contests.items():
-        ours, theirs = _in_turns(*(partial(attempt, eager_microseconds, function) for function in pair))
+        ours, theirs = _in_turns(*(partial(attempt, eager_microseconds, function, 3) for function in pair))
         yield name, ours, theirs, ours / theirs
 
 
@@ -128,5 +128,5 @@ def llama() -> Rows:
         generate = partial(model.generate, prompt, max_new_tokens=_TOKENS, do_sample=False)
         return 1e6 * _TOKENS / eager_microseconds(generate, runs=1, calls=1)
 
-    ours, theirs = _in_turns(partial(tokens_a_second, quantized), partial(tokens_a_second, plain))
+    ours, theirs = _in_turns(partial(tokens_a_second, quantized), partial(tokens_a_second, plain), count=7)
     yield "A Llama of 8 layers and width 4,096", ours, theirs, ours / theirs

@@ -30,7 +30,7 @@ struct Array {
 struct DenseArray : Array {};
 // The same, of any rank, and seen as (rows, last dimension).
 struct DenseRows : DenseArray {};
-// Only the last dimension is contiguous, and each run of it starts on 16 bytes.
+// Of 16-bit values. Only the last dimension is contiguous, and each run of it starts on 16 bytes.
 struct AlignedArray : Array {};
 
 // Uninitialised, dense memory from torch's allocator. It may be dropped as soon as the kernels that use it have been

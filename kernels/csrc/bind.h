@@ -6,7 +6,6 @@
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
-#include <algorithm>
 #include <optional>
 #include <type_traits>
 
@@ -16,52 +15,53 @@ namespace kernels {
 
 using MaybeTensor = std::optional<torch::stable::Tensor>;
 
+// `scalar_type()` would first ask torch for the numbers of many other dtypes.
 inline Dtype dtype_of(const torch::stable::Tensor& tensor) {
-  using torch::headeronly::ScalarType;
-  const ScalarType type = tensor.scalar_type();
-  if (type == ScalarType::Half) return Dtype::float16;
-  if (type == ScalarType::BFloat16) return Dtype::bfloat16;
-  return type == ScalarType::Float ? Dtype::float32 : Dtype::other;
+  int32_t dtype;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(tensor.get(), &dtype));
+  if (dtype == aoti_torch_dtype_float16()) return Dtype::float16;
+  if (dtype == aoti_torch_dtype_bfloat16()) return Dtype::bfloat16;
+  return dtype == aoti_torch_dtype_float32() ? Dtype::float32 : Dtype::other;
 }
 
+// Fills `array`, and says whether the tensor has that layout. Each question to torch is a call, so none comes twice.
 template <class Layout>
-bool has_layout(const torch::stable::Tensor& tensor) {
-  if constexpr (std::is_same_v<Layout, Array>) return true;
-  if (reinterpret_cast<uintptr_t>(tensor.data_ptr()) % 16) return false;
-  if constexpr (std::is_base_of_v<DenseArray, Layout>) return tensor.is_contiguous();
-  const auto sizes = tensor.sizes(), strides = tensor.strides();
-  const int64_t element_bytes = tensor.element_size();
-  for (size_t i = 0; i + 1 < sizes.size(); ++i) {
-    if (sizes[i] > 1 && (strides[i] == 0 || strides[i] * element_bytes % 16)) return false;
+bool read(const torch::stable::Tensor& tensor, Layout& array) {
+  array.data = tensor.data_ptr();
+  array.device = tensor.get_device_index();
+  array.dtype = dtype_of(tensor);
+  const auto sizes = tensor.sizes();
+  const int last = int(sizes.size()) - 1;
+  if constexpr (std::is_same_v<Layout, DenseRows>) {
+    array.size[0] = 1;
+    for (int i = 0; i < last; ++i) array.size[0] *= sizes[i];
+    array.size[1] = array.stride[0] = sizes.empty() ? 1 : sizes.back();
+    array.stride[1] = 1;
+  } else {
+    STD_TORCH_CHECK(sizes.size() <= Array::kMaxDimensions, "too many dimensions");
+    const auto strides = tensor.strides();
+    for (int i = 0; i <= last; ++i) {
+      array.size[i] = sizes[i];
+      array.stride[i] = strides[i];
+    }
   }
-  return strides.empty() || strides.back() == 1;
+  if constexpr (std::is_same_v<Layout, Array>) return true;
+  if (reinterpret_cast<uintptr_t>(array.data) % 16) return false;
+  if constexpr (std::is_base_of_v<DenseArray, Layout>) return tensor.is_contiguous();
+  for (int i = 0; i < last; ++i) {
+    if (array.size[i] > 1 && (array.stride[i] == 0 || array.stride[i] % 8)) return false;
+  }
+  return last < 0 || array.stride[last] == 1;
 }
 
 // Replaces `tensor` by a copy if it lacks that layout.
 template <class Layout>
 Layout describe(MaybeTensor& tensor) {
   Layout array;
-  if (!tensor) return array;
-  if (!has_layout<Layout>(*tensor)) {
+  if (tensor && !read(*tensor, array)) {
     torch::stable::Tensor copy = torch::stable::new_empty(*tensor, tensor->sizes());
     tensor = torch::stable::copy_(copy, *tensor);
-  }
-  array.data = tensor->data_ptr();
-  array.device = tensor->get_device_index();
-  array.dtype = dtype_of(*tensor);
-  const auto sizes = tensor->sizes();
-  if constexpr (std::is_same_v<Layout, DenseRows>) {
-    int64_t rows = 1;
-    for (size_t i = 0; i + 1 < sizes.size(); ++i) rows *= sizes[i];
-    const int64_t width = sizes.empty() ? 1 : sizes.back();
-    array.size[0] = rows;
-    array.size[1] = width;
-    array.stride[0] = width;
-    array.stride[1] = 1;
-  } else {
-    STD_TORCH_CHECK(sizes.size() <= Array::kMaxDimensions, "too many dimensions");
-    std::copy(sizes.begin(), sizes.end(), array.size);
-    std::copy_n(tensor->strides().begin(), sizes.size(), array.stride);
+    read(*tensor, array);
   }
   return array;
 }

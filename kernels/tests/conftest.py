@@ -5,7 +5,7 @@ from functools import partial
 import hipext_kernels as kernels
 import pytest
 import torch
-from hipext_kernels import _dispatch, _plain_attention
+from hipext_kernels import _dispatch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -57,6 +57,7 @@ def pytest_runtest_call(item):
 @pytest.fixture(autouse=True)
 def path(request):
     torch.manual_seed(0)
+    _dispatch._forget_plans()  # A plan keeps its allocator and its GPU, which a test may have replaced.
     if not hasattr(request, "param"):
         yield None
         return
@@ -71,9 +72,6 @@ def _poisoned_outputs(monkeypatch, request):
         allocator = _dispatch._allocator
         monkeypatch.setattr(_dispatch, "_allocator", lambda device: partial(_allocate_poisoned, allocator(device)))
         monkeypatch.setattr(torch.Tensor, "new_empty", _new_poisoned)
-        for operator in _dispatch._operators.values():
-            monkeypatch.setattr(operator, "_plans", {})  # A plan keeps its allocator.
-        monkeypatch.setattr(_plain_attention, "batches", {})
 
 
 def _allocate_poisoned(allocate, *layout):

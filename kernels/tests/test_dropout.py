@@ -88,6 +88,15 @@ def test_a_checkpoint_recomputes_the_same_mask(device, reentrant):
     torch.testing.assert_close((out, *(x.grad for x in inputs)), expected, rtol=1e-2, atol=1e-3)
 
 
+@on_each_path
+@not_on_hopper
+def test_a_checkpoint_around_the_first_call_of_all(device):
+    """The first call finds no plan, and its recomputation does."""
+    inputs = qkv(device)
+    found = with_gradients(seeded(partial(checkpoint, dropped, use_reentrant=False)), inputs)
+    torch.testing.assert_close(found, with_gradients(seeded(dropped), inputs), rtol=1e-2, atol=1e-3)
+
+
 def test_compiled_passes_share_their_mask(device):
     """The output is linear in v, so its product with any tensor equals that of v and v's gradient."""
     q, k, v = qkv(device, size=59)

@@ -83,7 +83,8 @@ def test_many_rows(agree, device, half, rows, width, groups):
     ids=str,
 )
 def test_the_edges_of_hoppers_kernel_for_many_rows(agree, device, half, monkeypatch, form, rows, depth, width, groups):
-    monkeypatch.setattr(_gptq, "_fills_prefill_blocks", lambda *_: True)
+    monkeypatch.setattr(_gptq, "_MIN_PREFILL_ROWS", 1)
+    monkeypatch.setattr(_gptq, "_MIN_PREFILL_OCCUPANCY", 0)
     x, bias = torch.randn(rows, depth, device=device, dtype=half), torch.randn(width, device=device, dtype=half)
     agree(*both(*gptq_weights(depth, width, groups, half, device), checkpoint_format=form), x, bias)
 

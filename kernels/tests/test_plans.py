@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from functools import partial
+from itertools import product
+from unittest.mock import Mock
 
 import hipext_kernels as kernels
 import pytest
 import torch
-from hipext_kernels import _attention, _dispatch, _gpu, _plain_attention, reference
+from hipext_kernels import _attention, _dispatch, _gpu, reference
+from hipext_kernels._attention_arguments import Call
 from hipext_kernels._self_check import gptq_weights
 from torch.autograd import forward_ad
 
@@ -77,7 +80,7 @@ def treatment(operator, arguments, quick_shapes):
     except ValueError:
         return "refused"
     assert tuple(output.shape for output in outputs) == quick_shapes
-    return operator._choose(HOPPER, arguments).name
+    return operator._choose(HOPPER, arguments)
 
 
 def test_calls_that_share_a_signature_would_be_treated_alike(monkeypatch):
@@ -93,10 +96,24 @@ def test_calls_that_share_a_signature_would_be_treated_alike(monkeypatch):
     treatments = defaultdict(set)
     for name, arguments in calls:
         operator = _dispatch._operators[name]
-        signature, shapes, _ = operator._inspect(arguments)
-        if signature is not None:
+        if inspected := operator._inspect(arguments):
+            signature, shapes = inspected
             treatments[name, signature].add(treatment(operator, arguments, shapes))
     assert {key: found for key, found in treatments.items() if len(found) > 1} == {}
+
+
+def test_the_shortcut_takes_the_operators_path_at_every_length(monkeypatch):
+    monkeypatch.setattr(_gpu, "gpu_of", lambda device: HOPPER)
+    monkeypatch.setattr(_gpu, "_hopper_was_built", lambda: True)
+    monkeypatch.setattr(_dispatch, "launchers", Mock())
+    taken = set()
+    for batch, queries, keys, k_heads, size in product((2, 0), (20, 9, 8, 1, 0), (30, 0), (2, 4), (64, 32)):
+        q, k = (torch.empty(batch, *sizes, size).half() for sizes in [(queries, 4), (keys, k_heads)])
+        kernels.flash_attn_func(q, k, k, softmax_scale=0.125)
+        expected = _attention.FORWARD._choose(HOPPER, (q, k, k, None, None, None, 0, 0, *SCORES, False)).name
+        assert kernels.last_path("attention") == expected
+        taken.add(expected)
+    assert taken == {"hopper", "portable"}
 
 
 @pytest.mark.paths("attention")
@@ -115,15 +132,13 @@ def test_a_plain_batch_with_a_plan_is_still_checked(device):
 
 
 @pytest.mark.paths("attention")
-def test_keys_that_grow_share_one_shortcut(agree, device, path):
+def test_keys_that_grow_share_one_plan(agree, device, path):
     q = torch.randn(1, 20, 4, 64, device=device, dtype=torch.bfloat16)
     for keys in (20, 21, 70):
         k, v = torch.randn(2, 1, keys, 2, 64, device=device, dtype=torch.bfloat16)
         agree(kernels.flash_attn_func, lambda *x: reference.attention(*x)[0], q, k, v)
-        assert torch.equal(
-            kernels.flash_attn_func(q, k, v), kernels.flash_attn_func(q, k, v, return_attn_probs=True)[0]
-        )
-    assert len(_plain_attention.batches) == (path != "reference")
+    assert len(_attention.FORWARD.plans) == (path != "reference")
+    assert torch.equal(kernels.flash_attn_func(q, k, v), kernels.flash_attn_func(q, k, v, return_attn_probs=True)[0])
 
 
 @pytest.mark.paths("attention")
@@ -147,16 +162,16 @@ def test_the_shortcut_drops_what_the_operator_drops(device):
 def test_lengths_are_no_part_of_a_signature():
     for (name, first), (_, second) in zip(examples(2000), examples(2001), strict=True):
         inspect = _dispatch._operators[name]._inspect
-        assert inspect(first)[0] == inspect(second)[0] is not None, name
+        assert inspect(first)[0] == inspect(second)[0], name
 
 
 @pytest.mark.paths("attention")
 def test_training_with_changing_lengths_makes_one_plan(agree, device, path):
-    for length in (20, 21, 35):
-        inputs = torch.randn(3, 1, length, 2, 64, device=device, dtype=torch.bfloat16)
+    for batch, length in [(1, 20), (1, 21), (2, 35)]:
+        inputs = torch.randn(3, batch, length, 2, 64, device=device, dtype=torch.bfloat16)
         agree(kernels.flash_attn_func, lambda *x: reference.attention(*x)[0], *inputs)
     for name in ("attention", "attention_backward"):
-        assert len(set(_dispatch._operators[name]._plans.values())) == (path != "reference")
+        assert len(_dispatch._operators[name].plans) == (path != "reference")
 
 
 @pytest.mark.parametrize("return_attn_probs", [False, True], ids=["shortcut", "operator"])
@@ -167,16 +182,21 @@ def test_a_backward_pass_follows_torchs_deterministic_mode(device, monkeypatch, 
         result = kernels.flash_attn_func(q, q, q, return_attn_probs=return_attn_probs)
         return (result[0] if return_attn_probs else result).sum()
 
+    def note(method, *arguments):
+        asked.append(arguments[1] if isinstance(arguments[0], _dispatch.Plan) else arguments)
+        return method(*arguments)
+
     for _ in range(3):
         loss().backward()
-    call = _attention.BACKWARD.call
-    monkeypatch.setattr(_attention.BACKWARD, "call", lambda *arguments: asked.append(arguments) or call(*arguments))
+    for name in ("call", "launch"):  # The operator's way, and the shortcut's.
+        monkeypatch.setattr(_attention.BACKWARD, name, partial(note, getattr(_attention.BACKWARD, name)))
     torch.use_deterministic_algorithms(True)
     try:
         loss().backward()
     finally:
         torch.use_deterministic_algorithms(False)
-    assert [_attention._split_backward(arguments)[0].deterministic for arguments in asked] == [True]
+    assert [Call(*arguments[:13]).deterministic for arguments in asked] == [True]
+    assert kernels.last_path("attention_backward") != "hopper"
 
 
 def test_a_backward_pass_chooses_its_path_when_it_runs(device):

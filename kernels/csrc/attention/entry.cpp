@@ -1,4 +1,5 @@
 // Attention's launchers. Each takes the arguments of the operator that Python declares, and then its outputs.
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 

@@ -13,7 +13,7 @@ from ._tensors import check
 from .reference import _for_each_query_head, _scores, _wide
 
 # With so few queries for each head of k, Hopper's blocks are nearly empty, and the portable path splits the keys.
-_DECODING_ROWS = 16
+DECODING_ROWS = 16
 # Hopper's kernels are compiled for heads of 64 and 128, and pad smaller ones.
 _HOPPER_HEAD_SIZES = range(33, 129)
 
@@ -98,7 +98,7 @@ def _sizes(
         and (sizes := quick_check(shape, k_shape, v, slopes, sequences))
     ):
         return None
-    return (sizes[0], queries * heads > _DECODING_ROWS * k_heads), sizes[1]
+    return (sizes[0], queries * heads > DECODING_ROWS * k_heads), sizes[1]
 
 
 def _backward_sizes(*arguments: Any) -> Sizes:
@@ -166,7 +166,7 @@ def _fits_hopper(*arguments: Any) -> bool:
 def _has_many_queries(_: Gpu, *arguments: Any) -> bool:
     call = Call(*arguments)
     queries = call.q.shape[1] if call.cu_seqlens_q is None else call.max_seqlen_q
-    return queries * call.q.shape[2] > _DECODING_ROWS * call.k.shape[2]
+    return queries * call.q.shape[2] > DECODING_ROWS * call.k.shape[2]
 
 
 def _fits_hopper_backward(*arguments: Any) -> bool:

@@ -14,6 +14,16 @@ MAX_LENGTH = 2**29
 MAX_HEAD_SIZE = 256
 
 
+def settings_of(
+    head_size: int, scale: float | None, causal: bool, window_size: tuple[int, int], softcap: float
+) -> tuple[int, int, float, float]:
+    """The operators' `before`, `after`, `scale` and `softcap`."""
+    before, after = window_size
+    if scale is None:
+        scale = head_size**-0.5 if head_size else 1.0  # The operator refuses an empty head.
+    return before, 0 if causal else after, scale, softcap
+
+
 def checked_outputs(
     q: Tensor, k: Tensor, v: Tensor, slopes: Tensor | None, sequences: int, softcap: float
 ) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 Checking a call and choosing its path take far longer than a small kernel does. So they happen once for each signature,
 and leave a plan for the calls that follow. A signature has the dtypes, devices, options and sizes that a model keeps.
 It leaves out the lengths and batch sizes that change from call to call, which each operator's `quick_check` looks at.
+A model's layers repeat those lengths, so what that check found is kept too.
 """
 
 import inspect
@@ -36,13 +37,11 @@ _library = torch.library.Library("hipext_kernels", "DEF")
 _operators: dict[str, "Operator"] = {}
 _warned: set[str] = set()
 # The last is the path that `force_path` names. All threads share it, since a backward pass runs in one of torch's.
-forced_paths: list[str | None] = [None]
+_forced: list[str | None] = [None]
 
-_MAX_PLANS = 1024  # For each operator. An option such as the scale may differ in every call.
-_MAX_LAYOUTS = 256  # For each plan.
+_MAX_ENTRIES = 1024  # In each cache. A length or the scale may differ in every call.
 _PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _PLAIN_VALUES = frozenset({bool, int, float, str})
-_UNUSUAL = None, (), False
 
 
 def _always(*_: object) -> bool:
@@ -64,9 +63,9 @@ def _refuse_tangents(arguments: tuple[Any, ...]) -> None:
 
 def is_transformed() -> bool:
     """Whether something other than autograd's reverse mode must see each call."""
-    return bool(
+    return (
         is_dynamo_compiling()
-        or _len_torch_dispatch_stack()
+        or _len_torch_dispatch_stack() > 0
         or _are_functorch_transforms_active()
         or _is_tracing()
         or forward_ad._current_level >= 0
@@ -109,7 +108,8 @@ def _allocator(device: torch.device) -> Function:
     return allocate
 
 
-def dense_layout(shape: Shape, dtype: torch.dtype) -> Layout:
+@lru_cache(_MAX_ENTRIES)
+def _dense_layout(shape: Shape, dtype: torch.dtype) -> Layout:
     """Of plain tuples, since torch.compile's allocator refuses a `torch.Size`."""
     strides, stride = [], 1
     for size in reversed(shape):
@@ -119,15 +119,38 @@ def dense_layout(shape: Shape, dtype: torch.dtype) -> Layout:
 
 
 class Plan:
-    """What calls with one signature share: their path, and how to allocate outputs of some shapes."""
+    """What calls with one signature share: their path, and how to allocate their outputs."""
 
     def __init__(self, path: _Path, outputs: tuple[Tensor, ...]) -> None:
         self.path_name = path.name
         self.run: Function = getattr(launchers, path.run) if isinstance(path.run, str) else path.run
         self.allocate = _allocator(outputs[0].device)
-        dtypes = [output.dtype for output in outputs]
-        self.layouts = lru_cache(_MAX_LAYOUTS)(lambda shapes: list(map(dense_layout, shapes, dtypes)))
+        self.dtypes = [output.dtype for output in outputs]
         self.without_later_outputs = (None,) * (len(outputs) - 1)
+
+
+def _describe(arguments: tuple[Any, ...]) -> tuple[Hashable, bool]:
+    """The options, shapes, dtypes and devices, or None unless all are plain. And whether a gradient is needed."""
+    parts: list[object] = []
+    with_gradients, needs_gradient = is_grad_enabled(), False
+    for argument in arguments:
+        if argument is None:
+            parts.append(None)
+        elif type(argument) in _PLAIN_TENSORS:
+            parts += (argument.shape, argument.dtype, argument.device)
+            if with_gradients and argument.requires_grad:
+                needs_gradient = True
+        elif type(argument) in _PLAIN_VALUES:
+            parts.append(argument)
+        else:
+            return None, False
+    return tuple(parts), needs_gradient
+
+
+def _keep(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    if len(cache) >= _MAX_ENTRIES:
+        cache.clear()
+    cache[key] = value
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:
@@ -163,7 +186,8 @@ class Operator:
         self._name = name = outputs.__name__.lstrip("_")
         self._outputs, self._quick_check, self._reference = outputs, quick_check, reference
         self._paths: list[_Path] = []
-        self._plans: dict[Hashable, Plan] = {}
+        self.plans: dict[Hashable, Plan] = {}
+        self._repeats: dict[Hashable, tuple[Plan, list[Layout]]] = {}  # By `_describe`.
         self._run_with_gradient: Function | None = None
         parameters = inspect.signature(outputs).parameters
         others = [index for index, parameter in enumerate(parameters) if parameter not in lengths]
@@ -186,7 +210,7 @@ class Operator:
         accepts: Callable[..., bool] = _always,
         preferred: Callable[..., bool] = _always,
     ) -> None:
-        """Adds a path after the earlier ones.
+        """Adds a path after the earlier ones. A path with several kernels is added once for each.
 
         `run` is a function, or the name of a launcher. It gets the arguments and then the outputs, which it fills. An
         operator with one output may return another tensor in its place. `accepts(*arguments)` says that the path would
@@ -200,8 +224,8 @@ class Operator:
 
         # That takes longer than a small kernel does, so a call with a plan gets a plain `autograd.Function`.
         def planned_forward(ctx: Any, *arguments_and_plan: Any) -> Any:
-            arguments, (plan, shapes) = arguments_and_plan[:-1], arguments_and_plan[-1]
-            results = self._run(plan, shapes, arguments)
+            arguments = arguments_and_plan[:-1]
+            results = self._run(arguments_and_plan[-1], arguments, False)
             save(ctx, arguments, results)
             return results
 
@@ -226,19 +250,30 @@ class Operator:
             _refuse_tangents(arguments)
             results = self._torch_operator(*arguments)
         else:
-            signature, shapes, needs_gradient = self._inspect(arguments)
-            plan = self._plans.get(signature)
-            if plan and not needs_gradient:
-                return self._run(plan, shapes[:1] if first_only else shapes, arguments)
-            if plan and self._run_with_gradient:
-                results = self._run_with_gradient(*arguments, (plan, shapes))
+            description, needs_gradient = _describe(arguments)
+            found = self._repeats.get(description) or self._find_plan(description, arguments)
+            if found and not needs_gradient:
+                return self._run(found, arguments, first_only)
+            if found and self._run_with_gradient:
+                results = self._run_with_gradient(*arguments, found)
             else:
                 results = self._torch_operator(*arguments)
         return results[0] if first_only else results
 
-    def plan_of(self, arguments: tuple[Any, ...]) -> Plan | None:
-        """The plan that a call with these arguments has left, if any."""
-        return self._plans.get(self._inspect(arguments)[0])
+    def keep_plan(self, key: Hashable, arguments: tuple[Any, ...]) -> Plan | None:
+        """Puts a call's plan into `plans` under the caller's own key, which must tell apart all that a signature does.
+
+        The reference has no plan, and nor has a call whose arguments are not plain.
+        """
+        if _describe(arguments)[0] is None:
+            return None
+        if plan := self._new_plan(arguments):
+            _keep(self.plans, key, plan)
+        return plan
+
+    def forget_plans(self) -> None:
+        self.plans.clear()
+        self._repeats.clear()
 
     def launch(self, plan: Plan, arguments_and_outputs: tuple[Any, ...]) -> None:
         """For a caller that has found the plan, and allocated the outputs."""
@@ -251,38 +286,37 @@ class Operator:
     def _out_of_memory(self) -> Exception:
         return torch.OutOfMemoryError(f"CUDA out of memory. {self._torch_operator} has no room for its workspace.")
 
-    def _inspect(self, arguments: tuple[Any, ...]) -> tuple[Hashable, tuple[Shape, ...], bool]:
-        """The signature, the outputs' shapes, and whether it needs a gradient. Only a usual call has those."""
-        # Tests and the simulator replace `gpu_of`.
-        parts: list[object] = [_gpu.gpu_of, forced_paths[-1]]
-        with_gradients, needs_gradient = is_grad_enabled(), False
-        for argument in self._without_lengths(arguments):
-            if argument is None or type(argument) in _PLAIN_VALUES:
-                parts.append(argument)
-            elif type(argument) in _PLAIN_TENSORS:
-                parts += (argument.dtype, argument.device)
-                if with_gradients and argument.requires_grad:
-                    needs_gradient = True
-            else:
-                return _UNUSUAL
+    def _inspect(self, arguments: tuple[Any, ...]) -> Sizes:
+        """The signature of plain arguments, and the outputs' shapes. Only a usual call has those."""
         try:
             sizes = self._quick_check(*arguments)
         except (ValueError, IndexError, AttributeError):  # A wrong rank, or something else in a tensor's place.
-            return _UNUSUAL
+            return None
         if sizes is None:
-            return _UNUSUAL
-        parts.append(sizes[0])
-        return tuple(parts), sizes[1], needs_gradient
+            return None
+        others = self._without_lengths(arguments)
+        kinds = [(one.dtype, one.device) if type(one) in _PLAIN_TENSORS else one for one in others]
+        return (sizes[0], *kinds), sizes[1]
 
-    def _run(self, plan: Plan, shapes: tuple[Shape, ...], arguments: tuple[Any, ...]) -> Any:
-        """Allocates outputs of these shapes, and fills them. With one shape, it returns a tensor."""
+    def _find_plan(self, description: Hashable, arguments: tuple[Any, ...]) -> tuple[Plan, list[Layout]] | None:
+        """For lengths that are new: the plan that their signature has, and the outputs' layouts."""
+        inspected = self._inspect(arguments) if description else None
+        if inspected is None or (plan := self.plans.get(inspected[0])) is None:
+            return None
+        found = plan, list(map(_dense_layout, inspected[1], plan.dtypes))
+        _keep(self._repeats, description, found)
+        return found
+
+    def _run(self, found: tuple[Plan, list[Layout]], arguments: tuple[Any, ...], first_only: bool) -> Any:
+        """Allocates the outputs, and fills them."""
+        plan, layouts = found
         self.last_path = plan.path_name
         try:
-            if len(shapes) == 1:
-                output = plan.allocate(*plan.layouts(shapes)[0])
+            if first_only or not plan.without_later_outputs:
+                output = plan.allocate(*layouts[0])
                 replacement = plan.run(*arguments, output, *plan.without_later_outputs)
                 return output if replacement is None else replacement
-            outputs = tuple(starmap(plan.allocate, plan.layouts(shapes)))
+            outputs = tuple(starmap(plan.allocate, layouts))
             plan.run(*arguments, *outputs)
             return outputs
         except MemoryError:
@@ -290,16 +324,14 @@ class Operator:
 
     def _choose(self, gpu: Gpu, arguments: tuple[Any, ...]) -> _Path | None:
         """None stands for the reference."""
-        forced = forced_paths[-1]
+        forced = _forced[-1]
         if forced == "reference":
             return None
         able = [path for path in self.paths_on(gpu) if path.accepts(*arguments)]
         if not able:
             _warn_of_no_kernels(gpu)
             return None
-        for path in able:
-            if path.name == forced:
-                return path
+        able = [path for path in able if path.name == forced] or able
         for path in able[:-1]:
             if path.preferred(gpu, *arguments):
                 return path
@@ -308,21 +340,22 @@ class Operator:
     def _kernel(self, *arguments: Any) -> Any:
         """What torch's dispatcher calls. It leaves out the last arguments where they equal their defaults."""
         arguments += self._defaults[len(arguments) :]
-        signature, shapes, _ = self._inspect(arguments)
-        if plan := self._plans.get(signature):
-            return self._run(plan, shapes, arguments)
+        description, _ = _describe(arguments)
+        if found := self._repeats.get(description) or self._find_plan(description, arguments):
+            return self._run(found, arguments, False)
+        if (plan := self._new_plan(arguments)) is None:
+            return self._run_reference(arguments)
+        if description and (inspected := self._inspect(arguments)):
+            _keep(self.plans, inspected[0], plan)
+        layouts = [_dense_layout(output.shape, output.dtype) for output in _as_tuple(self._outputs(*arguments))]
+        return self._run((plan, layouts), arguments, False)
+
+    def _new_plan(self, arguments: tuple[Any, ...]) -> Plan | None:
+        """Checks the call in full. None stands for the reference."""
         outputs = _as_tuple(self._outputs(*arguments))
         gpu = _gpu.gpu_of(arguments[0].device)
         path = self._choose(gpu, arguments) if gpu else None
-        if path is None:
-            return self._run_reference(arguments)
-        plan, shapes = Plan(path, outputs), tuple(output.shape for output in outputs)
-        del outputs  # Or they would take up memory twice.
-        if signature is not None:
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            self._plans[signature] = plan
-        return self._run(plan, shapes, arguments)
+        return Plan(path, outputs) if path else None
 
     def _run_reference(self, arguments: tuple[Any, ...]) -> Any:
         self.last_path = "reference"
@@ -345,12 +378,17 @@ def paths(operator: str, device: torch.device | str = "cuda") -> list[str]:
     found, device = _find(operator), torch.device(device)
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
-    return [*(path.name for path in found.paths_on(_gpu.gpu_of(device))), "reference"]
+    return [*dict.fromkeys(path.name for path in found.paths_on(_gpu.gpu_of(device))), "reference"]
 
 
 def last_path(operator: str) -> str | None:
     """The path that an operator's latest call took."""
     return _find(operator).last_path
+
+
+def _forget_plans() -> None:
+    for operator in _operators.values():
+        operator.forget_plans()
 
 
 @contextmanager
@@ -359,8 +397,10 @@ def force_path(name: str) -> Iterator[None]:
     known = {"reference", *(path.name for operator in _operators.values() for path in operator._paths)}
     if name not in known:
         raise ValueError(f"there is no path {name!r}. There are: {', '.join(sorted(known))}.")
-    forced_paths.append(name)
+    _forced.append(name)
+    _forget_plans()
     try:
         yield
     finally:
-        forced_paths.pop()
+        _forced.pop()
+        _forget_plans()

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import _plain_attention
 from ._attention import FORWARD
-from ._attention_arguments import MAX_HEAD_SIZE, Call, capacity
+from ._attention_arguments import MAX_HEAD_SIZE, Call, capacity, settings_of
 from ._dropout import new_seed
 from ._kvcache import WITH_CACHE, check_rotary_width
+from ._plain_attention import attend_plainly
 from ._tensors import check, check_rank, needs_gradient
 from .reference import _scores
 
@@ -21,16 +21,6 @@ def _head_size(q: Tensor) -> int:
     if len(shape) != 4:
         raise ValueError(f"q must have the shape (batch, length, heads, head size), not {tuple(shape)}")
     return shape[3]
-
-
-def _settings(
-    head_size: int, scale: float | None, causal: bool, window_size: tuple[int, int], softcap: float
-) -> tuple[int, int, float, float]:
-    """The operators' `before`, `after`, `scale` and `softcap`."""
-    before, after = window_size
-    if scale is None:
-        scale = head_size**-0.5 if head_size else 1.0  # The operator refuses an empty head.
-    return before, 0 if causal else after, scale, softcap
 
 
 def _needs_padding(head_size: int) -> bool:
@@ -90,20 +80,16 @@ def flash_attn_func(
 
     With `return_attn_probs`: the output, the log-sum-exp, and the weights with dropout's signs (`None` without it).
     """
-    key = None
-    if alibi_slopes is None and not return_attn_probs:
-        key = _plain_attention.key_of(q, k, v, (dropout_p, softmax_scale, causal, *window_size, softcap, deterministic))
-        if key and (batch := _plain_attention.batches.get(key)):
-            return _plain_attention.attend(q, k, v, batch)
-    head_size = _head_size(q)
-    settings = _settings(head_size, softmax_scale, causal, window_size, softcap)
     seed = new_seed(q.device) if dropout_p else None
+    if alibi_slopes is None and not return_attn_probs:
+        out = attend_plainly(q, k, v, softmax_scale, causal, window_size, softcap, deterministic, dropout_p, seed)
+        if out is not None:
+            return out
+    head_size = _head_size(q)
+    settings = settings_of(head_size, softmax_scale, causal, window_size, softcap)
     arguments = None, None, alibi_slopes, 0, 0, *settings, deterministic, dropout_p, seed, None
     if not return_attn_probs:
-        out = _attend(q, k, v, head_size, arguments, with_lse=False)
-        if key:
-            _plain_attention.remember(key, Call(q, k, v, *arguments))
-        return out
+        return _attend(q, k, v, head_size, arguments, with_lse=False)
     out, lse = _attend(q, k, v, head_size, arguments, with_lse=True)
     return out, lse, _signed_weights(Call(q, k, v, *arguments), lse, (*lse.shape, k.shape[1]))
 
@@ -139,7 +125,7 @@ def flash_attn_varlen_func(
         k, v = k.unsqueeze(0), v.unsqueeze(0)
     packing = cu_seqlens_q, cu_seqlens_k, alibi_slopes, max_seqlen_q, max_seqlen_k
     head_size = _head_size(q)
-    settings = _settings(head_size, softmax_scale, causal, window_size, softcap)
+    settings = settings_of(head_size, softmax_scale, causal, window_size, softcap)
     seed = new_seed(q.device) if dropout_p else None
     arguments = *packing, *settings, deterministic, dropout_p, seed, block_table
     if not return_attn_probs:
@@ -199,7 +185,7 @@ def flash_attn_with_kvcache(
         if not 0 <= cache_seqlens <= room:
             raise ValueError(f"cache_seqlens must lie from 0 to {room}, to fit the cache")
         cache_seqlens = q.new_full(q.shape[:1], cache_seqlens, dtype=torch.int32)
-    settings = _settings(head_size, softmax_scale, causal, window_size, softcap)
+    settings = settings_of(head_size, softmax_scale, causal, window_size, softcap)
     places = cache_seqlens, cache_batch_idx, cache_leftpad, block_table
     rest = *places, alibi_slopes, *settings, num_splits, rotary_cos, rotary_sin, rotary_interleaved
     if _needs_padding(head_size):

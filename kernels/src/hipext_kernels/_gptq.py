@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import partial
 from typing import Any
 
 import torch
@@ -113,6 +114,14 @@ def _height(x: Tensor) -> int:
     return x.shape[:-1].numel()
 
 
+def _is_hopper(gpu: Gpu) -> bool:
+    return gpu.has_hopper_code
+
+
+def _has_tensor_cores(gpu: Gpu) -> bool:
+    return "_tensor_core" in gpu.extensions
+
+
 def _fits_a_grid(x: Tensor, *_: object) -> bool:
     return _height(x) <= _MAX_GRID_ROWS
 
@@ -130,13 +139,13 @@ def _has_few_rows(gpu: Gpu, x: Tensor, *_: object) -> bool:
     return _height(x) <= _MAX_TENSOR_CORE_ROWS
 
 
-def _fills_warpgroups(gpu: Gpu, x: Tensor, qweight: Tensor) -> bool:
+def _fills_warpgroups(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
     """A warpgroup takes 128 columns for 32 rows. A matrix that gives half of the GPU no work is too narrow for that."""
     warpgroups = math.ceil(_height(x) / 32) * qweight.shape[1] // 128
     return _MIN_HOPPER_ROWS <= _height(x) <= _MAX_HOPPER_ROWS and 2 * warpgroups > gpu.multiprocessors
 
 
-def _fills_prefill_blocks(gpu: Gpu, x: Tensor, qweight: Tensor) -> bool:
+def _fills_prefill_blocks(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
     height = _height(x)
     if not _MIN_PREFILL_ROWS <= height <= _MAX_PREFILL_ROWS:
         return False
@@ -144,30 +153,14 @@ def _fills_prefill_blocks(gpu: Gpu, x: Tensor, qweight: Tensor) -> bool:
     return waves >= _MIN_PREFILL_OCCUPANCY * math.ceil(waves)
 
 
-def _fills_hopper(gpu: Gpu, x: Tensor, qweight: Tensor, *_: object) -> bool:
-    return _fills_prefill_blocks(gpu, x, qweight) or _fills_warpgroups(gpu, x, qweight)
-
-
-def _launch_tensor_core(
-    x: Tensor,
-    qweight: Tensor,
-    qzeros: Tensor,
-    scales: Tensor,
-    _g_idx: None,
-    bias: Tensor | None,
-    checkpoint_format: str,
-    y: Tensor,
-) -> None:
-    launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], False, y)
-
-
-def _launch_hopper(*arguments: Any) -> None:
+def _launch_tensor_core(with_warpgroups: bool, *arguments: Any) -> None:
     x, qweight, qzeros, scales, _g_idx, bias, checkpoint_format, y = arguments
-    zero_offset, gpu = _ZERO_OFFSETS[checkpoint_format], _gpu.gpu_of(x.device)
-    if gpu and _fills_prefill_blocks(gpu, x, qweight):
-        launchers.gptq_prefill(x, qweight, qzeros, scales, bias, zero_offset, y)
-    else:
-        launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, zero_offset, True, y)
+    launchers.gptq_tensor_core(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], with_warpgroups, y)
+
+
+def _launch_prefill(*arguments: Any) -> None:
+    x, qweight, qzeros, scales, _g_idx, bias, checkpoint_format, y = arguments
+    launchers.gptq_prefill(x, qweight, qzeros, scales, bias, _ZERO_OFFSETS[checkpoint_format], y)
 
 
 def _fits_tiles(qweight: Tensor, g_idx: Tensor | None) -> bool:
@@ -199,10 +192,9 @@ def _dequantize_and_multiply(*arguments: Any) -> Any:
 
 
 _GEMM = Operator(_gptq_gemm, _gemm_sizes, reference.gptq_gemm)
-_GEMM.add_path("hopper", _launch_hopper, lambda gpu: gpu.has_hopper_code, _fits_tensor_cores, _fills_hopper)
-_GEMM.add_path(
-    "tensor_core", _launch_tensor_core, lambda gpu: "_tensor_core" in gpu.extensions, _fits_tensor_cores, _has_few_rows
-)
+_GEMM.add_path("hopper", _launch_prefill, _is_hopper, _fits_tensor_cores, _fills_prefill_blocks)
+_GEMM.add_path("hopper", partial(_launch_tensor_core, True), _is_hopper, _fits_tensor_cores, _fills_warpgroups)
+_GEMM.add_path("tensor_core", partial(_launch_tensor_core, False), _has_tensor_cores, _fits_tensor_cores, _has_few_rows)
 _GEMM.add_path("portable", _launch_portable, accepts=_fits_a_grid, preferred=_beats_dequantizing)
 _GEMM.add_path("dequantize", _dequantize_and_multiply)
 
