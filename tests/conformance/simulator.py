@@ -1,146 +1,191 @@
 """Runs the optimised LLVM IR that ROCm's clang made for an AMD target on the CPU, with that target's wave size.
 
-So HIP's real headers and device libraries take part. Only the intrinsics in simulator.cpp are fakes.
+So HIP's real headers and device libraries take part. Only the intrinsics in intrinsics/ are fakes.
 """
 
 import ctypes
 import os
-import re
+import shutil
+import tempfile
+from ctypes import POINTER, c_char_p, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from hipext._conformance.suite import BLOCK, MOST_ROWS, THREADS
+from tests.conformance import simulator_lowering as lowering
+from tests.rig import prepared
 from tests.support import run
 
-# The passes by which AMD's back end fixes where lanes meet again.
-_STRUCTURIZE = (
-    "always-inline,globaldce,function(lower-switch,mergereturn,fix-irreducible,unify-loop-exits,structurizecfg)"
-)
-_PREDICATES = dict(
-    enumerate(["oeq", "ogt", "oge", "olt", "ole", "one", "ord", "uno", "ueq", "ugt", "uge", "ult", "ule", "une"], 1)
-)
-_PREDICATES |= dict(enumerate(["eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle"], 32))
-_FOR_THE_CPU = {
-    # Older compilers have a ballot of a comparison, and read the mask of the active lanes as a register.
-    r"%(\S+) = .*@llvm\.amdgcn\.([if]cmp)\.i64\.\w+"
-    r"\((\w+) (?:noundef )?(\S+), \w+ (?:noundef )?(\S+), i32 (\d+)\).*": lambda found: (
-        f"%holds.{found[1]} = {found[2]} {_PREDICATES[int(found[6])]} {found[3]} {found[4]}, {found[5]}\n"
-        f"  %{found[1]} = call i64 @amdgcn.ballot.i64(i1 %holds.{found[1]})"
-    ),
-    r"call (i32|i64) @llvm\.read_register.*": r"call \1 @amdgcn.ballot.\1(i1 true)",
-    r"(?m)^declare .*amdgcn\.ballot.*": "",
-    r"(call .*@)llvm\.((max|min)num\.|fma\.(v2)?f16)": r"\1\2",
-    r"(?m)^(target (triple|datalayout)|@llvm\.(compiler\.)?used).*": "",
-    r"\b(amdgpu_kernel|immarg|externally_initialized)\b|syncscope\(\S+\)": "",
-    r"@llvm\.amdgcn\.": "@amdgcn.",
-    r"(?m)^(attributes #\d+ =).*": r"\1 { nounwind }",
-}
-_DECLARATIONS = """
-declare void @reach_block(i32)
-declare i32 @amdgcn.ballot.i32(i1)
-declare i64 @amdgcn.ballot.i64(i1)
-"""
-# AMD's minimum and maximum put -0 below +0, which LLVM's leave open.
-_EXTREME = """
-define internal {0} @{1}num.{2}({0} %a, {0} %b) {{
-  %either = call {0} @llvm.{1}num.{2}({0} %a, {0} %b)
-  %equal = fcmp oeq {0} %a, %b
-  %negated.a = fneg {0} %a
-  %negated.b = fneg {0} %b
-  %sum = fadd {0} %{3}a, %{3}b
-  %negated.sum = fneg {0} %sum
-  %signed = call {0} @llvm.copysign.{2}({0} %a, {0} %{3}sum)
-  %result = select {4} %equal, {0} %signed, {0} %either
-  ret {0} %result
-}}
-"""
-# A multiply-add of halves is rounded once. For the CPU, LLVM would round it to `float` first.
-_MULTIPLY_ADD = """
-define internal {0} @fma.{2}({0} %a, {0} %b, {0} %c) {{
-  %wide.a = fpext {0} %a to {1}
-  %wide.b = fpext {0} %b to {1}
-  %wide.c = fpext {0} %c to {1}
-  %product = fmul {1} %wide.a, %wide.b
-  %sum = fadd {1} %product, %wide.c
-  %result = fptrunc {1} %sum to {0}
-  ret {0} %result
-}}
-"""
-_MULTIPLY_ADDS = _MULTIPLY_ADD.format("half", "double", "f16") + _MULTIPLY_ADD.format(
-    "<2 x half>", "<2 x double>", "v2f16"
-)
-_FLOATS = {"f16": "half", "f32": "float", "f64": "double", "v2f16": "<2 x half>", "v2f32": "<2 x float>"}
-_EXTREMES = "".join(
-    _EXTREME.format(kind, extreme, suffix, prefix, "<2 x i1>" if "x" in kind else "i1")
-    for suffix, kind in _FLOATS.items()
-    for extreme, prefix in (("max", ""), ("min", "negated."))
-)
+HERE = Path(__file__).parent
+MOST_SHARED_BYTES = 64 * 1024
+_CPU = "x86-64-v3"
 
 
-def _in_order(successors, entry):
-    """Reverse postorder: in structured code, each block comes after all that leads to it but a loop's way back."""
-    order, seen, stack = [], {entry}, [(entry, iter(successors[entry]))]
-    while stack:
-        if (block := next((name for name in stack[-1][1] if name not in seen), None)) is None:
-            order.append(stack.pop()[0])
-        else:
-            seen.add(block)
-            stack.append((block, iter(successors[block])))
-    return order[::-1]
+class SimulationError(Exception):
+    """A launch did not end well. The message starts with what the kernel printed."""
 
 
-def _with_block_numbers(kernel):
-    head, body = kernel[0].split("\n", 1)
-    blocks = {re.match(r"([\w.$-]+):|", text)[1]: text for text in body.split("\n\n")}
-    successors = {name: re.findall(r"label %([\w.$-]+)", text) for name, text in blocks.items()}
-    for index, name in enumerate(_in_order(successors, next(iter(blocks)))):
-        if index:
-            call = f"  call void @reach_block(i32 {index})\n"
-            blocks[name] = re.sub(r"(?m)^(?=  (?!.* = phi ))", call, blocks[name], count=1)
-    return f"{head}\n" + "\n\n".join(blocks.values())
+class FaultError(SimulationError):
+    """It would fail on the GPU: by a trap, an assertion, or an access out of bounds."""
+
+
+class HangError(SimulationError):
+    """It would never end."""
+
+
+class NotRunError(SimulationError):
+    """The simulator lacks something that it reached, so nothing is known of its result."""
+
+
+@dataclass
+class Region:
+    """Global memory. A launch changes `content`, and notes in `types` what each byte was `Stored` as."""
+
+    address: int
+    content: np.ndarray
+    types: np.ndarray = field(init=False)
+
+    def __post_init__(self):
+        self.types = np.zeros_like(self.content)
+
+    @classmethod
+    def holding(cls, content, address=None):
+        copy = np.frombuffer(content, np.uint8).copy()
+        return cls(copy.ctypes.data if address is None else address, copy)
+
+    @property
+    def pointer(self):
+        return self.address.to_bytes(8, "little")
+
+
+@dataclass(frozen=True)
+class Variation:
+    """What a GPU is free to do otherwise. A result that changes with it is not fixed by the source."""
+
+    order: int = 0
+    """Of blocks, waves and lanes: 0 is forwards, 1 is backwards, and any other is the seed of a shuffle."""
+    rounding: int = 0
+    """0 is to the nearest, 1 is down, 2 is up, and any other is the seed of a choice between those two."""
+    unset_byte: int = 0xCD
+    """What fills shared and private memory at first, and lies beside an allocation."""
+
+
+class _Region(ctypes.Structure):
+    _fields_ = (("address", c_uint64), ("size", c_uint64), ("bytes", c_void_p), ("types", c_void_p))
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        ("entry", c_void_p),
+        ("arguments", POINTER(c_void_p)),
+        ("regions", POINTER(_Region)),
+        *((name, c_uint32) for name in ("region_count", "wave_size", "shared_bytes")),
+        *((name, c_uint32 * 3) for name in ("grid", "block")),
+        *((name, c_uint32) for name in ("order", "rounding", "unset_byte")),
+    )
+
+
+def _compiled(source):
+    def make(folder):
+        flags = ["-std=c++20", "-O2", f"-march={_CPU}", "-frounding-math", "-fPIC", "-fno-semantic-interposition"]
+        run("g++", *flags, f"-I{HERE}", "-c", source, "-o", folder / "part.o")
+
+    headers = [path.read_bytes() for path in sorted([*HERE.glob("simulator*.h"), *HERE.glob("intrinsics/*.h")])]
+    return prepared(f"simulator-{source.stem}", source, make, headers) / "part.o"
+
+
+@cache
+def _runtime():
+    parts = [_compiled(path) for path in sorted([*HERE.glob("simulator*.cpp"), *HERE.glob("intrinsics/*.cpp")])]
+
+    def link(folder):
+        run("g++", "-shared", "-Wl,-z,defs,-Bsymbolic", *parts, "-o", folder / "runtime.so")
+
+    return prepared("simulator", __file__, link, parts) / "runtime.so"
+
+
+def _build(text, library):
+    llvm = Path(os.environ["ROCM_HOME"], "llvm/bin")
+    source, compiled = library.with_suffix(".ll"), library.with_suffix(".o")
+    source.write_text(text)
+    target = ["-mtriple=x86_64-linux-gnu", f"-mcpu={_CPU}", "-relocation-model=pic"]
+    run(llvm / "llc", "-O0", *target, "-filetype=obj", source, "-o", compiled)
+    builtins = run(llvm / "clang", "-rtlib=compiler-rt", "-print-libgcc-file-name").stdout.strip()
+    run("gcc", "-shared", "-Wl,-z,defs", compiled, _runtime(), builtins, "-lm", "-o", library)
 
 
 class Simulator:
-    def __init__(self, ir, wave_size):
-        llvm = Path(os.environ["ROCM_HOME"], "llvm/bin")
+    def __init__(self, ir, wave_size, kernels=None):
+        """`ir` is the path of a module. `kernels` names those that will be launched, if not all."""
         self._wave_size = wave_size
-        text = re.sub(r"(?m)^(attributes #\d+ = \{)", r"\1 alwaysinline", ir.read_text().replace(" noinline", ""))
-        ir.with_suffix(".inlined").write_text(text)
-        text = run(llvm / "opt", "-S", f"-passes={_STRUCTURIZE}", ir.with_suffix(".inlined")).stdout
-        text = re.sub(r"(?ms)^define [^\n]*amdgpu_kernel.*?^}", _with_block_numbers, text)
-        for pattern, replacement in _FOR_THE_CPU.items():
-            text = re.sub(pattern, replacement, text)
-        source, library = ir.with_suffix(".cpu.ll"), ir.with_suffix(".so")
-        source.write_text(text + _DECLARATIONS + _EXTREMES + _MULTIPLY_ADDS)
-        run(
-            llvm / "llc",
-            "-O0",
-            "-mtriple=x86_64-linux-gnu",
-            "-relocation-model=pic",
-            "-filetype=obj",
-            source,
-            "-o",
-            ir.with_suffix(".o"),
+        text = ir.read_text()
+        # The files stay after a failure, whose message names them.
+        folder = Path(tempfile.mkdtemp(prefix="simulator-"))
+        (folder / "amd.ll").write_text(lowering.before_the_passes(text))
+        (folder / "kernels").write_text("\n".join(kernels or lowering.kernels_in(text)))
+        passes = [f"-passes={lowering.PASSES}", f"-internalize-public-api-file={folder}/kernels", "-strip-debug"]
+        module = lowering.Module(
+            run(Path(os.environ["ROCM_HOME"], "llvm/bin/opt"), "-S", *passes, folder / "amd.ll").stdout
         )
-        builtins = run(llvm / "clang", "-rtlib=compiler-rt", "-print-libgcc-file-name").stdout.strip()
-        runtime = Path(__file__).with_name("simulator.cpp")
-        run(
-            "g++",
-            "-std=c++17",
-            "-shared",
-            "-fPIC",
-            "-Wl,-z,defs",
-            runtime,
-            ir.with_suffix(".o"),
-            builtins,
-            "-o",
-            library,
+        self._kernels = {kernel.name: (number, len(kernel.parameters)) for number, kernel in enumerate(module.kernels)}
+        self._variables = module.variables
+        _build(module.for_the_cpu(), folder / "cpu.so")
+        self._library = ctypes.CDLL(str(folder / "cpu.so"))
+        shutil.rmtree(folder)
+
+    def variables(self):
+        """A new region for each variable in global and constant memory, with its initial value."""
+        places = ((c_uint64 * 2).in_dll(self._library, f"variable.{index}") for index in range(len(self._variables)))
+        return {
+            name: Region.holding(ctypes.string_at(address, size), address)
+            for name, (address, size) in zip(self._variables, places, strict=True)
+        }
+
+    def _sizes(self, kernel):
+        number, count = self._kernels[kernel]
+        return list((c_uint32 * (count + 1)).in_dll(self._library, f"sizes.{number}"))
+
+    def argument_sizes(self, kernel):
+        return self._sizes(kernel)[1:]
+
+    def launch(self, kernel, grid, block, arguments, regions, shared_bytes=0, variables=None, variation=None):
+        """`arguments` holds the bytes of each. Gives what the kernel printed, or raises a `SimulationError`."""
+        static_bytes, *sizes = self._sizes(kernel)
+        if sizes != list(map(len, arguments)):
+            raise NotRunError(f"its arguments have {sizes} bytes, not {list(map(len, arguments))}")
+        if static_bytes + shared_bytes > MOST_SHARED_BYTES:
+            raise NotRunError(
+                f"it needs {static_bytes + shared_bytes} bytes of shared memory, and the target has 64 KB"
+            )
+        copies = list(map(Region.holding, arguments))
+        regions = [*regions, *copies, *(variables or self.variables()).values()]
+        table = [
+            _Region(one.address, one.content.size, one.content.ctypes.data, one.types.ctypes.data) for one in regions
+        ]
+        launch = _Launch(
+            ctypes.cast(self._library[f"entry.{self._kernels[kernel][0]}"], c_void_p),
+            (c_void_p * len(copies))(*(copy.address for copy in copies)),
+            (_Region * len(table))(*table),
+            len(table),
+            self._wave_size,
+            static_bytes + shared_bytes,
+            (*grid, 1, 1)[:3],
+            (*block, 1, 1)[:3],
+            **vars(variation or Variation()),
         )
-        self._library = ctypes.CDLL(str(library))
+        output = c_char_p()
+        outcome = self._library.simulate(ctypes.byref(launch), ctypes.byref(output))
+        text = output.value.decode(errors="replace")
+        if error := (None, FaultError, HangError, NotRunError)[outcome]:
+            raise error(text)
+        return text
 
     def run(self, program):
-        memory = np.zeros((THREADS + 2) * MOST_ROWS, np.uint32)
-        pointers = [ctypes.c_void_p(memory[row * MOST_ROWS :].ctypes.data) for row in (0, THREADS, THREADS + 1)]
-        self._library.simulate(self._library[program], *pointers, self._wave_size, *BLOCK)
-        return memory.tobytes()
+        """The memory that one of the conformance programs leaves."""
+        memory = Region.holding(bytes(4 * (THREADS + 2) * MOST_ROWS))
+        starts = (memory.address + 4 * row * MOST_ROWS for row in (0, THREADS, THREADS + 1))
+        self.launch(program, [1], BLOCK, [start.to_bytes(8, "little") for start in starts], [memory])
+        return memory.content.tobytes()
