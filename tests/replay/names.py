@@ -3,6 +3,16 @@
 import re
 import subprocess
 
+_ELEMENTS = {"unsigned ": "u", "signed ": "", "long long": "longlong"}
+_AS_IN_CUDA = {
+    r"__hipext_": "",
+    r"__hip_bfloat16": "__nv_bfloat16",
+    r"HIP_vector_type<([a-z ]+), (\d)u>": lambda found: (
+        re.sub("|".join(_ELEMENTS), lambda word: _ELEMENTS[word[0]], found[1]) + found[2]
+    ),
+    r" >": ">",
+}
+
 
 def demangle(symbols):
     """With template arguments and without parameters, whose types torch's releases spell in different ways."""
@@ -19,3 +29,13 @@ def demangle(symbols):
 
 def template_of(name):
     return re.sub(r"<.*", "", name)
+
+
+def translated(symbols):
+    """A name for each symbol, on which both builds agree."""
+    # clang adds a suffix to the name of a static kernel or variable that the host uses.
+    plain = {symbol: re.sub(r"\.(static|intern)\..*", "", symbol) for symbol in symbols}
+    names = demangle(set(plain.values()))
+    for pattern, replacement in _AS_IN_CUDA.items():
+        names = {symbol: re.sub(pattern, replacement, name) for symbol, name in names.items()}
+    return {symbol: names[plain[symbol]] for symbol in plain}

@@ -12,6 +12,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <regex>
 #include <set>
 #include <string>
 #include <vector>
@@ -82,11 +83,20 @@ void note(Kernel& kernel, const std::string& text) {
 // hipext does not build torch's kernels, nor CUB's and Thrust's, which ROCm replaces.
 bool is_wanted(void** module, const void* symbol) {
   const auto [entry, is_new] = registry().is_wanted.try_emplace(module);
-  if (Dl_info library; is_new) entry->second = dladdr(symbol, &library) && !strstr(library.dli_fname, "/torch/lib/");
+  if (Dl_info library; is_new && dladdr(symbol, &library)) {
+    entry->second = true;
+    for (const char* folder : {"/torch/lib/", "/torchvision/", "/torchaudio/"}) {
+      entry->second &= !strstr(library.dli_fname, folder);
+    }
+  }
   return entry->second;
 }
 
-bool is_cubs(const std::string& name) { return name.rfind("_ZN3cub", 0) == 0 || name.rfind("_ZN6thrust", 0) == 0; }
+// A package may put them in a namespace of its own.
+bool is_cubs(const char* name) {
+  static const auto& pattern = *new std::regex("^_ZN([0-9]+[a-z_]+)?(3cub|6thrust)[0-9]");
+  return std::regex_search(name, pattern);
+}
 
 void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::string("CUDA reported ") + cudaGetErrorName(error);

@@ -1,0 +1,157 @@
+"""Runs a recording's launches on the simulator, with the kernels of hipext's ROCm build, and compares the memory."""
+
+import argparse
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tests import downstream
+from tests.conformance.simulator import FaultError, HangError, NotRunError, Region, Simulator
+from tests.conformance.simulator_lowering import kernels_in
+from tests.replay import recording
+from tests.replay.compare import Verdict, judge
+from tests.replay.names import template_of, translated
+
+WAVE_SIZES = {"gfx1100": 32, "gfx942": 64}
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    verdict: Verdict
+    detail: str
+
+
+def make_ir(launches, sources, command, target, folder):
+    """Runs the build on a copy, since its objects are empty. For the same reason it fails, after its last compile."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    names = translated(launch.kernel for launch in launches).values()
+    (folder / "kernels").write_text("\n".join({template_of(name).rpartition("::")[2] for name in names}))
+    with tempfile.TemporaryDirectory(prefix="hipext-replay-") as scratch, (folder / "build.log").open("w") as log:
+        environment = {
+            **os.environ,
+            "HIPEXT_ARCHS": target,
+            "HIPEXT_LAUNCHER": shlex.join([sys.executable, str(Path(__file__).with_name("keep_ir.py")), str(folder)]),
+            "TORCH_EXTENSIONS_DIR": f"{scratch}/extensions",
+        }
+        copy = shutil.copytree(sources, f"{scratch}/sources", symlinks=True)
+        under_hipext = [sys.executable, "-m", "hipext", "run", "--", *command]
+        subprocess.run(under_hipext, cwd=copy, env=environment, stdout=log, stderr=log)
+
+
+class Build:
+    """The recorded kernels, as they are in a folder of IR."""
+
+    def __init__(self, folder, wave_size, launches):
+        self.names = translated(launch.kernel for launch in launches)
+        self._places, wanted = defaultdict(list), defaultdict(list)
+        for path in sorted(folder.glob("*.ll")):
+            for symbol, name in translated(kernels_in(path.read_text())).items():
+                if name in self.names.values():
+                    self._places[name].append((path, symbol))
+                    wanted[path].append(symbol)
+        self._simulator = cache(lambda path: Simulator(path, wave_size, wanted[path]))
+
+    def find(self, launch):
+        """Overloads are told apart by their symbols, or else by the sizes of their arguments."""
+        places = self._places[self.names[launch.kernel]]
+        if not places:
+            raise NotRunError("the ROCm build has no kernel of this name")
+        places = [place for place in places if place[1] == launch.kernel] or places
+        found = {symbol: self._simulator(path) for path, symbol in places}
+        sizes = list(map(len, launch.arguments))
+        fitting = [symbol for symbol, simulator in found.items() if simulator.argument_sizes(symbol) == sizes]
+        if len(fitting) > 1:
+            raise NotRunError("the ROCm build has several kernels of this name")
+        symbol = fitting[0] if fitting else next(iter(found))
+        return found[symbol], symbol
+
+
+def simulate(simulator, symbol, launch):
+    """A function from a variation to what the launch then leaves in each of its buffers."""
+    ours = {name: variable for variable, name in translated(simulator.variables()).items()}
+    theirs = translated(buffer.variable for buffer in launch.buffers if buffer.variable)
+
+    def run(variation):
+        variables, allocations, regions = simulator.variables(), [], []
+        for buffer in launch.buffers:
+            variable = ours.get(theirs.get(buffer.variable))
+            if variable and variables[variable].content.size == len(buffer.before):
+                variables[variable] = region = Region.holding(buffer.before, variables[variable].address)
+            else:
+                allocations.append(region := Region.holding(buffer.before, buffer.address))
+            regions.append(region)
+        shape = launch.grid, launch.block
+        simulator.launch(symbol, *shape, launch.arguments, allocations, launch.shared_bytes, variables, variation)
+        return regions
+
+    return run
+
+
+def replay(launches, folder, target):
+    build = Build(folder, WAVE_SIZES[target], launches)
+    for launch in launches:
+        try:
+            outcome = judge(simulate(*build.find(launch), launch), [buffer.after for buffer in launch.buffers])
+        except NotRunError as error:
+            outcome = Verdict.NOT_RUN, str(error)
+        except (FaultError, HangError) as error:
+            outcome = Verdict.DIFFERS, str(error)
+        yield Result(build.names[launch.kernel], *outcome)
+
+
+def worst_of_each_template(results):
+    worst = {}
+    for result in sorted(results, key=lambda result: result.verdict):
+        worst[template_of(result.name)] = result
+    return dict(sorted(worst.items()))
+
+
+def report(target, results):
+    """Gives whether every kernel ran, and has no unexplained difference."""
+    worst = worst_of_each_template(results)
+    for template, result in worst.items():
+        print(f"{target} {result.name if result.detail else template}: {result.verdict}", end="")
+        print(f": {result.detail}" if result.detail else "")
+    counts = Counter(result.verdict for result in worst.values())
+    parts = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+    print(f"{target}: {len(results)} launches of {len(worst)} kernels: {parts}", flush=True)
+    return bool(counts) and max(counts) < Verdict.NOT_RUN
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.replay.replay", description=__doc__)
+    parser.add_argument("--archs", default=" ".join(WAVE_SIZES), help="a ported package may suit gfx1100 alone")
+    parser.add_argument("--ir", type=Path, default=Path("build/replay"), help="where the IR and the builds' logs go")
+    parser.add_argument("recording", type=Path)
+    parser.add_argument("sources", type=Path, nargs="?", help="the package's folder; without it, the last IR is used")
+    parser.add_argument("command", nargs="*", help="after `--`, what builds it, if not `python setup.py build_ext`")
+    options = parser.parse_args()
+    if unknown := set(options.archs.split()) - WAVE_SIZES.keys():
+        parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(WAVE_SIZES)}")
+    if "ROCM_HOME" not in os.environ:
+        os.environ["ROCM_HOME"] = str(downstream.rocm_with_hiprand())
+        paths = [str(downstream.torch_with_hipblas()), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    launches, passed = recording.load(options.recording).launches, []
+    for target in options.archs.split():
+        folder = options.ir.absolute() / options.recording.stem / target
+        if options.sources:
+            command = options.command or [sys.executable, "setup.py", "build_ext"]
+            make_ir(launches, options.sources, command, target, folder)
+        if not any(folder.glob("*.ll")):
+            sys.exit(f"{folder} has no IR. A build leaves its messages in build.log there.")
+        passed.append(report(target, list(replay(launches, folder, target))))
+    return not all(passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
