@@ -10,6 +10,7 @@ from tests.conformance.simulator import Simulator
 from tests.support import executable, extension
 
 WAVE_SIZES = {"gfx942": 64, "gfx1100": 32}
+NEED_LIBRARIES = ("cub.cu", "torch.cu")  # The older ROCm has no hipCUB or Thrust.
 # In the place of a compiler cache, it keeps each target's optimised IR, and then compiles as it was asked.
 _KEEP_IR = """
 import os, subprocess, sys
@@ -39,7 +40,7 @@ def differences(simulator, sources):
 
 @pytest.mark.wide("old_rocm")
 def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp_path):
-    sources = [source for source in suite.sources() if source.name not in ("cub.cu", "torch.cu")]
+    sources = [source for source in suite.sources() if source.name not in NEED_LIBRARIES]
     wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES))
     assert wheel.manifest["extensions"][0]["warps"] == "cuda"
     assert {target: differences(simulator, sources) for target, simulator in built.items()} == {
@@ -47,8 +48,8 @@ def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp
     }
 
 
-def test_torchs_helpers_have_32_lanes(rocm, project, tmp_path):
-    sources = [suite.PROGRAMS / "torch.cu"]
+def test_the_warps_of_torch_and_cub_have_32_lanes(rocm, project, tmp_path):
+    sources = [suite.PROGRAMS / name for name in NEED_LIBRARIES]
     _, built = simulators(project, tmp_path, sources, ["gfx942"])
     assert differences(built["gfx942"], sources) == []
 
