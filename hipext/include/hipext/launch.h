@@ -85,9 +85,10 @@ constexpr uint32_t most_blocks([[maybe_unused]] uint32_t threads) {
 }
 
 // A checked launch on torch's current stream. `device` must be the current device. An empty grid does nothing.
+// It is hidden, or the loader would share its memory between two extensions that launch kernels of one type.
 template <class... Parameters, class... Arguments>
-void launch(const char* name, void (*kernel)(Parameters...), int32_t device, LaunchShape shape,
-            const Arguments&... arguments) {
+__attribute__((visibility("hidden"))) void launch(const char* name, void (*kernel)(Parameters...), int32_t device,
+                                                  LaunchShape shape, const Arguments&... arguments) {
   if (!shape.blocks.x || !shape.blocks.y || !shape.blocks.z) return;
 #if defined(__HIP__)
   // A count that wrapped would run only a part of the grid.

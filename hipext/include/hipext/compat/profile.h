@@ -32,6 +32,9 @@ extern "C" __attribute__((used, visibility("default"))) inline void HIPEXT_MARK(
 #define HIPEXT_NEEDS_THE_REAL_WAVE \
   _Pragma("GCC error \"this helper of torch's takes a warp for a whole wave, which has 64 lanes on some AMD GPUs\"")
 
+// Another extension in this process may have heard of another GPU.
+#pragma GCC visibility push(hidden)
+
 namespace hipext::compat {
 
 constexpr int profile_major = HIPEXT_PROFILE / 100, profile_minor = HIPEXT_PROFILE / 10 % 10;
@@ -97,6 +100,8 @@ inline hipError_t __hipext_cudaRuntimeGetVersion(int* version) {
   return hipSuccess;
 }
 #define __hipext_cudaDriverGetVersion __hipext_cudaRuntimeGetVersion
+
+#pragma GCC visibility pop
 
 #else
 #define HIPEXT_LANES(...) __VA_ARGS__
