@@ -19,9 +19,16 @@ from hipext._system.files import is_utf_16, read_bytes
 _ERROR = re.compile(r"\b(error|fatal)\b(?: #[\w-]+)? *:|undefined reference|relocation truncated|cannot find -l|Killed")
 _LINK_FAILED = re.compile(r"ld returned \d+ exit status|linker command failed")
 _RENAMED = re.compile(r"__hipext_(?:torch_|cub_|(?=warpSize|cuda[A-Z]))|(?<=__)hipext_")
+# `hipext/ptx/operands.h` spells the instruction in a template's arguments.
+_REFUSED_PTX = re.compile(r"call to '[^']*\bptx::require<(?P<letters>[^>]*)>.* with 'error' attribute: .*")
 _SHOWN_LINES, _SHOWN_WIDTH = 6, 300
 _SLOW_SECONDS = 20
 _LONGEST_ASM_LINES = 12
+
+
+def _naming_the_instruction(refusal: re.Match[str]) -> str:
+    opcode = "".join(chr(int(number) % 256) for number in re.findall(r"-?\d+", refusal["letters"]))
+    return f"hipext cannot translate the PTX instruction `{opcode}` as it is used here"
 
 
 def first_error(output: Sequence[str]) -> list[str]:
@@ -32,6 +39,8 @@ def first_error(output: Sequence[str]) -> list[str]:
         return [line[:_SHOWN_WIDTH] for line in output[:start][-_SHOWN_LINES:] if line.strip()]
     shown = list(output[start : start + _SHOWN_LINES])
     end = next((index for index, line in enumerate(shown) if index and _ERROR.search(line)), len(shown))
+    if shown and _REFUSED_PTX.search(shown[0]):  # The next lines would show the statement as it was rewritten.
+        shown, end = [_REFUSED_PTX.sub(_naming_the_instruction, shown[0])], 1
     chain = [line for line in output[:start] if line.startswith("In file included from")][:1]
     return [line[:_SHOWN_WIDTH] for line in chain + shown[:end] if line.strip()]
 
@@ -49,8 +58,8 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
         is_ptx = finding.rule.name == "inline-ptx"
         if is_ptx and "<inline asm>" in output:
             return True
-        span = _LONGEST_ASM_LINES if is_ptx else 1
-        return any(re.search(rf"\b{name}:{finding.line + offset}:", output) for offset in range(span))
+        span, topic = (_LONGEST_ASM_LINES, r".*\b(asm|PTX)\b") if is_ptx else (1, "")
+        return any(re.search(rf"\b{name}:{finding.line + offset}:{topic}", output) for offset in range(span))
 
     named = [finding for finding in findings if is_named(finding)]
     if not named:
@@ -67,6 +76,9 @@ def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | Non
         yield f"This file has code that ROCm cannot compile:{listed(findings)}"
         if any(finding.rule.name.startswith(("nvidia", "inline-ptx")) for finding in findings):
             yield cure_for_unportable(inputs.extension, can_edit=can_edit)
+        return
+    if inputs and _REFUSED_PTX.search(whole):
+        yield cure_for_unportable(inputs.extension, can_edit=can_edit)
         return
     error = "\n".join([status, *first_error(output)])
     if cause := next(likely_causes(error, whole, host, inputs, can_edit=can_edit), None):

@@ -8,10 +8,12 @@ from typing import Literal
 from hipext._plan.model import Dialect
 from hipext._portability.conditions import ROCM_MACROS
 from hipext._portability.idle_code import idle_functions
-from hipext._portability.places import Place, place_of, search
+from hipext._portability.places import Place, search
 from hipext._portability.program import Program
 from hipext._portability.source import Source
 from hipext._portability.warps import Evidence, Warps
+from hipext._sources.text import Text
+from hipext._translate import ptx
 from hipext._translate.edits import Context
 from hipext._translate.includes import replacement
 
@@ -70,22 +72,55 @@ def _includes(names: str, *, even_if_found: bool = False) -> Finder:
     return _each_source(find)
 
 
-_ASM = re.compile(r"\b(?P<what>asm|__asm__|__asm)\b[\s\w\\]{0,40}\(")
-_ASM_TEMPLATE = re.compile(r"[^:;(]*(?:\([^:;(]*){0,20}")
-# PTX spells its instructions `add.f32`, and AMD's assembly does not.
-_PTX = re.compile(r"[a-z]\w{0,80}\.[a-z]|%%?(lane|warp|sm)id|%%?lanemask|\b(trap|exit);")
+# The compiler decides which forms are translated. These are the ones that packages use, and that it is sure to refuse.
+_REFUSED_PTX = re.compile(
+    r"""(wgmma|tcgen05|wmma|mbarrier|stmatrix|multimem|tensormap|mapa|getctarank|elect|setmaxnreg|griddepcontrol
+      | clusterlaunchcontrol|tex|tld4|txq|suld|sust|sured|suq|bra|brx|call|ret|exit|applypriority|discard)\b
+      | \w+:(?!:) | \S*[.:](bulk|cluster|proxy|mbarrier|e\dm\d\w*|f32x2|b128)\b
+      | mma\S*\.(sp|[su]4|b1|f64|m8n8k4)\b | cp\.async\S*cache_hint | (add|sub|mul|fma|mad|div|rcp|sqrt)\.r[zmp]\.f64
+      | bar(rier)?(\.cta)?\.(arrive|red|sync\S*\s+([1-9]|\S+\s*,))
+      | .*%(n?smid|n?warpid|clock\w*|globaltimer\w*|n?cluster\w+|\w+_smem_size)\b""",
+    re.VERBOSE,
+)
+_PTX_FOR_32_LANES = re.compile(r"(shfl|vote|match|redux|activemask|mma|ldmatrix|movmatrix)\.|.*%lane(id|mask)")
+_PTX_INSTRUCTION = re.compile(r"[\s{}]*(?:@!?%*\w+\s+)?([^;]+)")
+
+
+def _refused_instruction(linted: LintInput, source: Source, statement: ptx.Statement) -> str | None:
+    for instruction in map(str.strip, _PTX_INSTRUCTION.findall(statement.instructions)):
+        is_refused = (
+            not (source.is_translated and statement.is_translatable)
+            or _REFUSED_PTX.match(instruction)
+            or (linted.warps.has_64_lanes and _PTX_FOR_32_LANES.match(instruction))
+        )
+        if is_refused and (opcode := re.match(r"\w[\w.:]*", instruction)):
+            return opcode[0]
+    return None
 
 
 def _inline_ptx(linted: LintInput, source: Source) -> Iterator[Place]:
-    for found in _ASM.finditer(source.code) if "asm" in source.code else ():
-        template = _ASM_TEMPLATE.match(source.code, found.end())
-        assert template
-        text = source.text[found.end() : template.end()]
-        if _PTX.search(text) and '"llvm.' not in text:  # `asm("llvm.x")` names a symbol.
+    """Without the branches that ROCm's compiler does not read, which may be within a statement."""
+    for statement in ptx.statements(Text(source.text)) if "asm" in source.code else ():
+        if statement.is_ptx and (opcode := _refused_instruction(linted, source, statement)):
+            start = statement.keyword[0]
             # clang passes over a function that nothing calls, and over a template that is not instantiated.
-            function = source.outline.function_at(found.start())
-            is_compiled = function and function.is_kernel and not function.is_template
-            yield place_of(source, found)._replace(is_sure=bool(is_compiled) and source.is_surely_read(found.start()))
+            function = source.outline.function_at(start)
+            is_compiled = function and function.is_kernel and not function.is_template and not statement.has_macro
+            yield Place(source, start, start, opcode, bool(is_compiled) and source.is_surely_read(start))
+
+
+_NVIDIA_NAMES = _names(
+    r"\b(__cvta_\w+|__is(Shared|Global|Local|Constant|GridConstant)|__pipeline_arrive_on|__mbarrier_\w+|__brkpt"
+    r"|__barrier_sync\w*|__cluster\w+|__threadfence_cluster|__nv_fp[46]_\w+|__fmaf_ieee_r[nzdu]"
+    r"|__(d(add|sub|mul|div|rcp|sqrt)|fma)_r[zdu]|CUtensorMap\w*|cudaGridDependencySynchronize"
+    r"|cudaTriggerProgrammaticLaunchCompletion|nvcuda|cuda::(barrier|pipeline|memcpy_async|ptx))\b"
+)
+
+
+def _nvidia_intrinsics(linted: LintInput) -> Iterator[Place]:
+    for place in _NVIDIA_NAMES(linted):
+        if not (place.source.is_translated and ptx.SUPPLIED.fullmatch(place.what)):
+            yield place
 
 
 def _conditions_on(pattern: str, *, unless_rocm_is_named: bool = True) -> Finder:
@@ -156,18 +191,13 @@ RULES = (
         "inline-ptx",
         "compile",
         _each_source(_inline_ptx),
-        "this `{}` holds PTX, which only NVIDIA GPUs run",
+        "hipext cannot translate the PTX instruction `{}` as it is used here",
         f"{_GUARD}.",
     ),
     Rule(
         "nvidia-intrinsic",
         "compile",
-        _names(
-            r"\b(__cvta_\w+|__is(Shared|Global|Local|Constant|GridConstant)|__pipeline_arrive_on|__mbarrier_\w+|__brkpt"
-            r"|__barrier_sync\w*|__cluster\w+|__threadfence_cluster|__nv_fp[46]_\w+|__fmaf_ieee_r[nzdu]"
-            r"|__(d(add|sub|mul|div|rcp|sqrt)|fma)_r[zdu]|CUtensorMap\w*|cudaGridDependencySynchronize"
-            r"|cudaTriggerProgrammaticLaunchCompletion|nvcuda|cuda::(barrier|pipeline|memcpy_async|ptx))\b"
-        ),
+        _nvidia_intrinsics,
         "HIP has no `{}`",
         f"{_GUARD}.",
     ),
@@ -178,7 +208,7 @@ RULES = (
             r"mma\.h|cuda_(pipeline|awbarrier|fp[468])\w*\.h|cudaTypedefs\.h|(cuda|nv)/[\w/]+|cooperative_groups/\w+\.h"
         ),
         "ROCm has no <{}>",
-        f"{_GUARD}; rocWMMA and <hip/hip_fp8.h> are the nearest to mma.h and cuda_fp8.h.",
+        f"{_GUARD}.",
     ),
     Rule(
         "nvidia-library",

@@ -1,13 +1,156 @@
-"""Inline PTX, and the headers of CUDA's that are written on top of it."""
+"""Inline PTX, and the headers of CUDA's that are written on top of it.
 
-from hipext._sources.text import Text
-from hipext._translate.edits import Rewrite
+An `asm` statement becomes a call, as `hipext/ptx/statement.h` shows. Only its keyword, colons and constraints change.
+The text and the operands stay where they are, so macros, templates and line numbers need no care, and it is the
+compiler that reads the PTX.
+"""
 
-REWRITES: tuple[Rewrite, ...] = ()
-HEADERS: dict[str, str] = {}
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hipext._sources.text import Span, Text, arguments
+from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, Rewrite
+
+HEADERS = {r"mma\.h": "hipext/ptx/wmma.h", r"cuda/pipeline": "hipext/ptx/pipeline.h"}
 """For a pattern of CUDA's headers, the one of hipext's that takes their place."""
+_SPACE = "(shared|global|constant|local)"
+_FUNCTIONS = re.compile(rf"\b(__cvta_(generic_to_{_SPACE}|{_SPACE}_to_generic)|__isShared)\b")
+SUPPLIED = re.compile(rf"{_FUNCTIONS.pattern}|nvcuda|cuda::(pipeline|memcpy_async)")
+"""CUDA's names that `<hipext/ptx.h>` and those headers define."""
+
+_KEYWORD = re.compile(r"\b(?:asm|__asm__|__asm)\b(?:[\s\\]*\b(?:volatile|__volatile__|__volatile)\b)?(?=[\s\\]*\()")
+_MARK = re.compile(r"^[ \t]*#[ \t]*(?:if|el|endif).*|[():;]", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_STRING = re.compile(r'"[^"]*"')
+_OPERAND = re.compile(r'(?<![\w"])"([^"\n]{1,8})"[\s\\]*\(')
+_CONSTRAINT = re.compile(r"[=+]?&?[hrlfd]|[nC]")
+# PTX spells its instructions `add.f32`, and few have no dot. The assembly of AMD's GPUs and of CPUs does otherwise.
+_PTX = re.compile(
+    r"(?:^|[;{}])\s*(?:@!?%*\w+\s+)?(?:[a-z][a-z0-9]*\.[A-Za-z%]|\.reg\b|(?:trap|brkpt|exit|ret)\s*;|bra\b)"
+)
+_AMD = re.compile(r"(?:^|[\s;])(?:[vs]|ds|global|flat|buffer|scratch)_[a-z]")
+_NAMESPACE = "::hipext::ptx::"
+
+
+@dataclass(frozen=True)
+class Statement:
+    keyword: Span
+    sections: list[Span]
+    """The text, and then whichever of the results, the inputs and the clobbers follow."""
+    instructions: str
+    """As far as string literals spell them."""
+    has_macro: bool
+    constraints: list[str]
+
+    @property
+    def is_ptx(self) -> bool:
+        is_symbol = self.instructions.startswith("llvm.")  # As in `int f() asm("llvm.x");`.
+        return bool(_PTX.search(self.instructions)) and not is_symbol and not self.is_amd
+
+    @property
+    def is_amd(self) -> bool:
+        return bool(_AMD.search(self.instructions))
+
+    @property
+    def is_translatable(self) -> bool:
+        return all(map(_CONSTRAINT.fullmatch, self.constraints))
+
+
+def _sections(code: str, start: int) -> list[Span]:
+    """Empty where the parenthesis is not closed."""
+    sections, depth = [], 0
+    for found in _MARK.finditer(code, start):
+        depth += (found[0] == "(") - (found[0] == ")")
+        if found[0] == "(" and depth == 1:
+            start = found.end()
+        elif (found[0], depth) in ((":", 1), (")", 0)):
+            sections.append((start, found.start()))
+            start = found.end()
+        if found[0] == ";" or not depth:
+            break
+    return [] if depth else sections
+
+
+def _spelled(text: Text, section: Span) -> str:
+    literals = "".join(text.raw[one.start() + 1 : one.end() - 1] for one in _STRING.finditer(text.code, *section))
+    return re.sub(r"/\*.*?\*/|//.*", "", re.sub(r"\\[nt\n]", "\n", literals))
+
+
+def _operands(text: Text, start: int, end: int) -> Iterator[tuple[re.Match[str], str]]:
+    for found in _OPERAND.finditer(text.code, start, end):
+        if not found[1].strip():  # Or it is the code between two strings.
+            yield found, text.raw[found.start(1) : found.end(1)]
+
+
+def statements(text: Text) -> Iterator[Statement]:
+    for keyword in _KEYWORD.finditer(text.code) if "asm" in text.code else ():
+        if sections := _sections(text.code, keyword.end()):
+            constraints = [constraint for _, constraint in _operands(text, sections[0][1], sections[-1][1])]
+            has_macro = bool(re.search(r"\w", _DIRECTIVE.sub("", text.code[slice(*sections[0])])))
+            yield Statement(keyword.span(), sections, _spelled(text, sections[0]), has_macro, constraints)
+
+
+def _is_rewritten(statement: Statement, *, is_device_code: bool) -> bool:
+    """Where a macro gives the text, or there is none, only the constraints tell."""
+    if not statement.is_translatable:
+        return False
+    is_untold = (statement.has_macro or not statement.instructions.strip()) and not statement.is_amd
+    return statement.is_ptx or (is_untold and is_device_code and bool(statement.constraints))
+
+
+def _replaced(text: Text, start: int, end: int, new: str) -> Edit:
+    return Edit(start, end, new + "".join(re.findall(r"\\?\n", text.raw[start:end])))
+
+
+def _rewrite_operands(text: Text, start: int, end: int) -> Iterator[Edit]:
+    for found, constraint in _operands(text, start, end):
+        if not _CONSTRAINT.fullmatch(constraint):
+            continue
+        letter, quotes = constraint[-1], (found.start(), found.end(1) + 1)
+        if letter not in "nC":
+            function = {"=": "out", "+": "in_out"}.get(constraint[0], "in")
+            yield Edit(*quotes, f"{_NAMESPACE}{function}<'{letter}'>")
+        elif expression := arguments(text.code, found.end() - 1):
+            yield Edit(*quotes, f"{_NAMESPACE}{'Number' if letter == 'n' else 'String'}<")
+            yield Edit(expression[-1][1], expression[-1][1] + 1, ")>()")
+
+
+def _rewrite_statement(text: Text, statement: Statement) -> Iterator[Edit]:
+    yield _replaced(text, *statement.keyword, f"{_NAMESPACE}require({_NAMESPACE}run")
+    end_of_text, end = statement.sections[0][1], statement.sections[-1][1]
+    yield Edit(end_of_text, end_of_text, ' ""_hipext_ptx')
+    for start, stop in statement.sections[1:3]:
+        has_operands = re.search(r'[\w"]', _DIRECTIVE.sub("", text.code[start:stop]))
+        yield Edit(start - 1, start, "," if has_operands else "")
+        yield from _rewrite_operands(text, start, stop)
+    for start, stop in statement.sections[3:]:
+        yield _replaced(text, start - 1, stop, f", {_NAMESPACE}Memory()" * ('"memory"' in text.raw[start:stop]))
+    yield Edit(end, end + 1, "))")
+
+
+def _edits(text: Text, *, is_device_code: bool) -> Iterator[Edit]:
+    found = list(statements(text))
+    rewritten = [one for one in found if _is_rewritten(one, is_device_code=is_device_code)]
+    for statement in rewritten:
+        yield from _rewrite_statement(text, statement)
+    # A macro may hold operands, or be given them. In a file with other assembly there is no telling whose they are.
+    if (rewritten or is_device_code) and all(
+        one in rewritten or len(one.sections) == 1 or not one.constraints for one in found
+    ):
+        borders = [0, *(place for one in found for place in (one.keyword[0], one.sections[-1][1])), len(text.code)]
+        for start, end in zip(borders[::2], borders[1::2], strict=True):
+            yield from _rewrite_operands(text, start, end)
+
+
+def rewrite_ptx(text: Text, context: Context) -> Iterator[Edit]:
+    if context.has_compat:
+        yield from _edits(text, is_device_code=context.suffix in CUDA_SUFFIXES)
+
+
+REWRITES: tuple[Rewrite, ...] = (rewrite_ptx,)
 
 
 def needs_ptx_header(text: Text) -> bool:
     """Whether a device file that reads this one gets `<hipext/ptx.h>` before it."""
-    return False
+    return any(_edits(text, is_device_code=True)) or bool(_FUNCTIONS.search(text.code))

@@ -1,0 +1,48 @@
+"""What the conformance test leaves out: the other targets' products, and every combination of modifiers."""
+
+import pytest
+
+from hipext._conformance import suite
+from tests.conformance.simulator import FaultError
+from tests.ptx import forms, generate
+from tests.ptx.support import simulator
+
+MATRICES = suite.PROGRAMS / "ptx_matrices.cu"
+
+
+@pytest.mark.wide("old_rocm", "gfx906", "gfx90a", "gfx1030")
+@pytest.mark.parametrize("target", ["gfx1201", "gfx906", "gfx90a", "gfx1030"])
+def test_products_are_nvidias_on_the_other_targets(each_rocm, project, tmp_path, target):
+    built = simulator(project, tmp_path, MATRICES.read_text(), target)
+    programs = suite.programs_in(MATRICES)
+    assert [line for program in programs for line in suite.differences(program, built.run(program.name))] == []
+
+
+@pytest.mark.any_rocm
+def test_an_mfma_that_one_warp_reaches_alone_is_a_failure(rocm, project, tmp_path):
+    """With the check for parted warps taken out, the program's own parted warps must show it."""
+    source = MATRICES.read_text().partition("PROGRAM(ptx_integer_products)")[0]
+    more = """flags = ["-D__builtin_amdgcn_ballot_w64(holds)=~0ull"]"""
+    with pytest.raises(FaultError, match="MFMA ran with only some lanes"):
+        simulator(project, tmp_path, source, "gfx942", more).run("ptx_float_products")
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("family", forms.PATTERNS)
+def test_every_form_gives_nvidias_values(rocm, project, tmp_path, family):
+    wanted = generate.recorded(family)
+    programs = generate.programs(family, list(wanted))
+    built = simulator(project, tmp_path, "".join(generate.source(*one) for one in programs.items()), "gfx942")
+    got = {}
+    for name, statements in programs.items():
+        values = generate.values_of_each(statements, suite.values_in(built.run(name)))
+        got.update(zip(statements, map(generate.digest, values), strict=True))
+    assert [statement for statement in wanted if got[statement] != wanted[statement]] == []
+
+
+@pytest.mark.parametrize("family", forms.PATTERNS)
+def test_each_pattern_has_recorded_forms_and_one_in_the_shipped_program(family):
+    recorded, shipped = generate.recorded(family), (suite.PROGRAMS / "ptx_forms.cu").read_text()
+    for pattern in forms.PATTERNS[family]:
+        statements = [statement for statement, _ in forms.expanded(pattern) if statement in recorded]
+        assert any(forms.line_of_source(statement) in shipped for statement in statements), pattern
