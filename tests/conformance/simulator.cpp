@@ -109,7 +109,7 @@ void put_in_order(Items& items) {
 void start(Block& block, uint32_t number) {
   const Launch& launch = *state.launch;
   block.index = index_in(launch.grid, number);
-  block.shared_memory.assign(launch.shared_bytes, launch.unset_byte);
+  block.shared_memory.resize(launch.shared_bytes, launch.unset_byte);
   block.threads.resize(product(launch.block));
   for (uint32_t index = 0; index < block.threads.size(); ++index) {
     char* const stack = take_stack();
@@ -135,9 +135,6 @@ uint64_t furthest_behind(const Wave& wave) {
 }
 
 void run_lane(Thread& thread) {
-  const uint32_t rounding = state.launch->rounding;
-  if (rounding)
-    _MM_SET_ROUNDING_MODE((rounding > 2 ? chance() >> 8 & 1 : rounding - 1) ? _MM_ROUND_UP : _MM_ROUND_DOWN);
   state.thread = &thread;
   state.stored_at = nullptr;
   switch_stacks(&scheduler, thread.stack_pointer);
@@ -274,6 +271,11 @@ int64_t simulator_enter(uint32_t number) {
 void simulator_leave(int64_t caller) {
   state.thread->position = caller;
   pause(false);
+}
+
+// Comes before each operation on floats.
+void simulator_pick_rounding() {
+  if (state.launch->rounding) _MM_SET_ROUNDING_MODE(chance() >> 8 & 1 ? _MM_ROUND_UP : _MM_ROUND_DOWN);
 }
 
 void simulator_unreachable() { fail("it reached code that the compiler took for unreachable"); }

@@ -24,6 +24,7 @@ _PORTABLE = re.compile(
 )
 _SAME_ON_AMD = {"llvm.rint.": "llvm.roundeven.", "llvm.nearbyint.": "llvm.roundeven.", "llvm.fmuladd.": "llvm.fma."}
 _INSTRUCTION = re.compile(rf"(?:(%{NAME}) = )?(?:(?:tail|notail|musttail) )?(\w+) ?(.*)")
+_ROUNDS = re.compile(r"f(add|sub|mul|div|ptrunc) |atomicrmw f|call [^@]*\b(half|float|double) @llvm\.(?!fabs|copysign)")
 _KEEPS_BITS = ("bitcast", "freeze", "select", "phi", "insertelement", "extractelement", "shufflevector")
 
 
@@ -58,16 +59,23 @@ class Rewriter:
         self._numbers = itertools.count()
         parts = (_INSTRUCTION.fullmatch(line).groups() for lines in function.blocks.values() for line in lines)
         self._definitions = {result: (opcode, rest) for result, opcode, rest in parts if result}
-        self._lines = []
+        self._lines, self._loaded_types = [], {}
 
     def rewritten(self, lines):
         self._lines = []
         for line in _fuse(lines, self._temporary):
             result, opcode, rest = _INSTRUCTION.fullmatch(line).groups()
+            if _ROUNDS.match(f"{opcode} {rest}"):
+                self._lines.append("call void @simulator_pick_rounding()")
             rewrite = getattr(self, f"_on_{opcode}", None)
             if instruction := (rewrite(opcode, rest) if rewrite else f"{opcode} {rest}"):
                 self._lines.append(f"{result} = {instruction}" if result else instruction)
+            if opcode == "load":
+                self._lines.append(f"{self._type_loaded_by(result)} = call i32 @simulator_loaded_type()")
         return self._lines
+
+    def _type_loaded_by(self, load):
+        return self._loaded_types.setdefault(load, self._temporary())
 
     def _temporary(self):
         return f"%simulator.{next(self._numbers)}"
@@ -86,16 +94,18 @@ class Rewriter:
         return f"i32 {ir.space_of(ir.typed(pointer)[0])}, i64 {self._as_i64(pointer)}"
 
     def _located(self, pointer, kind, stored, is_poll):
-        details = f"i64 {ir.stored_size(kind)}, i32 {int(stored)}, i32 {int(is_poll)}"
+        details = f"i64 {ir.stored_size(kind)}, i32 {stored}, i32 {int(is_poll)}"
         return self._emit(f"call ptr @simulator_access({self._address(pointer)}, {details})")
 
     def _stored_as(self, kind, value):
         """The compiler often stores a float's bits as an integer, so this looks back through what keeps the bits."""
+        if self._definitions.get(value, [""])[0] == "load" and ir.element_of(kind)[1] not in _FLOATS:
+            return self._type_loaded_by(value)
         waiting, seen = [(kind, value)], set()
         while waiting:
             kind, value = waiting.pop()
             if (element := ir.element_of(kind)[1]) in _FLOATS:
-                return Stored[element.upper()]
+                return Stored[element.upper()].value
             opcode, rest = self._definitions.get(value, ("", ""))
             if opcode in _KEEPS_BITS and value not in seen:
                 seen.add(value)
@@ -104,13 +114,13 @@ class Rewriter:
                     waiting += [(kind, name) for name in re.findall(rf"\[ (%{NAME}),", operands)]
                 else:
                     waiting += map(ir.typed, ir.split(operands)[opcode == "select" :][:2])
-        return Stored.UNTYPED
+        return Stored.UNTYPED.value
 
     # One thread runs at a time, so no access need be atomic. The host's copy of memory need not be aligned.
     def _on_load(self, _, rest):
         qualifiers, rest = re.fullmatch(r"((?:atomic |volatile )*)(.*)", rest).groups()
         kind, pointer, *_ = ir.split(_without_ordering(rest))
-        return f"load {kind}, ptr {self._located(pointer, kind, Stored.NOTHING, bool(qualifiers))}, align 1"
+        return f"load {kind}, ptr {self._located(pointer, kind, Stored.NOTHING.value, bool(qualifiers))}, align 1"
 
     def _on_store(self, _, rest):
         value, pointer, *_ = ir.split(_without_ordering(re.sub(r"^(atomic |volatile )*", "", rest)))

@@ -22,10 +22,12 @@ _RUNTIME = """
 declare void @simulator_reach_block(i32)
 declare i64 @simulator_enter(i32)
 declare void @simulator_leave(i64)
+declare void @simulator_pick_rounding()
 declare void @simulator_lacks(ptr)
 declare void @simulator_unreachable()
 declare void @simulator_call(ptr, ptr, ptr)
 declare ptr @simulator_access(i32, i64, i64, i32, i32)
+declare i32 @simulator_loaded_type()
 declare void @simulator_copy(i32, i64, i32, i64, i64)
 declare void @simulator_fill(i32, i64, i64, i32)
 declare i64 @simulator_to_flat(i32, i64)
@@ -45,7 +47,7 @@ class Variable:
 
 
 def kernels_in(text):
-    return re.findall(rf"(?m)^define [^@]* amdgpu_kernel [^@]*@({NAME})\(", text)
+    return re.findall(rf"(?m)^define [^@]*amdgpu_kernel [^@]*@({NAME})\(", text)
 
 
 def before_the_passes(text):

@@ -13,6 +13,7 @@ constexpr uint8_t kUntyped = 1;
 
 std::vector<Region> regions;
 std::vector<uint8_t> stray;
+uint8_t loaded_type;
 
 bool holds(uint64_t size, uint64_t offset, uint64_t count) { return offset <= size && count <= size - offset; }
 
@@ -22,8 +23,20 @@ bool holds(uint64_t size, uint64_t offset, uint64_t count) { return offset <= si
   fail(text.str());
 }
 
-uint8_t* in_local(std::vector<uint8_t>& memory, const char* name, uint32_t address, size_t size, uint8_t type) {
-  if (holds(memory.size(), address, size)) return memory.data() + address;
+void note_type(uint8_t* types, size_t size, uint8_t type) {
+  if (type) {
+    memset(types, type, size);
+  } else if (*types && std::equal(types + 1, types + size, types)) {
+    loaded_type = *types;
+  }
+}
+
+uint8_t* in_local(LocalMemory& local, const char* name, uint32_t address, size_t size, uint8_t type) {
+  std::vector<uint8_t>& memory = local.bytes;
+  if (holds(memory.size(), address, size)) {
+    note_type(&local.types[address], size, type);
+    return &memory[address];
+  }
   if (type || address >= kPageBytes) out_of_bounds(type ? "store" : "load", name, address, size);
   stray.assign(size, state.launch->unset_byte);
   for (size_t at = address; at < memory.size(); ++at) stray[at - address] = memory[at];
@@ -34,7 +47,7 @@ uint8_t* in_global(uint64_t address, size_t size, uint8_t type) {
   for (const Region& region : regions) {
     const uint64_t offset = address - region.address;
     if (!holds(region.size, offset, size)) continue;
-    if (type && region.types) memset(region.types + offset, type, size);
+    if (region.types) note_type(region.types + offset, size, type);
     return region.bytes + offset;
   }
   bool is_mapped = false;
@@ -63,6 +76,7 @@ uint8_t* locate(Space space, uint64_t address, size_t size, uint8_t type) {
 uint8_t* access(Space space, uint64_t address, size_t size, uint8_t type) {
   const bool is_seen_by_others = space != Space::own && space != Space::constant;
   if (is_seen_by_others && (type || state.thread->has_stored)) keep_in_step();
+  loaded_type = kUntyped;
   uint8_t* const bytes = size ? locate(space, address, size, type) : stray.data();
   if (is_seen_by_others && type) {
     state.thread->has_stored = true;
@@ -104,10 +118,13 @@ void* simulator_access(Space space, uint64_t address, uint64_t size, uint32_t ty
   return bytes;
 }
 
+// What the bytes of the last load were stored as.
+uint32_t simulator_loaded_type() { return loaded_type; }
+
 void simulator_copy(Space to_space, uint64_t to, Space from_space, uint64_t from, uint64_t size) {
   const auto* const source = access(from_space, from, size, 0);
   const std::vector<uint8_t> bytes(source, source + size);
-  std::ranges::copy(bytes, access(to_space, to, size, kUntyped));
+  std::ranges::copy(bytes, access(to_space, to, size, loaded_type));
 }
 
 void simulator_fill(Space space, uint64_t address, uint64_t size, uint32_t byte) {
@@ -121,8 +138,8 @@ uint64_t simulator_to_flat(Space space, uint64_t address) {
 
 uint64_t simulator_from_flat(uint64_t address) { return address ? address : UINT32_MAX; }
 
-uint32_t simulator_private_bytes() { return state.thread->private_memory.size(); }
-void simulator_free_private(uint32_t bytes_before) { state.thread->private_memory.resize(bytes_before); }
+uint32_t simulator_private_bytes() { return state.thread->private_memory.bytes.size(); }
+void simulator_free_private(uint32_t bytes_before) { state.thread->private_memory.resize(bytes_before, 0); }
 
 uint32_t simulator_allocate_private(uint64_t size, uint32_t alignment) {
   const uint32_t address = (simulator_private_bytes() + alignment - 1) & -alignment;

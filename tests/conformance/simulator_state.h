@@ -25,6 +25,13 @@ struct Launch {
 
 enum class Outcome { finished, fault, hang, not_run };
 
+// Shared or private memory.
+struct LocalMemory {
+  std::vector<uint8_t> bytes, types;
+
+  void resize(size_t size, uint8_t unset_byte) { bytes.resize(size, unset_byte), types.resize(size); }
+};
+
 struct Block;
 
 struct Thread {
@@ -33,7 +40,7 @@ struct Thread {
   int64_t position;
   bool has_stored;
   Triple index;
-  std::vector<uint8_t> private_memory;
+  LocalMemory private_memory;
   char* stack;
 };
 
@@ -49,7 +56,7 @@ struct Wave {
 
 struct Block {
   Triple index;
-  std::vector<uint8_t> shared_memory;
+  LocalMemory shared_memory;
   std::vector<Thread> threads;
   std::vector<Wave> waves;
 };

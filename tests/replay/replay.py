@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -29,12 +29,14 @@ class Result:
     detail: str
 
 
-def make_ir(launches, sources, command, target, folder):
+def make_ir(launches, sources, command, target, folder, first_header=None):
     """Runs the build on a copy, since its objects are empty. For the same reason it fails, after its last compile."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     names = translated(launch.kernel for launch in launches).values()
     (folder / "kernels").write_text("\n".join({template_of(name).rpartition("::")[2] for name in names}))
+    if first_header:
+        (folder / "first.h").write_text(f"#include <{first_header}>\n")
     with tempfile.TemporaryDirectory(prefix="hipext-replay-") as scratch, (folder / "build.log").open("w") as log:
         environment = {
             **os.environ,
@@ -45,6 +47,8 @@ def make_ir(launches, sources, command, target, folder):
         copy = shutil.copytree(sources, f"{scratch}/sources", symlinks=True)
         under_hipext = [sys.executable, "-m", "hipext", "run", "--", *command]
         subprocess.run(under_hipext, cwd=copy, env=environment, stdout=log, stderr=log)
+    for path in folder.glob("*.pch"):
+        path.unlink()
 
 
 class Build:
@@ -96,9 +100,19 @@ def simulate(simulator, symbol, launch):
     return run
 
 
+def in_whole_words(launch):
+    """torch adds to a half by swapping the word around it, which may end past the tensor."""
+
+    def padded(buffer):
+        padding = b"" if buffer.variable else bytes(-len(buffer.before) % 4)
+        return replace(buffer, before=buffer.before + padding, after=buffer.after + padding)
+
+    return replace(launch, buffers=list(map(padded, launch.buffers)))
+
+
 def replay(launches, folder, target):
     build = Build(folder, WAVE_SIZES[target], launches)
-    for launch in launches:
+    for launch in map(in_whole_words, launches):
         try:
             outcome = judge(simulate(*build.find(launch), launch), [buffer.after for buffer in launch.buffers])
         except NotRunError as error:
@@ -131,6 +145,12 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.replay.replay", description=__doc__)
     parser.add_argument("--archs", default=" ".join(WAVE_SIZES), help="a ported package may suit gfx1100 alone")
     parser.add_argument("--ir", type=Path, default=Path("build/replay"), help="where the IR and the builds' logs go")
+    parser.add_argument("--precompile", metavar="HEADER", help="one that the files all include, such as ATen/ATen.h")
+    parser.add_argument(
+        "--shared-bytes",
+        type=int,
+        help="the least dynamic shared memory of a launch that has any, where the host works it out from CUB's types",
+    )
     parser.add_argument("recording", type=Path)
     parser.add_argument("sources", type=Path, nargs="?", help="the package's folder; without it, the last IR is used")
     parser.add_argument("command", nargs="*", help="after `--`, what builds it, if not `python setup.py build_ext`")
@@ -142,11 +162,13 @@ def main():
         paths = [str(downstream.torch_with_hipblas()), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     launches, passed = recording.load(options.recording).launches, []
+    if least := options.shared_bytes:
+        launches = [replace(one, shared_bytes=one.shared_bytes and max(one.shared_bytes, least)) for one in launches]
     for target in options.archs.split():
         folder = options.ir.absolute() / options.recording.stem / target
         if options.sources:
             command = options.command or [sys.executable, "setup.py", "build_ext"]
-            make_ir(launches, options.sources, command, target, folder)
+            make_ir(launches, options.sources, command, target, folder, options.precompile)
         if not any(folder.glob("*.ll")):
             sys.exit(f"{folder} has no IR. A build leaves its messages in build.log there.")
         passed.append(report(target, list(replay(launches, folder, target))))
