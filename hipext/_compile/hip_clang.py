@@ -122,7 +122,7 @@ class HipClang(Toolchain):
     def host_flags(self, inputs: Inputs) -> list[str]:
         if inputs.unit.language != "c++":
             return []
-        flags = [*self._vector_types] if has_compat(inputs.unit.options) else []
+        flags = ["-DHIPEXT_OWN_TEMPLATE=", *self._vector_types] if has_compat(inputs.unit.options) else []
         if inputs.needs_compat:
             return flags + self._compat_header()
         is_bypassed = flags and any(map(_HALF_HEADER.fullmatch, inputs.closure.external))

@@ -38,9 +38,13 @@ _NAME = re.compile(r"\w+")
 _OUTRANKS = '__attribute__((enable_if(true, ""))) '
 _CANNOT_OVERLOAD = re.compile(r"(.+) function '(.+)' cannot overload (.+) function '")
 _CLASH = re.compile(
-    r"(?:redefinition of|static declaration of|inline declaration of|conflicting types for) '(\w+|operator.+?)'"
-    r"|function '(.+?)' cannot overload|functions that differ only in their return type"
+    r"(?:redefinition of|static declaration of|inline declaration of|conflicting types for) '"
+    r"|' cannot overload|functions that differ only in their return type"
 )
+_AMBIGUOUS = re.compile(r"(?:call to|use of overloaded operator) '.+' is ambiguous")
+_FUNCTION_NAME = re.compile(r"(?:operator\s*[^\s\w(]+|\w+)(?=\s*\()")
+# The `=` of a template's default argument has a `>` after it.
+_ASSIGNED = re.compile(r"=[^>]*\Z")
 _MISSING_TEMPLATE = re.compile(
     r"(?:use 'template' keyword to treat|missing 'template' keyword prior to dependent template name) '[^']*?(\w+)'"
     r"|reference to (?:non-static member function must be called|overloaded function could not be resolved)"
@@ -108,29 +112,47 @@ def join_execution_spaces(error: Diagnostic, files: Files) -> Iterator[Repair]:
                     yield from _marked(Location(path, name.start()), _space("device"), files)
 
 
-def outrank_hips_function(error: Diagnostic, files: Files) -> Iterator[Repair]:
-    """The project has a function that CUDA lacks and HIP has. It becomes one more overload, and the preferred one."""
-    earlier = [note for note in error.notes if note.message.startswith("previous") and note.locations]
-    found = _CLASH.search(error.message)
-    if not (found and earlier and error.locations) or earlier[0].locations[0].path in files.own:
-        return
-    first = error.locations[0]
-    written = _NAME.match(files.text_of(first.path).code, first.offset)
-    name = found[1] or found[2] or (written[0] if written else "")
-    place = _spelled_at(error, name, files) if name else None
-    if not place or not re.compile(r"operator\b|\w+\s*\(").match(files.own[place.path].code, place.offset):
-        return
-    yield from _marked(place, _OUTRANKS, files)
-    # Without the mark, an earlier declaration would still stand for HIP's function.
-    declared = re.compile(rf"(?<=[\w*&>])\s*\b({re.escape(name)})\s*\(")
+def let_the_host_construct(error: Diagnostic, files: Files) -> Iterator[Repair]:
+    """hipCUB makes the zero of a sum on the host. nvcc builds that call of CUB's with a `__device__` constructor."""
+    if error.locations and error.locations[0].path not in files.own:
+        for note in error.notes:
+            if note.message == "candidate constructor not viable: call to __device__ function from __host__ function":
+                place = next((one for one in note.locations if one.path in files.own), None)
+                yield from _marked(place, _space("host", "device"), files)
+
+
+def _outranking(function: Diagnostic, files: Files) -> Iterator[Repair]:
+    for path, offset in function.locations:
+        if path in files.own and (found := _FUNCTION_NAME.match(files.own[path].code, offset)):
+            yield from _marked(Location(path, offset), _OUTRANKS, files)
+            # Without the mark, another declaration of it would stand for another function.
+            for place in _declarations_of(found[0], files):
+                yield from _marked(place, _OUTRANKS, files)
+            return
+
+
+def _declarations_of(name: str, files: Files) -> Iterator[Location]:
+    """Outside classes."""
     for path, text in files.own.items():
         if name in text.code:
             outline = outline_of(code := _statements(text))
-            for one in declared.finditer(code):
-                start = one.start(1)
-                is_a_call = outline.function_at(start) or "=" in code[_start_of_statement(code, start) : start]
+            for found in re.finditer(rf"(?<=[\w*&>])\s*\b({re.escape(name)})\s*\(", code):
+                start = found.start(1)
+                is_a_call = outline.function_at(start) or _ASSIGNED.search(
+                    code, _start_of_statement(code, start), start
+                )
                 if not is_a_call and not outline.is_in_a_class(start):
-                    yield from _marked(Location(path, start), _OUTRANKS, files)
+                    yield Location(path, start)
+
+
+def outrank_hips_function(error: Diagnostic, files: Files) -> Iterator[Repair]:
+    """The project has a function that CUDA lacks and HIP has. It becomes one more overload, and the preferred one."""
+    others = [one for one in error.notes if one.message.startswith(("previous", "candidate func")) and one.locations]
+    own = [one for one in others if one.locations[0].path in files.own]
+    if _CLASH.search(error.message) and others and not own:
+        yield from _outranking(error, files)
+    elif _AMBIGUOUS.match(error.message) and len(own) == 1 < len(others):
+        yield from _outranking(own[0], files)
 
 
 def add_template_keyword(error: Diagnostic, files: Files) -> Iterator[Repair]:
@@ -192,6 +214,7 @@ def leave_shared_memory_unset(error: Diagnostic, files: Files) -> Iterator[Repai
 
 _REPAIRS = (
     join_execution_spaces,
+    let_the_host_construct,
     outrank_hips_function,
     add_template_keyword,
     add_typename_keyword,

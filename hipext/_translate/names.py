@@ -35,6 +35,16 @@ _SPELLINGS = {
     r"|Launch(KernelExC?|Config_t|Attribute(ID|Value|Cooperative|Priority)?)|Access(PolicyWindow|Property\w*)"
     r"|Error(StreamCapture\w+|CooperativeLaunchTooLarge|IllegalState|CapturedEvent)|HostRegisterReadOnly"
     r"|OccupancyAvailableDynamicSMemPerBlock|InvalidDeviceId|MemcpyFromArray|DeviceP2PAttr|DevP2PAttr\w+)": r"hip\1",
+    r"cudaDevAttrMaxBlocksPerMultiprocessor": "hipDeviceAttributeMaxBlocksPerMultiProcessor",
+    r"cudaDevAttrReservedSharedMemoryPerBlock": "hipDeviceAttributeReservedSharedMemPerBlock",
+    r"cudaDevAttrGpuOverlap": "hipDeviceAttributeDeviceOverlap",
+    r"cuda((?:Kernel|Mem(?:Alloc|Free|cpy)|ChildGraph|Event(?:Record|Wait))NodeParams|MemsetParams|KernelNodeAttr\w+"
+    r"|MemPool(?:(?:Ex|Im)port\w+|PtrExportData)|(?:Import|Destroy)?External(?:Memory|Semaphore)\w*"
+    r"|(?:Signal|Wait)ExternalSemaphoresAsync|GraphicsResource(?:_t)?|CreateChannelDescHalf\d?"
+    r"|Error(?:Already(?:Acquired|Mapped)|ArrayIsMapped|NotMapped\w*|FileNotFound|InvalidSource))": r"hip\1",
+    r"cuGetError(Name|String)": r"hipDrvGetError\1",
+    r"curand(State(?:Scrambled)?Sobol(?:32|64))": r"hiprand\1",
+    r"CURAND_((?:SCRAMBLED_)?DIRECTION_VECTORS_\w+|ORDERING_\w+)": r"HIPRAND_\1",
     r"(make_)?cu(C(abs|add|div|fma|imag|mul|onj|real|sub)f?|FloatComplex|Complex(Double|Float)To\w+)": r"\1hip\2",
     r"make_cu((Float|Double)?Complex)": r"make_hip\1",
     r"cublas(\w+)_v2|cublas([SDCZ]gemv(?:Strided)?Batched|RotEx)": r"hipblas\1\2",
@@ -49,6 +59,18 @@ _SPELLINGS = {
 }
 # HIP has one switch for the operators of a half and of a pair.
 _HALF_SWITCH = re.compile(r"\b__CUDA_NO_HALF2?_(OPERATORS|CONVERSIONS)__\b")
+# By these, a header such as NVIDIA's helper_cuda.h asks what was included before it.
+_GUARDS = {
+    "__DRIVER_TYPES_H__": "HIP_INCLUDE_HIP_DRIVER_TYPES_H",
+    "__VECTOR_TYPES_H__": "HIP_INCLUDE_HIP_AMD_DETAIL_HIP_VECTOR_TYPES_H",
+    "__CUDA_RUNTIME_H__": "HIP_INCLUDE_HIP_HIP_RUNTIME_H",
+    "__CUDA_RUNTIME_API_H__": "HIP_INCLUDE_HIP_HIP_RUNTIME_API_H",
+    "__CUDA_FP16_H__": "HIP_INCLUDE_HIP_HIP_FP16_H",
+    "__CUDA_FP16_TYPES_EXIST__": "HIP_INCLUDE_HIP_HIP_FP16_H",
+    "__CUDA_BF16_H__": "HIP_INCLUDE_HIP_HIP_BF16_H",
+    "__CUDA_BF16_TYPES_EXIST__": "HIP_INCLUDE_HIP_HIP_BF16_H",
+}
+_GUARD = re.compile(rf"\b(?:{'|'.join(_GUARDS)})\b")
 RESPELLED = re.compile(rf"\b(?:{'|'.join(_SPELLINGS)})\b")
 
 
@@ -79,3 +101,11 @@ def respell_half_switches(text: Text, context: Context) -> Iterator[Edit]:
         has_no_value = re.compile(r"[ \t]*$", re.MULTILINE).match(text.code, found.end())
         value = " 1" if is_defined_here and has_no_value else ""  # As torch's flags define it.
         yield Edit(*found.span(), f"__HIP_NO_HALF_{found[1]}__{value}")
+
+
+def respell_header_guards(text: Text, context: Context) -> Iterator[Edit]:
+    """A file that defines one keeps it."""
+    for condition in text.conditions() if context.has_profile else ():
+        for found in _GUARD.finditer(text.code, condition.start, condition.end):
+            if not re.search(rf"\bdefine\s+{found[0]}", text.code):
+                yield Edit(*found.span(), _GUARDS[found[0]])

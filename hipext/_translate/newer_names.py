@@ -17,7 +17,7 @@ _SPELLINGS = {
     r"cuda(LaunchKernel|HostNodeParams|HostFn_t|Event(?:Record|Wait)(?:WithFlags|Default|External)|DeviceSetLimit"
     r"|StreamCaptureStatus\w+|Stream\w+CaptureDependencies|ErrorContextIsDestroyed|SurfaceObject_t)": r"hip\1",
     r"cudaDevAttrReserved94": "hipDeviceAttributeCanUseStreamWaitValue",
-    r"cudaDevAttr(MaxBlocksPerMultiprocessor|Cooperative\w+|(?:MemoryPools|HostRegister)Supported"
+    r"cudaDevAttr(Cooperative\w+|(?:MemoryPools|HostRegister)Supported"
     r"|DirectManagedMemAccessFromHost|PageableMemoryAccessUsesHostPageTables)": r"hipDeviceAttribute\1",
     r"cudaUUID_t": "hipUUID",
     r"CUDA_(R_[48]F_E\dM\d)": r"HIP_\1",

@@ -24,10 +24,12 @@ REWRITES: tuple[Rewrite, ...] = (
     names.correct_functions,
     names.respell_names,
     names.respell_half_switches,
+    names.respell_header_guards,
     cub.rewrite_cub_warps,
     cub.rewrite_cub_namespace,
     cub.rewrite_decomposers,
     spellings.join_launch_brackets,
+    spellings.prefer_own_min_and_max,
     spellings.drop_late_static,
     old_torch.rewrite_dispatch_on_type,
 )

@@ -9,6 +9,11 @@ from hipext._translate.edits import Context, Edit
 _LAUNCH = re.compile(
     r"(?P<operator>\boperator\s*)?(?P<open><[\s\\]*<[\s\\]*<)[^;]{1,2000}?(?P<close>(?:>[\s\\]*){2}>)[\s\\]*\("
 )
+_PARAMETER = r"[^;{}(),]{0,80}[\w>][\s&]+\w+\s*"
+_EXTREME_TEMPLATE = re.compile(
+    r"\btemplate\s*<[^;{}()]{1,300}>[^;{}()=]{0,200}?[\w&*>]\s*\b(min|max)"
+    rf"\s*\({_PARAMETER},{_PARAMETER}\)[^;{{}}]{{0,200}}([;{{])"
+)
 STATIC_TEMPLATE = re.compile(
     r"\btemplate\s*<[^;{}()]{0,300}>\s*(?P<static>static)\b[^;{}()=]{1,200}?\b(?P<name>\w+)\s*\("
 )
@@ -22,6 +27,15 @@ def join_launch_brackets(text: Text, context: Context) -> Iterator[Edit]:
         if not found["operator"]:
             for group, mark in (("open", "<"), ("close", ">")):
                 yield Edit(*found.span(group), 3 * mark + found[group].replace(mark, ""))
+
+
+def prefer_own_min_and_max(text: Text, context: Context) -> Iterator[Edit]:
+    """clang has a `__device__` template of each, which a kernel prefers to one that is for the host too."""
+    templates = list(_EXTREME_TEMPLATE.finditer(text.code)) if context.has_compat and "template" in text.code else []
+    declared = {found[1] for found in templates if found[2] == ";"}  # The mark would make two functions of one.
+    for found in templates:
+        if found[1] not in declared:
+            yield Edit(found.start(1), found.start(1), "HIPEXT_OWN_TEMPLATE ")
 
 
 def drop_late_static(text: Text, context: Context) -> Iterator[Edit]:

@@ -12,6 +12,7 @@ CU = Context(".cu")
 CHANGED = [
     ("k << <1, 2 >> > (x);", "k <<< 1, 2 >>>  (x);"),
     ("k<T><< \n <a<b<c>>(), 2>>\n>(x);", "k<T><<< \n a<b<c>>(), 2>>>\n(x);"),
+    ("template <class T> T& max(T& a, T &b) {}", "template <class T> T& HIPEXT_OWN_TEMPLATE max(T& a, T &b) {}"),
     ("cudaFree(p); // cudaFree", "hipFree(p); // cudaFree"),
     ('m.def("cudaFree", cudaFree);', 'm.def("cudaFree", hipFree);'),
     ('dlsym(library, "cudaFree ");', 'dlsym(library, "hipFree ");'),
@@ -43,6 +44,9 @@ UNCHANGED = [
     "at::cuda::cub::inclusive_scan(x); at::cuda::cub::BlockLoad y;",
     "#if defined(__CUDACC__)\n#elif defined(__HIP__)\n#endif",
     "#ifdef __CUDACC__\n#define MY_CUDACC\n#endif\n#ifdef __HIPCC__\n#define MY_HIPCC\n#endif",
+    "template <class T> T min(T a, T b); template <class T> T min(T a, T b) {}",
+    "template <class T> T Box<T>::max(T a, T b) { return max(a, b); }",
+    "template <int a, int b> struct Size : Number<2 * max(a, b)> {};",
     "#undef __CUDA_NO_HALF_OPERATORS__",
 ]
 IN_CONTEXT = [
@@ -50,6 +54,7 @@ IN_CONTEXT = [
     (Context(".cu", own_names=("warpSize", "cuCabsf", "AT_CHECK")), "warpSize + cuCabsf(z); AT_CHECK(x);"),
     (Context(".cu", has_compat=False), "__shfl_sync(m, warpSize, std::min(a, b));"),
     (Context(".cu", has_libhipcxx=True), "#include <cuda/std/limits>"),
+    (Context(".h", has_profile=True), "#ifndef __VECTOR_TYPES_H__\n#define __VECTOR_TYPES_H__\n#endif"),
     (Context(".cpp"), "std::min(a, b)"),
 ]
 WITH_CUB, AS_CUDA = Context(".cu", uses_cub=True), Context(".cu", has_profile=True)
@@ -61,6 +66,7 @@ CASES = [
         "::rocprim::tuple<A&, B&> operator()(K& k) { return ::rocprim::tie(k.a, k.b); } cuda::std::tuple<A&> t;",
     ),
     (WITH_CUB, "cuda::std::tuple<A, B&> operator()(K& k);", "cuda::std::tuple<A, B&> operator()(K& k);"),
+    (AS_CUDA, "#ifdef __DRIVER_TYPES_H__\n#endif", "#ifdef HIP_INCLUDE_HIP_DRIVER_TYPES_H\n#endif"),
     (
         AS_CUDA,
         "#undef __CUDA_NO_HALF2_OPERATORS__\n#define __CUDA_NO_HALF_CONVERSIONS__",

@@ -26,13 +26,14 @@ def test_repaired_code_gives_nvidias_values(each_rocm, project, tmp_path, monkey
 
 
 OWN_OPERATOR = """\
-#include <vector_types.h>
+#include <cuda_runtime.h>
 struct Turn {
   float2 parts;
   Turn(float2 from) : parts(from) {}
 };
 inline float2 operator*(Turn a, Turn b) { return make_float2(a.parts.x * b.parts.x - a.parts.y * b.parts.y, 0); }
 inline int2 operator*(int2 a, float gain) { return make_int2(a.x * gain, a.y * gain); }
+template <class T> __host__ __device__ T max(const T& a, const T& b) { return a.x < b.x ? b : a; }
 static bool has_own_operators() {
   return (make_float2(1, 2) * make_float2(3, 4)).x == -5 && (make_int2(8, 0) * 0.5).x == 4;
 }
@@ -40,6 +41,7 @@ static bool has_own_operators() {
 DEVICE_FILE = """\
 #undef __CUDA_NO_HALF_CONVERSIONS__
 #include <cuda_fp16.h>
+#include <memory>
 #include "own.h"
 
 #ifdef __CUDA_NO_HALF_OPERATORS__
@@ -50,12 +52,27 @@ __device__ int twice(int x);
 int twice(int x) { return 2 * x; }
 template <class T> __device__ typename T::value_type first(T list) { T::value_type x = list[0]; return x; }
 
+struct Sum {
+  int total;
+  __device__ Sum();
+};
+__device__ Sum::Sum() : total(6) {}
+
+namespace own { __device__ short powif(float, int) { return 1; } }
+using namespace own;
+// HIP's `max` could not compare these.
+__global__ void helpers(short1* x) { x[0] = max(x[1], x[2]); static_assert(sizeof powif(1.f, 2) == 2); }
+
 __global__ void declared(__half* x);
 void declared(__half* x) { x[0] = x[1] * __half(FLT_MIN + twice(threadIdx.x)); }
 __global__ void __launch_bounds__(128, 2, 1) bounded(int* x) { *x = 1; }
 __global__ void __maxnreg__(32) capped(long long* x) { atomicOr(x, 1ll), atomicMax((float*)x, 1); }
 
+#if defined(__DRIVER_TYPES_H__) && defined(__CUDA_RUNTIME_H__) && defined(__CUDA_FP16_H__) && !defined(__CUDA_BF16_H__)
 bool in_a_host_file(), in_fp8();
+#endif
+const cudaDeviceAttr sizes[] = {cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaDevAttrReservedSharedMemoryPerBlock,
+                                cudaDevAttrMaxSharedMemoryPerMultiprocessor, cudaDevAttrMaxBlocksPerMultiprocessor};
 static bool is_near(double got, double wanted) { return fabs(got - wanted) <= 1e-14 * fabs(wanted); }
 
 extern "C" int answer() {
@@ -64,6 +81,7 @@ extern "C" int answer() {
   int4 whole = (make_int4(1, 2, 3, 4) * make_int4(2, 2, 2, 2) - 1) << 1;  // These operators are only HIP's.
   whole %= 4, ++whole;
   const bool holds[] = {
+      std::make_unique<Sum>()->total == 6 && dim3(make_uint3(1, 2, 3)).z == 3 && uint3(dim3(4)).y == 1,
       has_own_operators(), in_a_host_file(), in_fp8(),
       whole == 3 && -whole != whole && (1 / make_float3(1, 2, 4)).z == 0.25f,
       sizeof(sqrt(2.f)) + sizeof(pow(2.f, 2.f)) + sizeof(rsqrt(2.f)) == 12,

@@ -7,6 +7,7 @@
 #include <hip/hip_vector_types.h>
 #include <hipext/compat/floats.h>
 
+#define __CUDA_FP8_H__
 #define __CUDA_FP8_TYPES_EXIST__
 
 typedef unsigned char __nv_fp8_storage_t;

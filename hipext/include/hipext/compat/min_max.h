@@ -35,6 +35,9 @@ constexpr auto max(Left a, Right b) -> decltype(+a + +b) {
 }  // namespace hipext::compat
 
 #if defined(__HIP__)
+// Marks a project's own. A host file gets it empty.
+#define HIPEXT_OWN_TEMPLATE HIPEXT_OUTRANKS_HIP
+
 // As `fmin` and `fmax`, these pass over a NaN.
 #define HIPEXT_EXTREME(name, beats)                                                                                  \
   template <class Left, class Right, HIPEXT_RANKS_LAST>                                                              \

@@ -3,6 +3,8 @@
 
 #include <hipext/compat/base.h>
 
+#include <cassert>  // nvcc brings it.
+
 #ifndef __grid_constant__
 #define __grid_constant__
 #endif
@@ -49,6 +51,11 @@ hipError_t hipLaunchKernel(void (*kernel)(Parameters...), dim3 blocks, dim3 thre
 template <class = void>
 hipError_t hipEventCreate(hipEvent_t* event, unsigned flags) {
   return hipEventCreateWithFlags(event, flags);
+}
+
+template <class = void>
+hipError_t hipMalloc3DArray(hipArray_t* array, const hipChannelFormatDesc* format, hipExtent extent) {
+  return hipMalloc3DArray(array, format, extent, 0);
 }
 
 template <class = void>

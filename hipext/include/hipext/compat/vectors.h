@@ -4,6 +4,9 @@
 #include <hipext/compat/base.h>
 
 #include <initializer_list>
+#include <utility>
+
+struct dim3;
 
 namespace hipext::compat {
 
@@ -57,6 +60,9 @@ HIPEXT_HOST_DEVICE constexpr T listed(std::initializer_list<T> list, unsigned in
   return index < list.size() ? list.begin()[index] : T();
 }
 
+template <class Other, class T, unsigned size>
+using IfSameAsDim3 = std::enable_if_t<std::is_same_v<Other, dim3> && std::is_same_v<T, unsigned> && size == 3, int>;
+
 }  // namespace hipext::compat
 
 #define HIPEXT_VECTOR_FRIEND \
@@ -99,11 +105,20 @@ HIPEXT_HOST_DEVICE constexpr T listed(std::initializer_list<T> list, unsigned in
 #define HIPEXT_VECTOR_FROM_LIST(T, size)
 #endif
 
+// CUDA's `dim3` and `uint3` turn into each other.
+#define HIPEXT_VECTOR_AND_DIM3(T, size)                                                                            \
+  template <class Other, hipext::compat::IfSameAsDim3<Other, T, size> = 0>                                         \
+  HIPEXT_HOST_DEVICE constexpr HIP_vector_type(const Other& other) : HIP_vector_type(other.x, other.y, other.z) {} \
+  template <class Other, hipext::compat::IfSameAsDim3<Other, T, size> = 0>                                         \
+  HIPEXT_HOST_DEVICE constexpr operator Other() const {                                                            \
+    return Other(this->x, this->y, this->z);                                                                       \
+  }
+
 // clang-format off
 #define HIPEXT_VECTOR_MEMBERS(T, size)                                                                                \
   using __Operand = hipext::compat::Operand<HIP_vector_type, T, size>;                                                \
   using __Target = hipext::compat::Target<HIP_vector_type>;                                                           \
-  HIPEXT_VECTOR_FROM_LIST(T, size)                                                                                    \
+  HIPEXT_VECTOR_FROM_LIST(T, size) HIPEXT_VECTOR_AND_DIM3(T, size)                                                    \
   HIPEXT_VECTOR_ARITHMETIC(+) HIPEXT_VECTOR_ARITHMETIC(-) HIPEXT_VECTOR_ARITHMETIC(*) HIPEXT_VECTOR_ARITHMETIC(/)     \
   HIPEXT_VECTOR_ARITHMETIC(%) HIPEXT_VECTOR_ARITHMETIC(&) HIPEXT_VECTOR_ARITHMETIC(|) HIPEXT_VECTOR_ARITHMETIC(^)     \
   HIPEXT_VECTOR_ARITHMETIC(<<) HIPEXT_VECTOR_ARITHMETIC(>>)                                                           \
