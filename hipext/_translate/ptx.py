@@ -23,7 +23,8 @@ _KEYWORD = re.compile(r"\b(?:asm|__asm__|__asm)\b(?:[\s\\]*\b(?:volatile|__volat
 _MARK = re.compile(r"^[ \t]*#[ \t]*(?:if|el|endif).*|[():;]", re.MULTILINE)
 _DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _STRING = re.compile(r'"[^"]*"')
-_OPERAND = re.compile(r'(?<![\w"])"([^"\n]{1,8})"[\s\\]*\(')
+_OPERAND = re.compile(r'(?<![\w"])"([^"\n]{1,8})"(?:[ \t]|\\\n)*\(')
+_CLOBBER = re.compile(r'"[^"\n]*"|,')
 _CONSTRAINT = re.compile(r"[=+]?&?[hrlfd]|[nC]")
 # PTX spells its instructions `add.f32`, and few have no dot. The assembly of AMD's GPUs and of CPUs does otherwise.
 _PTX = re.compile(
@@ -41,12 +42,14 @@ class Statement:
     instructions: str
     """As far as string literals spell them."""
     has_macro: bool
+    """In the text."""
     constraints: list[str]
 
     @property
     def is_ptx(self) -> bool:
-        is_symbol = self.instructions.startswith("llvm.")  # As in `int f() asm("llvm.x");`.
-        return bool(_PTX.search(self.instructions)) and not is_symbol and not self.is_amd
+        # `int f() asm("llvm.x");` names a symbol.
+        is_complete = ";" in self.instructions or (self.has_macro and len(self.sections) > 1)
+        return is_complete and bool(_PTX.search(self.instructions)) and not self.is_amd
 
     @property
     def is_amd(self) -> bool:
@@ -72,6 +75,11 @@ def _sections(code: str, start: int) -> list[Span]:
     return [] if depth else sections
 
 
+def _has_words(text: Text, section: Span) -> bool:
+    """Outside its strings and directives."""
+    return bool(re.search(r"\w", _DIRECTIVE.sub("", text.code[slice(*section)])))
+
+
 def _spelled(text: Text, section: Span) -> str:
     literals = "".join(text.raw[one.start() + 1 : one.end() - 1] for one in _STRING.finditer(text.code, *section))
     return re.sub(r"/\*.*?\*/|//.*", "", re.sub(r"\\[nt\n]", "\n", literals))
@@ -87,7 +95,7 @@ def statements(text: Text) -> Iterator[Statement]:
     for keyword in _KEYWORD.finditer(text.code) if "asm" in text.code else ():
         if sections := _sections(text.code, keyword.end()):
             constraints = [constraint for _, constraint in _operands(text, sections[0][1], sections[-1][1])]
-            has_macro = bool(re.search(r"\w", _DIRECTIVE.sub("", text.code[slice(*sections[0])])))
+            has_macro = _has_words(text, sections[0])
             yield Statement(keyword.span(), sections, _spelled(text, sections[0]), has_macro, constraints)
 
 
@@ -97,10 +105,6 @@ def _is_rewritten(statement: Statement, *, is_device_code: bool) -> bool:
         return False
     is_untold = (statement.has_macro or not statement.instructions.strip()) and not statement.is_amd
     return statement.is_ptx or (is_untold and is_device_code and bool(statement.constraints))
-
-
-def _replaced(text: Text, start: int, end: int, new: str) -> Edit:
-    return Edit(start, end, new + "".join(re.findall(r"\\?\n", text.raw[start:end])))
 
 
 def _rewrite_operands(text: Text, start: int, end: int) -> Iterator[Edit]:
@@ -117,30 +121,39 @@ def _rewrite_operands(text: Text, start: int, end: int) -> Iterator[Edit]:
 
 
 def _rewrite_statement(text: Text, statement: Statement) -> Iterator[Edit]:
-    yield _replaced(text, *statement.keyword, f"{_NAMESPACE}require({_NAMESPACE}run")
+    line_ends = "".join(re.findall(r"\\?\n", text.raw[slice(*statement.keyword)]))
+    yield Edit(*statement.keyword, f"{_NAMESPACE}require({_NAMESPACE}run{line_ends}")
     end_of_text, end = statement.sections[0][1], statement.sections[-1][1]
     yield Edit(end_of_text, end_of_text, ' ""_hipext_ptx')
     for start, stop in statement.sections[1:3]:
-        has_operands = re.search(r'[\w"]', _DIRECTIVE.sub("", text.code[start:stop]))
-        yield Edit(start - 1, start, "," if has_operands else "")
+        yield Edit(start - 1, start, "," if _has_words(text, (start, stop)) else "")
         yield from _rewrite_operands(text, start, stop)
     for start, stop in statement.sections[3:]:
-        yield _replaced(text, start - 1, stop, f", {_NAMESPACE}Memory()" * ('"memory"' in text.raw[start:stop]))
+        yield Edit(start - 1, start, f", {_NAMESPACE}Memory()" * ('"memory"' in text.without_comments[start:stop]))
+        yield from (Edit(*found.span(), "") for found in _CLOBBER.finditer(text.code, start, stop))
     yield Edit(end, end + 1, "))")
 
 
+def _rewrite_loose_operands(text: Text, found: list[Statement]) -> Iterator[Edit]:
+    """Those that a macro holds, or is given."""
+    borders = [0, *(place for one in found for place in (one.keyword[0], one.sections[-1][1])), len(text.code)]
+    spans = list(zip(borders[::2], borders[1::2], strict=True))
+    if all(_CONSTRAINT.fullmatch(constraint) for span in spans for _, constraint in _operands(text, *span)):
+        for span in spans:
+            yield from _rewrite_operands(text, *span)
+
+
 def _edits(text: Text, *, is_device_code: bool) -> Iterator[Edit]:
-    found = list(statements(text))
-    rewritten = [one for one in found if _is_rewritten(one, is_device_code=is_device_code)]
-    for statement in rewritten:
-        yield from _rewrite_statement(text, statement)
-    # A macro may hold operands, or be given them. In a file with other assembly there is no telling whose they are.
-    if (rewritten or is_device_code) and all(
-        one in rewritten or len(one.sections) == 1 or not one.constraints for one in found
-    ):
-        borders = [0, *(place for one in found for place in (one.keyword[0], one.sections[-1][1])), len(text.code)]
-        for start, end in zip(borders[::2], borders[1::2], strict=True):
-            yield from _rewrite_operands(text, start, end)
+    found, has_ptx, has_other_operands = list(statements(text)), False, False
+    for statement in found:
+        if _is_rewritten(statement, is_device_code=is_device_code):
+            has_ptx = True
+            yield from _rewrite_statement(text, statement)
+        else:
+            has_other_operands |= any(_has_words(text, section) for section in statement.sections[1:3])
+    # Beside other assembly, there is no telling whose an operand is.
+    if (has_ptx or is_device_code) and not has_other_operands:
+        yield from _rewrite_loose_operands(text, found)
 
 
 def rewrite_ptx(text: Text, context: Context) -> Iterator[Edit]:
@@ -153,4 +166,6 @@ REWRITES: tuple[Rewrite, ...] = (rewrite_ptx,)
 
 def needs_ptx_header(text: Text) -> bool:
     """Whether a device file that reads this one gets `<hipext/ptx.h>` before it."""
-    return any(_edits(text, is_device_code=True)) or bool(_FUNCTIONS.search(text.code))
+    # What <mma.h> is written with must come before the file's own macros.
+    has_matrices = "mma.h" in text.raw and any(include.name == "mma.h" for include in text.includes())
+    return has_matrices or bool(_FUNCTIONS.search(text.code)) or any(_edits(text, is_device_code=True))

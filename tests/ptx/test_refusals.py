@@ -96,6 +96,7 @@ def test_what_no_kernel_reaches_is_no_error(rocm, project):
     assert project.configure(extension(), {"k.cu": source}).build().manifest["extensions"][0]["warps"] == "cuda"
 
 
+@pytest.mark.wide
 @pytest.mark.any_rocm
 def test_with_warps_of_64_lanes_only_what_depends_on_their_size_is_refused(rocm, project):
     statements = [SHUFFLE, "mov.u32 %0, %%laneid;", "add.u32 %0, %0, WARP_SZ;", "bfe.u32 %0, %0, 3, 4;"]

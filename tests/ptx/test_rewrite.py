@@ -19,7 +19,7 @@ def rewritten(text, suffix=".cu", **context):
         (
             'asm volatile("shl.b32 %0, %1, %2;" : "=r"(d) : "r"(a ? b : c), "n"(f(1, 2)) : "memory");',
             "require(run(\"shl.b32 %0, %1, %2;\"  \"\"_hipext_ptx, out<'r'>(d) , in<'r'>(a ? b : c), "
-            "Number<(f(1, 2))>() , Memory()));",
+            "Number<(f(1, 2))>() , Memory() ));",
         ),
         ('__asm__("trap;");', 'require(run("trap;" ""_hipext_ptx));'),
         ('asm("membar.gl;":::"cc");', 'require(run("membar.gl;" ""_hipext_ptx));'),
@@ -51,6 +51,10 @@ def test_ptx_becomes_a_call(before, after):
         '// asm("trap;");\nconst char* code = "asm(\\"trap;\\");";',
         'puts("r"); f("n", (1));',
         'asm("trap;"',
+        '#define COUNT "n"(2)\nasm volatile("s_sleep %0" :: COUNT);',
+        '#define BOTH "v"(x), "n"(2)',
+        '#define FORMAT "d"\n(void)0;',
+        'asm volatile("b.ne 1b");',
     ],
 )
 def test_other_assembly_is_left(text):

@@ -68,7 +68,9 @@ HIPEXT_DEVICE int part(uint32_t word, int index) {
 template <class A, class B>
 HIPEXT_DEVICE uint32_t dot_of_bytes(uint32_t a, uint32_t b, uint32_t sum) {
   [[maybe_unused]] constexpr bool a_has_sign = std::is_signed_v<A>, b_has_sign = std::is_signed_v<B>;
-#if __has_builtin(__builtin_amdgcn_sudot4)
+#if defined(__SPIRV__)
+  // It has every builtin, and the GPU that will run it may not.
+#elif __has_builtin(__builtin_amdgcn_sudot4)
   return __builtin_amdgcn_sudot4(a_has_sign, a, b_has_sign, b, sum, false);
 #elif __has_builtin(__builtin_amdgcn_sdot4) && __has_builtin(__builtin_amdgcn_udot4)
   if constexpr (a_has_sign && b_has_sign) return __builtin_amdgcn_sdot4(a, b, sum, false);

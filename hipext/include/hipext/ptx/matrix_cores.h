@@ -96,20 +96,22 @@ HIPEXT_DEVICE Sums<Sum> mfma(Vector<uint32_t, 2> rows, Vector<uint32_t, 2> colum
 // has the places i = 4 (g / 2) + 2w + g % 2, so the rows from 4t are the columns 2t and 2t + 1 of each warp in turn.
 template <class A, class B, int halves, class Sum>
 HIPEXT_DEVICE Sums<Sum> matrix_core_product(Words a, Words b, Sums<Sum> c) {
+  // These come before the branch, so that all the products of a kernel share them.
+  const uint32_t own = __lane_id(), i = own % 16, g = lane() / 4;
+  const uint32_t source = 32 * (i / 2 % 2) + 4 * (i / 4 * 2 + i % 2) + own / 16;
+  const uint32_t place = 16 * (own % 4) + 4 * (g / 2) + 2 * (own / 32) + g % 2;
+  const bool is_second_warp = i & 2;
   // MFMA writes to all 64 lanes, and so to registers that a warp which is elsewhere still needs.
   if (__builtin_expect(__builtin_amdgcn_ballot_w64(true) != ~uint64_t{0}, false)) {
     return compact_product<A, B, halves, Sum>(a, b, c);
   }
-  const uint32_t own = __lane_id(), i = own % 16, g = lane() / 4;
-  const uint32_t source = 32 * (i / 2 % 2) + 4 * (i / 4 * 2 + i % 2) + own / 16;
-  const uint32_t place = 16 * (own % 4) + 4 * (g / 2) + 2 * (own / 32) + g % 2;
   const auto gathered = [source](uint32_t first, uint32_t second) {
     return Vector<uint32_t, 2>{from_wave(first, source), halves == 2 ? from_wave(second, source) : 0};
   };
 #pragma unroll
   for (int u = 0; u < 2; ++u) {
     const Sums<Sum> products = mfma<A, Sum>(gathered(b[0], b[1]), gathered(a[u], a[u + 2]));
-    const Vector<Sum, 2> pair = i & 2 ? products.hi : products.lo;
+    const Vector<Sum, 2> pair = is_second_warp ? products.hi : products.lo;
     c[2 * u] = plus<Sum>(c[2 * u], from_wave(Sum(pair[0]), place));
     c[2 * u + 1] = plus<Sum>(c[2 * u + 1], from_wave(Sum(pair[1]), place));
   }

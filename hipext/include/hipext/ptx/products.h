@@ -29,8 +29,10 @@ HIPEXT_DEVICE Sum dot(uint32_t a, uint32_t b, Sum sum) {
     return __builtin_fmaf(kept(a, 16), kept(b, 16), __builtin_fmaf(kept(a << 16, 16), kept(b << 16, 16), sum));
   } else {
     const auto x = bit_cast<Halves>(a), y = bit_cast<Halves>(b);
-    // On gfx90a this instruction flushes subnormal halves, as its matrix cores do.
-#if __has_builtin(__builtin_amdgcn_fdot2) && defined(__HIP_DEVICE_COMPILE__) && !defined(__gfx90a__)
+    // On gfx90a this instruction flushes subnormal halves, as its matrix cores do. No other CDNA GPU is trusted with
+    // it.
+#if __has_builtin(__builtin_amdgcn_fdot2) && \
+    (defined(__gfx906__) || defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__))
     return __builtin_amdgcn_fdot2(x, y, sum, false);
 #else
     return __builtin_fmaf(x[1], y[1], __builtin_fmaf(x[0], y[0], sum));
