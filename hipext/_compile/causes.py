@@ -71,6 +71,11 @@ _TARGETS: dict[str, _Cause] = {
         "Read the memory through a pointer, or leave that target out of rocm.archs.",
         "The package needs a port to that GPU. If yours is another, name it alone in HIPEXT_ARCHS.",
     ),
+    r"no (?:member|type) named '(?:this_cluster|cluster_group)'": _TwoCures(
+        "This uses clusters of blocks, which only NVIDIA GPUs from compute capability 9.0 have.",
+        "Guard it with `#ifndef USE_ROCM` and give ROCm another path.",
+        "The package needs a port to ROCm.",
+    ),
     r"uses too much shared data \(0x\w+ bytes, 0x\w+ max\)": (
         "A kernel has more than 48 KB of static shared memory. Use dynamic shared memory, which hipext::launch allows."
     ),

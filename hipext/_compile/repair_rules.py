@@ -212,6 +212,15 @@ def leave_shared_memory_unset(error: Diagnostic, files: Files) -> Iterator[Repai
     yield path, Edit(end, end, f" }} {room};{references}")
 
 
+def define_sized_shared_memory(error: Diagnostic, files: Files) -> Iterator[Repair]:
+    """For nvcc, an `extern __shared__` variable with a size is a definition, and no dynamic shared memory."""
+    found = re.match(r"__shared__ variable '(\w+)' cannot be 'extern'", error.message)
+    if found and (place := _spelled_at(error, found[1], files)):
+        code = files.own[place.path].code
+        for word in re.compile(r"\bextern\b").finditer(code, _start_of_statement(code, place.offset), place.offset):
+            yield place.path, Edit(*word.span(), "")
+
+
 _REPAIRS = (
     join_execution_spaces,
     let_the_host_construct,
@@ -220,6 +229,7 @@ _REPAIRS = (
     add_typename_keyword,
     drop_stray_unroll,
     leave_shared_memory_unset,
+    define_sized_shared_memory,
 )
 
 

@@ -29,6 +29,7 @@ REWRITES: tuple[Rewrite, ...] = (
     cub.rewrite_cub_namespace,
     cub.rewrite_decomposers,
     spellings.join_launch_brackets,
+    spellings.name_launch_sizes,
     spellings.prefer_own_min_and_max,
     spellings.drop_late_static,
     old_torch.rewrite_dispatch_on_type,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hipext._sources.text import Text
+from hipext._sources.text import Text, arguments
 from hipext._translate.edits import Context, Edit
 
 _LAUNCH = re.compile(
@@ -27,6 +27,17 @@ def join_launch_brackets(text: Text, context: Context) -> Iterator[Edit]:
         if not found["operator"]:
             for group, mark in (("open", "<"), ("close", ">")):
                 yield Edit(*found.span(group), 3 * mark + found[group].replace(mark, ""))
+
+
+def name_launch_sizes(text: Text, context: Context) -> Iterator[Edit]:
+    """`<<<{x, y}, ...>>>`, where clang takes only expressions."""
+    for found in _LAUNCH.finditer(text.code) if "<<<" in text.code else ():
+        start = found.end("open")
+        settings = f"({text.code[start : found.start('close')]})"
+        for first, last in [] if found["operator"] else arguments(settings, 0)[:2]:
+            if (size := settings[first:last].lstrip(" \t\n\\")).startswith("{"):
+                brace = start - len("(") + last - len(size)
+                yield Edit(brace, brace, "dim3")
 
 
 def prefer_own_min_and_max(text: Text, context: Context) -> Iterator[Edit]:

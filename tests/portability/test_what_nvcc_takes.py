@@ -141,6 +141,13 @@ def test_what_cannot_be_repaired_has_its_line_and_its_cause(rocm, project):
 
 
 @pytest.mark.any_rocm
+def test_clusters_are_named(rocm, project):
+    source = "#include <cooperative_groups.h>\n__global__ void k() { cooperative_groups::this_cluster().sync(); }\n"
+    message = project.configure(extension(), {"k.cu": source}).fail()
+    assert "k.cu:2:" in message and "clusters of blocks" in message
+
+
+@pytest.mark.any_rocm
 def test_a_texture_names_the_target_that_has_none(rocm, project):
     source = "__global__ void k(cudaTextureObject_t line, float* x) {\n  *x = tex1Dfetch<float>(line, 3);\n}\n"
     message = project.configure(extension(), {"k.cu": source}).fail("--archs", "gfx1100 gfx942")
