@@ -48,7 +48,7 @@ Outcome outcome;
 std::string output;
 std::vector<char*> stacks;
 std::vector<char*> free_stacks;
-std::minstd_rand chance;
+std::mt19937 chance;
 uint64_t steps;
 bool is_in_basic_block;
 
@@ -145,7 +145,7 @@ void run_lane(Thread& thread) {
 
 void step(Wave& wave) {
   const uint32_t order = state.launch->order;
-  const int shuffle = order == 0 ? 0 : order == 1 ? 63 : chance() >> 8 & 63;
+  const int shuffle = order == 0 ? 0 : order == 1 ? 63 : chance() & 63;
   wave.turn ^= 1;
   state.has_polled = false;
   for (int index = 0; index < 64 && outcome == Outcome::finished; ++index) {
@@ -275,7 +275,7 @@ void simulator_leave(int64_t caller) {
 
 // Comes before each operation on floats.
 void simulator_pick_rounding() {
-  if (state.launch->rounding) _MM_SET_ROUNDING_MODE(chance() >> 8 & 1 ? _MM_ROUND_UP : _MM_ROUND_DOWN);
+  if (state.launch->rounding) _MM_SET_ROUNDING_MODE(chance() & 1 ? _MM_ROUND_UP : _MM_ROUND_DOWN);
 }
 
 void simulator_unreachable() { fail("it reached code that the compiler took for unreachable"); }

@@ -198,6 +198,7 @@ class Module:
 
     def _instrument(self, function):
         rewriter, entry = Rewriter(function, self), next(iter(function.blocks))
+        has_textures = re.search(r"@llvm\.amdgcn\.(image|[a-z.]+\.load\.format)\.", str(function))
         numbers = {label: next(self._block_numbers) for label in function.labels_in_order()}
         for label, lines in function.blocks.items():
             phis = list(itertools.takewhile(lambda line: " = phi " in line, lines))
@@ -208,6 +209,9 @@ class Module:
                     f"%simulator.caller = call i64 @simulator_enter(i32 {numbers[label]})",
                     "%simulator.private = call i32 @simulator_private_bytes()",
                 ]
+            # It would first load through the texture's handle, which would look like a fault.
+            if label == entry and has_textures:
+                start.append(f"call void @simulator_lacks(ptr {self.string('textures')})")
             if rest[-1].startswith("ret ") and not function.is_kernel:
                 rest[-1:-1] = [
                     "call void @simulator_free_private(i32 %simulator.private)",

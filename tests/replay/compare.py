@@ -92,9 +92,10 @@ class Comparison:
             most = _PLACES_BY_ORDER * _EPSILONS[stored] * abs(values[np.isfinite(values)]).max(initial=0)
             near = self._within_reach(lambda content, stored=stored: _numbers(content, stored), variants, most)
             explained |= self._bytes(near, _BYTES[stored]) & (self.types == stored)
-        moves = self._moving(variants)
-        got, wanted = (np.sort(_words(content, 4)[moves[::4]]) for content in (self.got, self.wanted))
-        return explained | (moves & np.array_equal(got, wanted))
+        got, wanted = _words(self.got, 4), _words(self.wanted, 4)
+        # A few orders do not move every word that some order would.
+        most_move = self._moving(variants)[::4][got != wanted].mean() >= 0.5
+        return explained | (most_move and np.array_equal(np.sort(got), np.sort(wanted)))
 
     def _moving(self, variants):
         return self._bytes(np.logical_or.reduce([_words(one, 4) != _words(self.got, 4) for one in variants]), 4)

@@ -14,11 +14,11 @@ _AS_IN_CUDA = {
 }
 
 
-def demangle(symbols):
-    """With template arguments and without parameters, whose types torch's releases spell in different ways."""
+def demangle(symbols, parameters=False):
+    """Without parameters unless asked, since torch's releases spell their types in different ways."""
     symbols = list(symbols)
     result = subprocess.run(
-        ["c++filt", "--no-params", "--no-recurse-limit"],
+        ["c++filt", "--no-recurse-limit", *([] if parameters else ["--no-params"])],
         input="".join(f"{symbol}\n" for symbol in symbols),
         capture_output=True,
         text=True,
@@ -31,11 +31,11 @@ def template_of(name):
     return re.sub(r"<.*", "", name)
 
 
-def translated(symbols):
+def translated(symbols, parameters=False):
     """A name for each symbol, on which both builds agree."""
     # clang adds a suffix to the name of a static kernel or variable that the host uses.
     plain = {symbol: re.sub(r"\.(static|intern)\..*", "", symbol) for symbol in symbols}
-    names = demangle(set(plain.values()))
+    names = demangle(set(plain.values()), parameters)
     for pattern, replacement in _AS_IN_CUDA.items():
         names = {symbol: re.sub(pattern, replacement, name) for symbol, name in names.items()}
     return {symbol: names[plain[symbol]] for symbol in plain}

@@ -65,11 +65,12 @@ class Build:
         self._simulator = cache(lambda path: Simulator(path, wave_size, wanted[path]))
 
     def find(self, launch):
-        """Overloads are told apart by their symbols, or else by the sizes of their arguments."""
+        """Overloads are told apart by their parameters, or else by the sizes of their arguments."""
         places = self._places[self.names[launch.kernel]]
         if not places:
             raise NotRunError("the ROCm build has no kernel of this name")
-        places = [place for place in places if place[1] == launch.kernel] or places
+        signatures = translated([launch.kernel, *(symbol for _, symbol in places)], parameters=True)
+        places = [place for place in places if signatures[place[1]] == signatures[launch.kernel]] or places
         found = {symbol: self._simulator(path) for path, symbol in places}
         sizes = list(map(len, launch.arguments))
         fitting = [symbol for symbol, simulator in found.items() if simulator.argument_sizes(symbol) == sizes]

@@ -33,8 +33,18 @@ def differing(launches, folder, target):
     return {name for name, result in results.items() if result.verdict == Verdict.DIFFERS}
 
 
+def with_a_wrong_word(launch):
+    """The first word of the last buffer that it changed is off, by less than a hundredth if it is a float."""
+    index, buffer = next((at, one) for at, one in reversed(list(enumerate(launch.buffers))) if one.before != one.after)
+    after = bytearray(buffer.after)
+    after[1] ^= 0x80
+    return replace(
+        launch, buffers=[*launch.buffers[:index], replace(buffer, after=after), *launch.buffers[index + 1 :]]
+    )
+
+
 @pytest.mark.wide("old_rocm")
-def test_the_kernels_give_nvidias_results(each_rocm, project, tmp_path):
+def test_the_kernels_give_nvidias_results_and_no_others(each_rocm, project, tmp_path, launches):
     command = [sys.executable, "-m", "tests.replay.replay", "--ir", tmp_path, HERE / "kernels.zip"]
     said = run(*command, configure(project), "--", *BUILD, cwd=REPOSITORY).stdout
     for target in ("gfx1100", "gfx942"):
@@ -42,6 +52,10 @@ def test_the_kernels_give_nvidias_results(each_rocm, project, tmp_path):
         assert f"{target} broadcast: same bits" in said
         assert f"{target} compact: order" in said
         assert f"{target} cancel: rounding" in said
+
+    planted = [*map(with_a_wrong_word, launches), replace(launches[0], kernel="absent")]
+    verdicts = [result.verdict for result in replay(planted, tmp_path / "kernels/gfx1100", "gfx1100")]
+    assert verdicts == [Verdict.DIFFERS] * len(launches) + [Verdict.NOT_RUN]
 
 
 def test_native_warps_and_a_strict_compiler_are_found_out(rocm, project, tmp_path, launches):
@@ -51,21 +65,3 @@ def test_native_warps_and_a_strict_compiler_are_found_out(rocm, project, tmp_pat
     found = differing(launches, tmp_path / "ir", "gfx942")
     assert found >= {"broadcast", "shuffle_of_unset", "missing_return", "type_punning"}
     assert found.isdisjoint({"weigh", "address_spaces", "compact", "cancel"})
-
-
-def with_a_wrong_word(launch):
-    """The first word that the launch changed in its last buffer is off, by a five-hundredth if it is a float."""
-    index, buffer = next((at, one) for at, one in reversed(list(enumerate(launch.buffers))) if one.before != one.after)
-    after = bytearray(buffer.after)
-    after[1] ^= 0x80
-    return replace(
-        launch, buffers=[*launch.buffers[:index], replace(buffer, after=after), *launch.buffers[index + 1 :]]
-    )
-
-
-def test_no_cause_excuses_a_wrong_value(rocm, project, tmp_path, launches):
-    make_ir(launches, configure(project), BUILD, "gfx1100", tmp_path / "ir")
-    results = replay(list(map(with_a_wrong_word, launches)), tmp_path / "ir", "gfx1100")
-    assert [result.verdict for result in results] == [Verdict.DIFFERS] * len(launches)
-    [result] = replay([replace(launches[0], kernel="absent")], tmp_path / "ir", "gfx1100")
-    assert result.verdict == Verdict.NOT_RUN
