@@ -8,6 +8,7 @@ compiler that reads the PTX.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from hipext._sources.text import Span, Text, arguments
 from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, Rewrite
@@ -15,7 +16,7 @@ from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, Rewrite
 HEADERS = {r"mma\.h": "hipext/ptx/wmma.h", r"cuda/pipeline": "hipext/ptx/pipeline.h"}
 """For a pattern of CUDA's headers, the one of hipext's that takes their place."""
 _SPACE = "(shared|global|constant|local)"
-_FUNCTIONS = re.compile(rf"\b(__cvta_(generic_to_{_SPACE}|{_SPACE}_to_generic)|__isShared)\b")
+_FUNCTIONS = re.compile(rf"\b(__cvta_(generic_to_{_SPACE}|{_SPACE}_to_generic)|__isShared|__brkpt)\b")
 SUPPLIED = re.compile(rf"{_FUNCTIONS.pattern}|nvcuda|cuda::(pipeline|memcpy_async)")
 """CUDA's names that `<hipext/ptx.h>` and those headers define."""
 
@@ -60,10 +61,10 @@ class Statement:
         return all(map(_CONSTRAINT.fullmatch, self.constraints))
 
 
-def _sections(code: str, start: int) -> list[Span]:
-    """Empty where the parenthesis is not closed."""
+def _sections(code: str, start: int, limit: int) -> list[Span]:
+    """Empty where the parenthesis is not closed before `limit`."""
     sections, depth = [], 0
-    for found in _MARK.finditer(code, start):
+    for found in _MARK.finditer(code, start, limit):
         depth += (found[0] == "(") - (found[0] == ")")
         if found[0] == "(" and depth == 1:
             start = found.end()
@@ -92,8 +93,9 @@ def _operands(text: Text, start: int, end: int) -> Iterator[tuple[re.Match[str],
 
 
 def statements(text: Text) -> Iterator[Statement]:
-    for keyword in _KEYWORD.finditer(text.code) if "asm" in text.code else ():
-        if sections := _sections(text.code, keyword.end()):
+    keywords = list(_KEYWORD.finditer(text.code)) if "asm" in text.code else []
+    for keyword, following in zip_longest(keywords, keywords[1:]):
+        if sections := _sections(text.code, keyword.end(), following.start() if following else len(text.code)):
             constraints = [constraint for _, constraint in _operands(text, sections[0][1], sections[-1][1])]
             has_macro = _has_words(text, sections[0])
             yield Statement(keyword.span(), sections, _spelled(text, sections[0]), has_macro, constraints)
@@ -104,7 +106,8 @@ def _is_rewritten(statement: Statement, *, is_device_code: bool) -> bool:
     if not statement.is_translatable:
         return False
     is_untold = (statement.has_macro or not statement.instructions.strip()) and not statement.is_amd
-    return statement.is_ptx or (is_untold and is_device_code and bool(statement.constraints))
+    has_registers = any(constraint != "n" for constraint in statement.constraints)
+    return statement.is_ptx or (is_untold and is_device_code and has_registers)
 
 
 def _rewrite_operands(text: Text, start: int, end: int) -> Iterator[Edit]:

@@ -55,6 +55,7 @@ def test_ptx_becomes_a_call(before, after):
         '#define BOTH "v"(x), "n"(2)',
         '#define FORMAT "d"\n(void)0;',
         'asm volatile("b.ne 1b");',
+        'asm volatile(WAIT :: "n"(0));',
     ],
 )
 def test_other_assembly_is_left(text):

@@ -28,6 +28,16 @@ def test_an_mfma_that_one_warp_reaches_alone_is_a_failure(rocm, project, tmp_pat
 
 
 @pytest.mark.wide
+def test_a_trap_ends_the_launch(rocm, project, tmp_path):
+    stops = {"trap": 'asm volatile("trap;")', "brkpt": 'asm volatile("brkpt;")', "function": "__brkpt()"}
+    programs = "".join(f"PROGRAM(by_{name}) {{ if (thread == 7) {stop}; }}\n" for name, stop in stops.items())
+    built = simulator(project, tmp_path, f'#include "program.cuh"\n{programs}', "gfx1100")
+    for name in stops:
+        with pytest.raises(FaultError, match="trap"):
+            built.run(f"by_{name}")
+
+
+@pytest.mark.wide
 @pytest.mark.parametrize("family", forms.PATTERNS)
 def test_every_form_gives_nvidias_values(rocm, project, tmp_path, family):
     wanted = generate.recorded(family)

@@ -11,6 +11,12 @@
 #if defined(__HIP__)
 #include <hip/hip_runtime.h>
 #include <hipext/ptx/addresses.h>
+
+// With no debugger, `brkpt` ends the kernel as `trap` does.
+template <class = void>
+HIPEXT_DEVICE void __brkpt() {
+  __builtin_trap();
+}
 #endif
 
 #if defined(__HIP_DEVICE_COMPILE__)

@@ -27,19 +27,20 @@ HIPEXT_DEVICE bool is_shared([[maybe_unused]] const void* pointer) {
 
 }  // namespace hipext::ptx
 
-#define HIPEXT_PTX_CONVERSIONS(space, to_space, to_generic)             \
-  template <class = void>                                               \
-  HIPEXT_DEVICE size_t __cvta_generic_to_##space(const void* pointer) { \
-    return to_space(pointer);                                           \
-  }                                                                     \
-  template <class = void>                                               \
-  HIPEXT_DEVICE void* __cvta_##space##_to_generic(size_t address) {     \
-    return (void*)to_generic(address);                                  \
+#define HIPEXT_PTX_CONVERSIONS(from_generic, to_generic, narrowed, widened) \
+  template <class = void>                                                   \
+  HIPEXT_DEVICE size_t from_generic(const void* pointer) {                  \
+    return narrowed(pointer);                                               \
+  }                                                                         \
+  template <class = void>                                                   \
+  HIPEXT_DEVICE void* to_generic(size_t address) {                          \
+    return (void*)widened(address);                                         \
   }
-HIPEXT_PTX_CONVERSIONS(shared, hipext::ptx::shared_address, hipext::ptx::shared_pointer<char>)
-HIPEXT_PTX_CONVERSIONS(global, size_t, )
-HIPEXT_PTX_CONVERSIONS(constant, size_t, )
-HIPEXT_PTX_CONVERSIONS(local, size_t, )
+HIPEXT_PTX_CONVERSIONS(__cvta_generic_to_shared, __cvta_shared_to_generic, hipext::ptx::shared_address,
+                       hipext::ptx::shared_pointer<char>)
+HIPEXT_PTX_CONVERSIONS(__cvta_generic_to_global, __cvta_global_to_generic, size_t, )
+HIPEXT_PTX_CONVERSIONS(__cvta_generic_to_constant, __cvta_constant_to_generic, size_t, )
+HIPEXT_PTX_CONVERSIONS(__cvta_generic_to_local, __cvta_local_to_generic, size_t, )
 #undef HIPEXT_PTX_CONVERSIONS
 
 template <class = void>
