@@ -42,15 +42,19 @@ def refusal(extension: ExtensionPlan, found: Analysis, request: BuildRequest) ->
     return f"{extension.name} cannot be built: {found.conflict}" if found.conflict else None
 
 
+def _with_header(inputs: Inputs, name: str) -> Inputs:
+    return replace(inputs, headers=replace(inputs.headers, forced_includes=(name, *inputs.headers.forced_includes)))
+
+
 def _analysed(inputs: Inputs, found: Analysis) -> Inputs:
     if inputs.unit.language == "device":
         if found.ptx_files and not inputs.closure.files.isdisjoint(found.ptx_files):
-            forced = ("hipext/ptx.h", *inputs.headers.forced_includes)
-            inputs = replace(inputs, headers=replace(inputs.headers, forced_includes=forced))
+            inputs = _with_header(inputs, "hipext/ptx.h")
         return replace(inputs, is_suspect=bool(found.suspects) and not inputs.closure.files.isdisjoint(found.suspects))
+    if inputs.unit.language == "c" and not inputs.closure.files.isdisjoint(found.asking_files):
+        inputs = _with_header(inputs, "hipext/compat/profile.h")
     if inputs.unit.language == "c++" and found.host_lacks_bf16:
-        forced = (*inputs.headers.forced_includes, "hip/hip_bf16.h")
-        inputs = replace(inputs, headers=replace(inputs.headers, forced_includes=forced))
+        inputs = _with_header(inputs, "hip/hip_bf16.h")
     return replace(inputs, needs_compat=found.host_needs_compat)
 
 

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from hipext._archs.target import join
 from hipext._plan.build_request import Policy
-from hipext._plan.model import ExtensionPlan
+from hipext._plan.model import Dialect, ExtensionPlan
 from hipext._portability.findings import (
     Compile,
     Finding,
@@ -19,12 +20,13 @@ from hipext._portability.findings import (
     shown_name,
     wave_sizes,
 )
+from hipext._portability.idle_code import dropped_stores, idle_functions
 from hipext._portability.places import Place
 from hipext._portability.program import Program
 from hipext._portability.rules import IDLE_RULE, RULES, LintInput
 from hipext._translate import cub
 from hipext._translate.names import MIXED_GEMM
-from hipext._translate.profile import ARCH, FALLBACK_ARCH, profile_macros
+from hipext._translate.profile import ARCH, FALLBACK_ARCH, RUNTIME_QUERY, profile_macros
 from hipext._translate.ptx import needs_ptx_header
 from hipext._translate.rewrite import needs_compat_header
 
@@ -60,6 +62,8 @@ class Analysis:
     level_files: list[str]
     """Of those that ask for NVIDIA's GPU or toolkit."""
     ptx_files: list[str]
+    asking_files: list[str]
+    """Of those that a host file reads, and that ask the runtime about the GPU."""
     blank_kernels: list[str]
     """The names of those that are written with nothing in them."""
 
@@ -133,8 +137,30 @@ def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _idle_code(linted: LintInput, base: Path) -> list[Finding]:
-    found = findings_of(linted, [replace(IDLE_RULE, is_for_ports=False)], base)
+    def find(linted: LintInput) -> Iterator[Place]:
+        for source in linted.program.sources:
+            yield from chain(idle_functions(source), dropped_stores(source))
+
+    found = findings_of(linted, [replace(IDLE_RULE, find=find, is_for_ports=False)], base)
     return [finding for finding in found if _blocks(finding, linted.program, is_strict=True)]
+
+
+def _idle_vendored_code(sources: Sources, linted: LintInput) -> Iterator[Finding]:
+    """Such a header is not translated, so it does not hear the profile. One that knows HIP has its own way."""
+    vendored = [source for source in linted.program.sources if source.is_vendored]
+    asks = any(source.path in linted.program.level_files for source in vendored)
+    if not asks or any("__HIP" in source.whole.code for source in vendored):
+        return
+    program = lint_input(replace(sources, dialect=Dialect("hip", ""))).program
+    rule = replace(
+        IDLE_RULE, cure="Move its folder from system-include-dirs to include-dirs, so that it is translated."
+    )
+    for place in (place for source in program.sources if source.is_vendored for place in idle_functions(source)):
+        finding = Finding(
+            shown_name(place.source.path, sources.base), place.line, rule, rule.reason.format(place.what), place
+        )
+        if _blocks(finding, program, is_strict=True) and not place.is_silenced(rule.name):
+            yield finding
 
 
 def obstacles_to_fallback(older: LintInput, base: Path) -> list[Finding]:
@@ -180,6 +206,8 @@ def analyse(
         older = lint_input(replace(sources, dialect=linted.dialect), FALLBACK_ARCH)
         if not obstacles_to_fallback(older, base):
             blockers = []  # The compiler will fail, and then the older GPU is tried.
+    if is_cuda:
+        blockers += _idle_vendored_code(sources, linted)
     if blockers:  # The user should learn the whole extent of the port at once.
         blockers += [one for one in _compile_findings(findings) if one not in blockers]
     for_32_lanes = [
@@ -208,6 +236,7 @@ def analyse(
         notices=list(_warp_notices(linted, sources, for_32_lanes)),
         suspects=sorted({one.place.source.path for one in _compile_findings(findings) if one.place}),
         level_files=program.level_files,
+        asking_files=[one.path for one in program.read_by_host_files() if RUNTIME_QUERY.search(one.whole.code)],
         blank_kernels=sorted(_blank_kernels(program)) if program.level_files else [],
         ptx_files=[
             source.path for source in program.sources if source.is_translated and needs_ptx_header(source.whole)

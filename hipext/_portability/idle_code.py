@@ -1,6 +1,7 @@
 """Functions whose work is under a condition that only NVIDIA's compiler meets. They build, and compute nothing."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from hipext._portability.conditions import NVIDIA_LEVEL
@@ -19,6 +20,7 @@ _HARMLESS = re.compile(
 _DECLARATION = re.compile(r"(?!return\b)(?:[A-Za-z_][\w:]*(?:<[^;]{0,200}>)?[\s*&]+)+\w+\s*(?:[=\[,].*)?", re.DOTALL)
 _HINT = re.compile(r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg")
 _COOPERATES = re.compile(r"\b(?:atomic[A-Z]\w*|__(?:shfl|ballot|reduce|sync|threadfence)\w*|threadIdx|blockIdx)\b")
+_STORE = re.compile(r"\batomic[A-Z]|<<<|(?:\]|[;{)]\s*\*\s*\w+|^\s*\*\s*\w+|->\s*\w+)\s*[-+*/|&^]?=(?!=)|[-+*/|&^]=")
 _MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*")
 _THREADED_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*\b(?:atomic[A-Z]|threadIdx)")
 
@@ -116,3 +118,15 @@ def idle_functions(source: Source) -> Iterator[Place]:
             is_stub = _does_nothing(source.statements[slice(*stub.body)]) and stub.is_kernel
             if is_stub and stub.name in called:
                 yield _place(source, branch, stub)
+
+
+def dropped_stores(source: Source) -> Iterator[Place]:
+    """Conditions with no other branch, without which a function no longer writes some of its results."""
+    branch_counts = Counter(branch.opening for branch in source.branches)
+    for branch in source.branches:
+        is_dropped = branch.tells == "level" and branch.is_taken is False and branch_counts[branch.opening] == 1
+        if is_dropped and (function := source.outline.function_at(branch.directive.start)):
+            skipped = _skipped_code(source, [branch])
+            # After a shortcut that returns, the rest of the function is the other branch.
+            if _STORE.search(skipped) and not re.search(r"\breturn\b", skipped):
+                yield _place(source, branch, function)

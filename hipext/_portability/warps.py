@@ -52,12 +52,12 @@ _CUT_BALLOT = re.compile(
 )
 AMD_ONLY = re.compile(
     r"\b__(?:gfx\w+|GFX\d+)__\b|\b__AMDGCN_WAVEFRONT_SIZE\w*|\bHIPCUB_\w*WARP_THREADS\b|\bROCPRIM_WAVEFRONT_SIZE\b"
-    r"|\brocprim::(?:\w*warp\w*|lane_id|ballot)\b|\b__ballot64\b|\bhipext::(?:wave_\w+|shuffle\w*)|\.\s*wave_size\b"
+    r"|\brocprim::(?:\w*warp\w*|lane_id|ballot)\b|\b__ballot64\b|\bhipext::(?:wave_\w+|shuffle\w*)"
     r"|\b__builtin_amdgcn_(?:wavefrontsize|ballot|mbcnt|ds_b?permute|read(?:first)?lane|mfma)\w*"
 )
 _REAL_WAVE = re.compile(
     r"\bC10_WARP_SIZE\w*|\bwarp_size\s*\(\s*\)|(?:\.|->)\s*warpSize\b|\b\w+Attr(?:ibute)?WarpSize\b|ATTRIBUTE_WARP_SIZE\b"
-    rf"|\bWARP_(?:SHFL\w*|BALLOT)\b|\bcuda_utils::(?:Warp|Block)Reduce\w*|{AMD_ONLY.pattern}"
+    rf"|\bWARP_(?:SHFL\w*|BALLOT)\b|\bcuda_utils::(?:Warp|Block)Reduce\w*|\.\s*wave_size\b|{AMD_ONLY.pattern}"
 )
 _SIXTY_FOUR_LANES = re.compile(
     rf"{_SIZE_NAME}{_SET_TO}64[uU]?\b|{_LANE_NAME}\s*=[^;,\n]{{0,80}}?(?:&\s*(?:63|0[xX]3[fF])|%\s*64)[uU]?\b"
@@ -70,7 +70,9 @@ _SIXTY_FOUR = re.compile(
     re.MULTILINE,
 )
 WAVE_HEADER = re.compile(r"(?<=[<\"])hipext/wave\.h")
-HIP_GROUPS = re.compile(r"hip_cooperative_groups\.h|\bnamespace\s+cooperative_groups\s*\{|\bmulti_grid")
+HIP_GROUPS = re.compile(
+    r"hip_cooperative_groups\.h|\bnamespace\s+cooperative_groups\s*\{|\b(?:this_multi_grid|multi_grid_group)\b"
+)
 
 
 def _cuda_has_64_too(source: Source, branch: Branch) -> bool:
@@ -81,7 +83,9 @@ def _cuda_has_64_too(source: Source, branch: Branch) -> bool:
 
 def sixty_fours_for_rocm(source: Source) -> Iterator[Place]:
     for branch in source.branches:
-        if branch.tells == "rocm" and branch.is_taken is not False and not _cuda_has_64_too(source, branch):
+        is_for_both = re.search(r"__CUDA\w+\W*\|\||\|\|[\s(]*(defined[\s(]*)?__CUDA", branch.directive.rest)
+        is_for_rocm = branch.tells == "rocm" and branch.is_taken is not False and not is_for_both
+        if is_for_rocm and not _cuda_has_64_too(source, branch):
             yield from (place_of(source, found) for found in _SIXTY_FOUR.finditer(source.code, *branch.body))
 
 

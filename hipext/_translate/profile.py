@@ -24,8 +24,9 @@ NVCC_MACRO = re.compile(
 )
 VERSION_MACRO = re.compile(r"\bCUDA(RT)?_VERSION\b")
 _TESTS_HIP = re.compile(r"(?<![!\w(])[\s(]*(defined\s*\(?\s*)?__HIP(CC|_PLATFORM_AMD|_DEVICE_COMPILE)?__\b")
+_TAKES_EITHER = re.compile(r"__(CUDA|NV)\w+[\s)\\]*\|\|.*__HIP|__HIP\w+[\s)\\]*\|\|.*__(CUDA|NV)", re.DOTALL)
 
-_RUNTIME_QUERY = re.compile(
+RUNTIME_QUERY = re.compile(
     r"\b(?:cuda|cu|hip)(GetDeviceProperties|DeviceGetAttribute|DeviceComputeCapability|FuncGetAttributes"
     r"|(?:Runtime|Driver)GetVersion)(?:_v2)?\b"
 )
@@ -44,7 +45,7 @@ _REAL_WAVE_ONLY = re.compile(
     r"\b(?:native::(?:dispatch_softmax_\w+|num_threads|block_work_size)"
     r"|cuda::(?:in|ex)clusiveBinaryPrefixScan)\b(?=\s*[<(])"
 )
-QUESTIONS = (_RUNTIME_QUERY, _TORCH_QUERY, _TORCH_WARP_SIZE, TORCH_HELPER)
+QUESTIONS = (RUNTIME_QUERY, _TORCH_QUERY, _TORCH_WARP_SIZE, TORCH_HELPER)
 
 
 def capability(arch: int) -> tuple[int, int]:
@@ -78,7 +79,8 @@ def _conditionals(text: Text) -> Iterator[tuple[list[Directive], list[str]]]:
 def compiler_tests(text: Text) -> set[Directive]:
     """The conditions by which a file tells nvcc from HIP's compiler, as glm and Eigen do. They hear the truth.
 
-    Its other conditions do not, since what is not for nvcc is there for the CPU.
+    Its other conditions do not, since what is not for nvcc is there for the CPU. Nor does one that takes either
+    compiler.
     """
     if "__HIP" not in text.code:
         return set()
@@ -89,7 +91,7 @@ def compiler_tests(text: Text) -> set[Directive]:
     for conditions, names in conditionals:
         has_hip_branch = any(not one.kind.endswith("ndef") and _TESTS_HIP.search(one.rest) for one in conditions)
         if has_hip_branch or (has_twins and any(re.search("CUDA|NVCC", name) for name in names)):
-            found.update(conditions)
+            found.update(one for one in conditions if not _TAKES_EITHER.search(one.rest))
     return found
 
 
@@ -128,7 +130,7 @@ def answer_questions(text: Text, context: Context) -> Iterator[Edit]:
     if not context.has_profile:
         return
     code = text.code
-    for found in _RUNTIME_QUERY.finditer(code):
+    for found in RUNTIME_QUERY.finditer(code):
         yield Edit(*found.span(), f"__hipext_cuda{found[1]}")
     for found in _TORCH_QUERY.finditer(code) if re.search("DeviceProperties|warp_size", code) else ():
         is_size = found["name"] == "warp_size"

@@ -40,6 +40,8 @@ LIKE_EIGEN = """\
         "#ifdef __HIP_PLATFORM_HCC__\n#define WARP_SIZE 64\n#endif\n" + SHUFFLE,
         '#include "glm.h"\n#include "eigen.h"\n' + SHUFFLE,
         "#include <vendored.h>",
+        "#include <cooperative_groups.h>\nint multi_grid_levels = a.wave_size;\n#if 0\n#if USE_ROCM\n#endif\n#endif",
+        "#if defined(__CUDACC__) || defined(__HIPCC__)\n#define THREADS 64\n#endif\n" + SHUFFLE,
     ],
 )
 def test_what_nobody_has_ported_is_cuda(examine, source):
@@ -82,6 +84,14 @@ def test_a_port_is_hip_and_the_reason_is_given(examine, source, more, reason):
     files = {"port.h": "#if defined(__HIP_PLATFORM_AMD__)\n#endif", "own.hip": "", "vendor/vendored.h": SHUFFLE}
     analysis, _ = examine(source, more, files)
     assert analysis.dialect == "hip" and reason in analysis.reason
+
+
+def test_a_vendored_header_that_would_take_the_cpus_branch_is_refused(examine):
+    header = "__device__ void count(int* p) {\n#ifdef __CUDA_ARCH__\natomicAdd(p, 1);\n#else\n++*p;\n#endif\n}\n"
+    source, files = "#include <count.h>\n__global__ void k(int* p) { count(p); }", {"vendor/count.h": header}
+    refused = examine(source, 'system-include-dirs = ["vendor"]', files)[1]
+    assert "vendor/count.h:2:" in refused and "to include-dirs" in refused
+    assert not examine(source, 'include-dirs = ["vendor"]', files)[1]
 
 
 def test_the_setting_outranks_the_key_and_the_key_the_sources(examine):

@@ -35,6 +35,12 @@ LAUNCHES = """\
 #include "questions.h"
 #include "glm.h"
 #include "eigen.h"
+#if (defined(__CUDACC__) || defined(__HIPCC__)) && defined(__CUDA_ARCH__)
+#define IS_FOR_THE_GPU
+#endif
+#if defined(__CUDA_ARCH__) != defined(IS_FOR_THE_GPU)
+#error "a condition that takes either compiler hears of the GPU"
+#endif
 namespace {
 template <int> __global__ void tiled(float* x) { *x = 1; }
 }
@@ -66,6 +72,14 @@ extern "C" void device_file() {
 }
 """
 HOST_FILE = '#include "questions.h"\nextern "C" void host_file() { ask(); }\n'
+C_FILE = """\
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+void c_file(void) {
+  int lanes;
+  if (!cudaDeviceGetAttribute(&lanes, cudaDevAttrWarpSize, 0)) printf("%d\\n", lanes);
+}
+"""
 AS_AN_A100 = "8.0 8 8.0, 32 32 32 32 32, 304 65536, 12040"
 
 
@@ -85,9 +99,9 @@ def call(tmp_path):
 
 @pytest.mark.wide("old_rocm")
 def test_the_answers_and_the_launches(each_rocm, project, call):
-    table = extension(sources=["k.cu", "h.cpp"], more="allow-undefined-symbols = true")
+    table = extension(sources=["k.cu", "h.cpp", "c.c"], more="allow-undefined-symbols = true")
     table += extension("demo._ported", ["p.cpp"], "allow-undefined-symbols = true")
-    files = {"k.cu": LAUNCHES, "h.cpp": HOST_FILE, "p.cpp": f"#ifdef USE_ROCM\n{HOST_FILE}#endif\n"}
+    files = {"k.cu": LAUNCHES, "c.c": C_FILE, "h.cpp": HOST_FILE, "p.cpp": f"#ifdef USE_ROCM\n{HOST_FILE}#endif\n"}
     project.configure(table, files | {"questions.h": QUESTIONS, "glm.h": LIKE_GLM, "eigen.h": LIKE_EIGEN})
     wheel = project.build()
     assert "demo._C: the cuda dialect, since nothing" in wheel.log and "notice" not in wheel.log
@@ -100,6 +114,7 @@ def test_the_answers_and_the_launches(each_rocm, project, call):
     host, device, fits, no_grid, too_much, too_many, hopper, meant = call(
         next(folder.glob("_C*")), "host_file", "device_file"
     )
+    assert call(next(folder.glob("_C*")), "c_file") == ["32"]
     assert host == device == AS_AN_A100
     assert (fits, no_grid, meant) == ("1 launched", "0 launched (error)", "1 launched")
     assert "tiled<2>(float*) was not launched" in too_much and too_much.endswith("allows a block 65536.")
@@ -132,6 +147,14 @@ def test_what_does_not_compile_for_8_0_is_compiled_for_7_0(rocm, project, call):
     project.edit("k.cu", "only_nvidia_has_this", "expf")
     project.edit("k.cu", "nor_this", "2")
     assert project.build().manifest["extensions"][0]["capability"] == "8.0"
+
+
+@pytest.mark.any_rocm
+def test_a_fallback_that_loses_a_result_is_refused(rocm, project):
+    loses = "__global__ void sum(int* x) {\n  x[1] = 1;\n#if __CUDA_ARCH__ >= 800\n  atomicAdd(x, 2);\n#endif\n}\n"
+    files = {"k.cu": FALLS_BACK, "questions.h": "", "sum.cu": loses}
+    message = project.configure(extension(sources=["*.cu"]), files).fail()
+    assert "sum.cu:3:" in message and "`sum` builds and leaves its work undone" in message
 
 
 EMPTY_TWIN = """\

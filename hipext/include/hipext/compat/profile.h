@@ -32,21 +32,57 @@ extern "C" __attribute__((used, visibility("default"))) inline void HIPEXT_MARK(
 #define HIPEXT_NEEDS_THE_REAL_WAVE \
   _Pragma("GCC error \"this helper of torch's takes a warp for a whole wave, which has 64 lanes on some AMD GPUs\"")
 
-// Another extension in this process may have heard of another GPU.
-#pragma GCC visibility push(hidden)
+// These are C as well, and static, since another extension in this process may have heard of another GPU.
+static inline void hipext_answer(hipDeviceProp_t* device) {
+  device->major = HIPEXT_PROFILE / 100;
+  device->minor = HIPEXT_PROFILE / 10 % 10;
+  device->warpSize = HIPEXT_LANES();
+}
+
+static inline hipError_t __hipext_cudaGetDeviceProperties(hipDeviceProp_t* properties, int device) {
+  const hipError_t error = hipGetDeviceProperties(properties, device);
+  if (error == hipSuccess) hipext_answer(properties);
+  return error;
+}
+
+static inline hipError_t __hipext_cudaDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
+  const hipError_t error = hipDeviceGetAttribute(value, attribute, device);
+  if (error != hipSuccess) return error;
+  if (attribute == hipDeviceAttributeComputeCapabilityMajor) *value = HIPEXT_PROFILE / 100;
+  if (attribute == hipDeviceAttributeComputeCapabilityMinor) *value = HIPEXT_PROFILE / 10 % 10;
+  if (attribute == hipDeviceAttributeWarpSize) *value = HIPEXT_LANES();
+  return error;
+}
+
+static inline hipError_t __hipext_cudaDeviceComputeCapability(int* major, int* minor, int device) {
+  const hipError_t error = __hipext_cudaDeviceGetAttribute(major, hipDeviceAttributeComputeCapabilityMajor, device);
+  if (error != hipSuccess) return error;
+  return __hipext_cudaDeviceGetAttribute(minor, hipDeviceAttributeComputeCapabilityMinor, device);
+}
+
+static inline hipError_t __hipext_cudaFuncGetAttributes(struct hipFuncAttributes* attributes, const void* kernel) {
+  const hipError_t error = hipFuncGetAttributes(attributes, kernel);
+  if (error == hipSuccess) attributes->ptxVersion = attributes->binaryVersion = HIPEXT_PROFILE / 10;
+  return error;
+}
+
+static inline hipError_t __hipext_cudaRuntimeGetVersion(int* version) {
+  if (!version) return hipErrorInvalidValue;
+  *version = HIPEXT_CUDA_VERSION;
+  return hipSuccess;
+}
+#define __hipext_cudaDriverGetVersion __hipext_cudaRuntimeGetVersion
+
+#if defined(__cplusplus)
+template <class... Parameters>
+static hipError_t __hipext_cudaFuncGetAttributes(hipFuncAttributes* attributes, void (*kernel)(Parameters...)) {
+  return __hipext_cudaFuncGetAttributes(attributes, reinterpret_cast<const void*>(kernel));
+}
 
 namespace hipext::compat {
 
-constexpr int profile_major = HIPEXT_PROFILE / 100, profile_minor = HIPEXT_PROFILE / 10 % 10;
-
-inline void answer(hipDeviceProp_t& device) {
-  device.major = profile_major;
-  device.minor = profile_minor;
-  device.warpSize = HIPEXT_LANES();
-}
-
 // torch's own properties keep the truth, since its kernels depend on them. A copy lasts as long as they do.
-inline hipDeviceProp_t* answered_copy(const hipDeviceProp_t* original) {
+__attribute__((visibility("hidden"))) inline hipDeviceProp_t* answered_copy(const hipDeviceProp_t* original) {
   struct Copy {
     const hipDeviceProp_t* original;
     hipDeviceProp_t answered;
@@ -58,50 +94,14 @@ inline hipDeviceProp_t* answered_copy(const hipDeviceProp_t* original) {
     if (copy->original == original) return &copy->answered;
   }
   Copy* const copy = new Copy{original, *original, first};
-  answer(copy->answered);
+  hipext_answer(&copy->answered);
   while (!__atomic_compare_exchange_n(&copies, &copy->next, copy, false, __ATOMIC_RELEASE, __ATOMIC_ACQUIRE)) {
   }
   return &copy->answered;
 }
 
 }  // namespace hipext::compat
-
-inline hipError_t __hipext_cudaGetDeviceProperties(hipDeviceProp_t* properties, int device) {
-  const hipError_t error = hipGetDeviceProperties(properties, device);
-  if (error == hipSuccess) hipext::compat::answer(*properties);
-  return error;
-}
-
-inline hipError_t __hipext_cudaDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
-  const hipError_t error = hipDeviceGetAttribute(value, attribute, device);
-  if (error != hipSuccess) return error;
-  if (attribute == hipDeviceAttributeComputeCapabilityMajor) *value = hipext::compat::profile_major;
-  if (attribute == hipDeviceAttributeComputeCapabilityMinor) *value = hipext::compat::profile_minor;
-  if (attribute == hipDeviceAttributeWarpSize) *value = 32;
-  return error;
-}
-
-inline hipError_t __hipext_cudaDeviceComputeCapability(int* major, int* minor, int device) {
-  const hipError_t error = __hipext_cudaDeviceGetAttribute(major, hipDeviceAttributeComputeCapabilityMajor, device);
-  if (error == hipSuccess) *minor = hipext::compat::profile_minor;
-  return error;
-}
-
-template <class Kernel>
-hipError_t __hipext_cudaFuncGetAttributes(hipFuncAttributes* attributes, Kernel* kernel) {
-  const hipError_t error = hipFuncGetAttributes(attributes, reinterpret_cast<const void*>(kernel));
-  if (error == hipSuccess) attributes->ptxVersion = attributes->binaryVersion = HIPEXT_PROFILE / 10;
-  return error;
-}
-
-inline hipError_t __hipext_cudaRuntimeGetVersion(int* version) {
-  if (!version) return hipErrorInvalidValue;
-  *version = HIPEXT_CUDA_VERSION;
-  return hipSuccess;
-}
-#define __hipext_cudaDriverGetVersion __hipext_cudaRuntimeGetVersion
-
-#pragma GCC visibility pop
+#endif
 
 #else
 #define HIPEXT_LANES(...) __VA_ARGS__
