@@ -214,11 +214,12 @@ def leave_shared_memory_unset(error: Diagnostic, files: Files) -> Iterator[Repai
 
 def define_sized_shared_memory(error: Diagnostic, files: Files) -> Iterator[Repair]:
     """For nvcc, an `extern __shared__` variable with a size is a definition, and no dynamic shared memory."""
-    found = re.match(r"__shared__ variable '(\w+)' cannot be 'extern'", error.message)
-    if found and (place := _spelled_at(error, found[1], files)):
-        code = files.own[place.path].code
-        for word in re.compile(r"\bextern\b").finditer(code, _start_of_statement(code, place.offset), place.offset):
-            yield place.path, Edit(*word.span(), "")
+    if re.match(r"__shared__ variable '\w+' cannot be 'extern'", error.message):
+        for path, offset in (one for one in error.locations if one.path in files.own):
+            code = files.own[path].code
+            start, end = code.rfind("\n", 0, offset) + 1, code.find(";", offset)
+            for word in re.compile(r"\bextern\b").finditer(code, max(start, _start_of_statement(code, offset)), end):
+                yield path, Edit(*word.span(), "")
 
 
 _REPAIRS = (

@@ -73,6 +73,7 @@ bool in_a_host_file(), in_fp8();
 #endif
 const cudaDeviceAttr sizes[] = {cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaDevAttrReservedSharedMemoryPerBlock,
                                 cudaDevAttrMaxSharedMemoryPerMultiprocessor, cudaDevAttrMaxBlocksPerMultiprocessor};
+using Mapped = decltype(cudaHostGetDevicePointer((float**)0, 0, 0), cudaMalloc3DArray(0, 0, cudaExtent{}));
 static bool is_near(double got, double wanted) { return fabs(got - wanted) <= 1e-14 * fabs(wanted); }
 
 extern "C" int answer() {
@@ -140,6 +141,7 @@ def test_what_cannot_be_repaired_has_its_line_and_its_cause(rocm, project):
     assert "k.cu:3:" in message and "outside a macro" in message and REPAIRED not in message
 
 
+@pytest.mark.wide
 @pytest.mark.any_rocm
 def test_clusters_are_named(rocm, project):
     source = "#include <cooperative_groups.h>\n__global__ void k() { cooperative_groups::this_cluster().sync(); }\n"

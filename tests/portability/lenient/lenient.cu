@@ -99,3 +99,13 @@ PROGRAM(own_helpers) {
   PUT(before_its_definition(thread)), PUT(powif(3.f, thread));
   PUT(unsafeAtomicAdd(reinterpret_cast<float*>(scratch), float(thread))), PUT(__bitextract_u32(thread, 1, 2));
 }
+
+// With a size, each is memory of its own, although the launch asks for none.
+PROGRAM(sized_extern_shared) {
+  extern __shared__ int rows[kLines][kColumns];
+  extern __shared__ int last;
+  rows[threadIdx.y][threadIdx.x] = thread;
+  if (thread == kThreads - 1) last = -thread;
+  __syncthreads();
+  PUT(rows[thread % kLines][thread % kColumns]), PUT(last);
+}

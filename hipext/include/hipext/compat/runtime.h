@@ -53,6 +53,11 @@ hipError_t hipEventCreate(hipEvent_t* event, unsigned flags) {
   return hipEventCreateWithFlags(event, flags);
 }
 
+template <class T>
+hipError_t hipHostGetDevicePointer(T** on_the_device, void* on_the_host, unsigned flags) {
+  return hipHostGetDevicePointer(reinterpret_cast<void**>(on_the_device), on_the_host, flags);
+}
+
 template <class = void>
 hipError_t hipMalloc3DArray(hipArray_t* array, const hipChannelFormatDesc* format, hipExtent extent) {
   return hipMalloc3DArray(array, format, extent, 0);
