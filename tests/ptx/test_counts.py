@@ -45,6 +45,6 @@ def test_products_are_short_and_copies_wait_together(rocm, project, tmp_path, ta
     print(target, matrix, vector, exchanges)
     assert (matrix, exchanges) == (MOST[target][0], MOST[target][2])
     assert 0 < vector <= MOST[target][1]
-    assert "scratch_" not in kernel(assembly, "products")
+    assert "Spill" not in kernel(assembly, "products")
     memory = re.findall(r"global_load|vmcnt|s_wait_loadcnt", kernel(assembly, "copies"))
     assert memory[:4] == ["global_load"] * 4
