@@ -7,18 +7,15 @@ from pathlib import Path
 from hipext import _console as console
 from hipext._binary.mangling import qualified_name
 from hipext._compile.inputs import Inputs
+from hipext._compile.profiles import Fallback
 from hipext._errors import HipextError
-from hipext._machine.torch_install import dotted, release_of
+from hipext._machine.torch_install import release_of
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.model import Dialect, ExtensionPlan, Plan
 from hipext._portability.analysis import OVERRIDE, Analysis, analyse, listed
 from hipext._portability.findings import Compile
 from hipext._system.files import digest_of, load_checked, save_checked
-from hipext._translate.profile import ARCH, FALLBACK_ARCH, capability
-
-
-def _gpu(arch: int) -> str:
-    return f"compute capability {dotted(capability(arch))}"
+from hipext._translate.profile import PROFILE, Profile
 
 
 def compile_of(inputs: Inputs) -> Compile:
@@ -47,9 +44,10 @@ def _with_header(inputs: Inputs, name: str) -> Inputs:
 
 
 def _analysed(inputs: Inputs, found: Analysis) -> Inputs:
+    # A host file may read a header's device code too.
+    if inputs.unit.language != "c" and found.ptx_files and not inputs.closure.files.isdisjoint(found.ptx_files):
+        inputs = _with_header(inputs, "hipext/ptx.h")
     if inputs.unit.language == "device":
-        if found.ptx_files and not inputs.closure.files.isdisjoint(found.ptx_files):
-            inputs = _with_header(inputs, "hipext/ptx.h")
         return replace(inputs, is_suspect=bool(found.suspects) and not inputs.closure.files.isdisjoint(found.suspects))
     if inputs.unit.language == "c" and not inputs.closure.files.isdisjoint(found.asking_files):
         inputs = _with_header(inputs, "hipext/compat/profile.h")
@@ -64,19 +62,23 @@ class Analyses:
     def __init__(self, request: BuildRequest, folder: Path) -> None:
         self._request, self._index = request, folder / "analyses.json"
         self._said: set[str] = set()
+        self._fallbacks: Mapping[str, Fallback] = {}
         self.of: Mapping[str, Analysis] = {}
 
-    def _read(self, plan: Plan, inputs: Sequence[Inputs], fallbacks: Mapping[str, str]) -> dict[str, Analysis]:
+    def _profile(self, extension: ExtensionPlan) -> Profile:
+        return self._fallbacks[extension.name].profile if extension.name in self._fallbacks else PROFILE
+
+    def _read(self, plan: Plan, inputs: Sequence[Inputs]) -> dict[str, Analysis]:
         request, earlier, kept, analyses = self._request, load_checked(self._index) or {}, {}, {}
         root = request.host.tree.root
         for extension in plan.extensions:
             own = [one for one in inputs if one.extension is extension]
             units = [(one.source, one.digest, repr(one.unit)) for one in own]
-            arch = FALLBACK_ARCH if extension.name in fallbacks else ARCH
-            choices = [repr(extension.dialect), extension.warps, arch, repr(request.policy)]
+            profile = self._profile(extension)
+            choices = [repr(extension.dialect), extension.warps, repr(profile), repr(request.policy)]
             key = digest_of(units, extension.macros, choices, str(root))
             compiles = list(map(compile_of, own))
-            kept[key] = earlier.get(key) or asdict(analyse(extension, compiles, root, request.policy, arch))
+            kept[key] = earlier.get(key) or asdict(analyse(extension, compiles, root, request.policy, profile))
             analyses[extension.name] = Analysis(**kept[key])
         if kept != earlier:
             save_checked(self._index, kept)
@@ -87,14 +89,14 @@ class Analyses:
             self._said.add(text)
             tell(text)
 
-    def _tell(self, extension: ExtensionPlan, found: Analysis, failed_file: str | None) -> None:
+    def _tell(self, extension: ExtensionPlan, found: Analysis) -> None:
         if extension.device_units:
             self._once(console.say, f"{extension.name}: the {found.dialect} dialect, since {found.reason}")
-        if found.arch == FALLBACK_ARCH:
+        if found.dialect == "cuda" and (fallback := self._fallbacks.get(extension.name)):
             self._once(
                 console.notice,
-                f"{extension.name}: what {failed_file} has for {_gpu(ARCH)} does not compile for ROCm, "
-                f"so the whole extension takes its code for {_gpu(found.arch)}.",
+                f"{extension.name} is compiled as for {fallback.profile}, since ROCm cannot compile what it has for "
+                f"{PROFILE}:\n  {fallback.cause}",
             )
         if message := refusal(extension, found, self._request):
             raise HipextError(message)
@@ -102,40 +104,38 @@ class Analyses:
         for notice in notices + found.notices:
             self._once(console.notice, f"{extension.name}: {notice}")
 
-    def may_fall_back(self, failed: Inputs) -> bool:
-        found = self.of[failed.extension.name]
-        return (
-            found.arch == ARCH
-            and failed.unit.language == "device"
-            and bool(failed.closure.files & {*found.level_files})
-        )
+    def profile_of(self, extension: ExtensionPlan) -> Profile | None:
+        return self._profile(extension) if self.of[extension.name].dialect == "cuda" else None
 
     def refuse_empty_kernels(self, extension: ExtensionPlan, symbols: Sequence[str]) -> None:
         """One that is empty on the profile's own GPU is refused only if it is launched."""
-        found = self.of[extension.name]
-        if symbols and found.arch != ARCH:
-            gpu = _gpu(found.arch) if found.arch else "ROCm"
+        found, profile = self.of[extension.name], self.profile_of(extension)
+        if symbols and profile != PROFILE:
             names = dict.fromkeys(map(qualified_name, symbols))
-            cause = f"a condition on NVIDIA's GPU or toolkit leaves it with no code for {gpu}"
+            cause = f"a condition on NVIDIA's GPU or toolkit leaves it with no code for {profile or 'ROCm'}"
             empty = [f"the kernel `{name}` would compute nothing: {cause}." for name in names]
             if message := refusal(extension, replace(found, blockers=empty), self._request):
                 raise HipextError(message)
 
-    def apply(self, plan: Plan, inputs: Sequence[Inputs], fallbacks: Mapping[str, str]) -> tuple[Plan, list[Inputs]]:
+    def apply(
+        self, plan: Plan, inputs: Sequence[Inputs], fallbacks: Mapping[str, Fallback]
+    ) -> tuple[Plan, list[Inputs]]:
         """Refuses, or gives the plan and the inputs with each extension's dialect, warp model and macros."""
-        self.of = self._read(plan, inputs, fallbacks)
+        self._fallbacks = fallbacks
+        self.of = self._read(plan, inputs)
         hip = self._request.host.torch.hip
         assert hip
         major, minor = release_of(hip)
         extensions = {}
         for extension in plan.extensions:
-            self._tell(extension, found := self.of[extension.name], fallbacks.get(extension.name))
+            self._tell(extension, found := self.of[extension.name])
             macros = (*extension.macros, f"TORCH_HIP_VERSION={100 * major + minor}", *found.macros)
-            dialect = Dialect(found.dialect, found.reason, capability(found.arch) if found.arch else None)
+            profile = self.profile_of(extension)
+            dialect = Dialect(found.dialect, found.reason, profile.capability if profile else None)
             extensions[extension.name] = replace(extension, dialect=dialect, warps=found.warps, macros=macros)
         # The copy of a file depends on what the other files define.
         names = digest_of(
-            [(one.own_names, one.declared_templates, one.uses_cub, one.dialect) for one in self.of.values()]
+            [(one.own_names, one.opened, one.declared_templates, one.uses_cub, one.dialect) for one in self.of.values()]
         )
         analysed = [
             _analysed(

@@ -52,6 +52,7 @@ from hipext._sources.scanner import Scanner
 from hipext._sources.tree import Tree, is_inside
 from hipext._system.files import digest_of
 from hipext._system.fingerprints import ABSENT, Fingerprint, was_written_since
+from hipext._translate.profile import PROFILE
 from hipext._variables import COMPILER_VARIABLES
 
 _TOOLCHAINS: dict[str, type[Toolchain]] = {"cuda": Nvcc, "rocm": HipClang, "cpu": Toolchain}
@@ -168,9 +169,8 @@ class _Build:
             if error.inputs.unit.options.hipify and self._repairs.try_for(error.inputs, error.output):
                 console.say(f"{error.inputs.unit.source} has code that only nvcc takes; its copy is edited for clang")
                 return False
-            is_in_the_code = any(": error: " in line or "fatal error: " in line for line in error.output)
-            may_fall_back = is_in_the_code and self._analyses.may_fall_back(error.inputs)
-            if may_fall_back and self._fallbacks.try_for(graph, error.inputs, read):
+            may_fall_back = self._analyses.profile_of(error.inputs.extension) == PROFILE
+            if may_fall_back and self._fallbacks.try_for(graph, error.inputs, error.output, read):
                 return False
             raise
         self._unrecorded = recorder.unrecorded
@@ -179,7 +179,9 @@ class _Build:
     def _has_listed_empty_kernels(self, plan: Plan, graph: Graph) -> bool:
         has_changed = False
         for extension in plan.extensions if self._toolchain.hipifies else ():
-            symbols = empty_kernels(graph, extension, self._analyses.of[extension.name])
+            symbols = empty_kernels(
+                graph, extension, self._analyses.of[extension.name], self._analyses.profile_of(extension)
+            )
             self._analyses.refuse_empty_kernels(extension, symbols)
             has_changed |= list_for_the_launches(graph, extension, symbols)
         return has_changed

@@ -17,9 +17,9 @@ from hipext._compile.toolchain import uses_rdc
 from hipext._plan.model import ExtensionPlan
 from hipext._portability.analysis import Analysis
 from hipext._system.files import load_checked, save_checked
-from hipext._translate.profile import ARCH
+from hipext._translate.profile import PROFILE, Profile
 
-_NEWER_ARCH = 900
+_NEWER = Profile(900, PROFILE.version)
 # Fetching an argument and storing to it takes this much.
 _SMALLEST_KERNEL = 16
 # These leave a kernel empty for the targets that it is not tuned for.
@@ -31,7 +31,7 @@ def _empty_in(code: bytes) -> frozenset[str]:
     return frozenset(name for name in empty if not _LIBRARY.match(qualified_name(name)))
 
 
-def _left_empty(graph: Graph, step: Step, found: Analysis) -> Iterator[str]:
+def _left_empty(graph: Graph, step: Step, found: Analysis, newer: Profile) -> Iterator[str]:
     """A kernel that is empty for a newer NVIDIA GPU too is meant to be."""
     with open_elf(graph.toolchain.workspace.folder / step.output) as elf:
         targets = {_empty_in(code): target for target, code in code_objects(section_data(elf, ".hip_fatbin"))}
@@ -45,7 +45,7 @@ def _left_empty(graph: Graph, step: Step, found: Analysis) -> Iterator[str]:
                 "--no-gpu-bundle-output",
                 *(w for w in step.words if w.startswith("-cuid")),
             ]
-            other = compile_as(graph, inputs, _NEWER_ARCH if found.arch == ARCH else ARCH, flags)
+            other = compile_as(graph, inputs, newer, flags)
         if other:
             yield from empty - _empty_in(other.read_bytes())
         else:
@@ -61,13 +61,13 @@ def _steps_to_read(graph: Graph, extension: ExtensionPlan, found: Analysis) -> l
     return [step for step, inputs in device if not inputs.closure.files.isdisjoint(found.level_files)]
 
 
-def empty_kernels(graph: Graph, extension: ExtensionPlan, found: Analysis) -> list[str]:
+def empty_kernels(graph: Graph, extension: ExtensionPlan, found: Analysis, profile: Profile | None) -> list[str]:
     """Their symbols. The answer for an object lies beside it until that is made again."""
-    names = set()
+    names, newer = set(), _NEWER if profile == PROFILE else PROFILE
     for step in _steps_to_read(graph, extension, found) if found.level_files else ():
         note = graph.toolchain.workspace.folder / f"{step.output}.empty"
         if (own := load_checked(note)) is None:
-            save_checked(note, own := sorted(_left_empty(graph, step, found)))
+            save_checked(note, own := sorted(_left_empty(graph, step, found, newer)))
         names.update(own)
     return sorted(names)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hipext._portability.functions import outline_of
+from hipext._sources.outline import outline_of
 from hipext._sources.text import Text, blanked
 from hipext._translate.edits import Edit
 
@@ -49,6 +49,7 @@ _MISSING_TEMPLATE = re.compile(
     r"(?:use 'template' keyword to treat|missing 'template' keyword prior to dependent template name) '[^']*?(\w+)'"
     r"|reference to (?:non-static member function must be called|overloaded function could not be resolved)"
 )
+_LONE_ZERO = re.compile(r"0(?:\.0*)?[fF]?(?=\s*\})")
 _VARIABLE = re.compile(r"\s*(\w+)\s*(?:\[[^;]*?\]\s*)*([,;])")
 
 
@@ -222,7 +223,17 @@ def define_sized_shared_memory(error: Diagnostic, files: Files) -> Iterator[Repa
                 yield path, Edit(*word.span(), "")
 
 
+def zero_vectors_with_braces(error: Diagnostic, files: Files) -> Iterator[Repair]:
+    """CUDA's `float4` is a plain structure, so `{0}` may fill an array of them, or a structure that holds one."""
+    if re.match(r"no viable conversion from '(int|float|double)' to .*HIP_vector_type", error.message):
+        for path, offset in error.locations[:1]:
+            code = files.own[path].code if path in files.own else ""
+            if (zero := _LONE_ZERO.match(code, offset)) and code[:offset].rstrip().endswith("{"):
+                yield path, Edit(*zero.span(), "{}")
+
+
 _REPAIRS = (
+    zero_vectors_with_braces,
     join_execution_spaces,
     let_the_host_construct,
     outrank_hips_function,

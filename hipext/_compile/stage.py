@@ -44,7 +44,10 @@ def translation_digest() -> str:
     package = Path(__file__).parent.parent
     paths = sorted(path for name in ("_translate", "_portability") for path in (package / name).glob("*.py"))
     return digest_of(
-        [hash_file(path) for path in [*paths, package / "_sources/text.py", package / "_sources/lexer.py"]]
+        [
+            hash_file(path)
+            for path in [*paths, *(package / f"_sources/{name}.py" for name in ("text", "lexer", "outline"))]
+        ]
     )
 
 
@@ -77,6 +80,7 @@ def _shared_context(host: Host, analyses: Sequence[Analysis]) -> Context:
     return Context(
         suffix="",
         own_names=tuple(sorted({name for analysis in analyses for name in analysis.own_names})),
+        opened=tuple(sorted({name for analysis in analyses for name in analysis.opened})),
         declared_templates=tuple(sorted({name for analysis in analyses for name in analysis.declared_templates})),
         uses_cub=any(analysis.uses_cub for analysis in analyses),
         # /usr/include may hold NVIDIA's own.

@@ -26,7 +26,7 @@ from hipext._portability.program import Program
 from hipext._portability.rules import IDLE_RULE, RULES, LintInput
 from hipext._translate import cub
 from hipext._translate.names import MIXED_GEMM
-from hipext._translate.profile import ARCH, FALLBACK_ARCH, RUNTIME_QUERY, profile_macros
+from hipext._translate.profile import FALLBACKS, OPENINGS, PROFILE, RUNTIME_QUERY, Profile
 from hipext._translate.ptx import needs_ptx_header
 from hipext._translate.rewrite import needs_compat_header
 
@@ -41,13 +41,12 @@ class Analysis:
 
     dialect: str
     reason: str
-    arch: int | None
-    """The NVIDIA GPU that it hears of, in the `cuda` dialect."""
     warps: str
     is_decided: bool
     """Whether the sources or a choice gave that model."""
     macros: list[str]
     own_names: list[str]
+    opened: list[str]
     declared_templates: list[str]
     uses_cub: bool
     host_needs_compat: bool
@@ -80,7 +79,9 @@ def _blocks(finding: Finding, program: Program, *, is_strict: bool) -> bool:
     is_reached = not function or program.may_call(function)
     if finding.rule.kind == "numbers":
         return place.is_sure and (is_reached if finding.rule.name == "idle-on-rocm" else is_strict)
-    if finding.rule.name in ("inline-ptx", "nvidia-library") and place.source.is_surely_read(place.start):
+    if finding.rule.name == "inline-ptx":
+        return place.is_sure  # Only the compiler can tell whether a kernel reaches the others.
+    if finding.rule.name == "nvidia-library" and place.source.is_surely_read(place.start):
         is_missing = place.what.startswith(("cutlass/", "cute/")) and place.what not in place.source.found_includes
         return (is_strict and is_reached) or place.is_sure or is_missing
     return False
@@ -163,8 +164,15 @@ def _idle_vendored_code(sources: Sources, linted: LintInput) -> Iterator[Finding
             yield finding
 
 
-def obstacles_to_fallback(older: LintInput, base: Path) -> list[Finding]:
-    return _compile_findings(list(findings_of(older, RULES, base))) + _idle_code(older, base)
+def has_a_fallback(sources: Sources, linted: LintInput) -> bool:
+    """As far as the text shows."""
+    if linted.dialect.name != "cuda" or not linted.program.level_files:
+        return False
+    for profile in FALLBACKS:
+        older = lint_input(replace(sources, dialect=linted.dialect), profile)
+        if not _compile_findings(list(findings_of(older, RULES, sources.base))) and not _idle_code(older, sources.base):
+            return True
+    return False
 
 
 def sources_of(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path) -> Sources:
@@ -188,11 +196,11 @@ def _warp_notices(linted: LintInput, sources: Sources, for_32_lanes: Sequence[Fi
 
 
 def analyse(
-    extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, policy: Policy, arch: int = ARCH
+    extension: ExtensionPlan, compiles: Sequence[Compile], base: Path, policy: Policy, profile: Profile = PROFILE
 ) -> Analysis:
-    """`arch` is the NVIDIA GPU that the `cuda` dialect hears of."""
+    """Only the `cuda` dialect hears of the profile."""
     sources = sources_of(extension, compiles, base)
-    linted = lint_input(sources, arch)
+    linted = lint_input(sources, profile)
     program, warps, is_cuda = linted.program, linted.warps, linted.dialect.name == "cuda"
     findings = list(findings_of(linted, RULES, base))
     conflict = ""
@@ -200,12 +208,10 @@ def analyse(
         findings = [one for one in findings if one.rule.name not in ("mixed-warps", "lane-32", "ballot-32")]
         conflict = _conflict(linted, extension, base)
     blockers = [one for one in findings if _blocks(one, program, is_strict=policy.is_strict)]
-    if is_cuda and arch != ARCH:
+    if is_cuda and profile != PROFILE:
         blockers += _idle_code(linted, base)
-    elif is_cuda and blockers and program.level_files:
-        older = lint_input(replace(sources, dialect=linted.dialect), FALLBACK_ARCH)
-        if not obstacles_to_fallback(older, base):
-            blockers = []  # The compiler will fail, and then the older GPU is tried.
+    elif blockers and has_a_fallback(sources, linted):
+        blockers = []  # The compiler will fail, and then that is tried.
     if is_cuda:
         blockers += _idle_vendored_code(sources, linted)
     if blockers:  # The user should learn the whole extent of the port at once.
@@ -218,14 +224,14 @@ def analyse(
     return Analysis(
         dialect=linted.dialect.name,
         reason=linted.dialect.reason,
-        arch=arch if is_cuda else None,
         warps=warps.model,
         is_decided=not warps.is_undecided,
         macros=[
             *_macros(linted),
-            *(profile_macros(arch) if is_cuda else ["HIPEXT_REPORTED_VERSION=TORCH_HIP_VERSION"]),
+            *(profile.macros if is_cuda else ["HIPEXT_REPORTED_VERSION=TORCH_HIP_VERSION"]),
         ],
         own_names=program.own_names(),
+        opened=[name for name, pattern in OPENINGS.items() if program.mentions(pattern)],
         declared_templates=program.declared_templates(),
         uses_cub=any(cub.HEADER.fullmatch(one.name) for source in program.sources for one in source.whole.includes()),
         host_needs_compat=any(has_compat(one.options) for one in compiles)

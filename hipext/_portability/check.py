@@ -18,7 +18,7 @@ from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, may_hold
 from hipext._plan.sources import Files, choose_sources, files_before_generators
 from hipext._plan.targets import Limits
-from hipext._portability.analysis import obstacles_to_fallback
+from hipext._portability.analysis import has_a_fallback
 from hipext._portability.findings import (
     EITHER_WAVE,
     Compile,
@@ -34,7 +34,6 @@ from hipext._portability.rules import RULES, SPEED_RULE, Rule
 from hipext._sources.scanner import Scanner
 from hipext._sources.text import Include
 from hipext._sources.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
-from hipext._translate.profile import FALLBACK_ARCH
 
 _DEVICE_SUFFIXES = (".cu", ".cuh", ".hip")
 
@@ -53,10 +52,9 @@ def loose_sources(path: Path) -> list[Path]:
 def _check(sources: Sources, rules: Sequence[Rule]) -> list[Finding]:
     linted = lint_input(sources)
     findings = list(findings_of(linted, rules, sources.base))
-    if linted.dialect.name == "cuda" and linted.program.level_files:
-        older = lint_input(replace(sources, dialect=linted.dialect), FALLBACK_ARCH)
-        if not obstacles_to_fallback(older, sources.base):
-            return [finding for finding in findings if finding.rule.kind != "compile"]
+    without_compile = [finding for finding in findings if finding.rule.kind != "compile"]
+    if without_compile != findings and has_a_fallback(sources, linted):
+        return without_compile
     return findings
 
 

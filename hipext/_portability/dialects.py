@@ -24,7 +24,8 @@ _NO_NVIDIA_GPU_HAS = re.compile(
 
 def _is_for_hip_alone(place: Place) -> bool:
     """A header's own branch for HIP's compiler, as glm and Eigen have, has no vote."""
-    return any(one.tells == "rocm" and one.body[0] <= place.offset < one.body[1] for one in place.source.branches)
+    around = (one for one in place.source.branches if one.body[0] <= place.offset < one.body[1])
+    return any(one.tells == "rocm" or ("HIP" in one.directive.rest and not one.is_taken) for one in around)
 
 
 def _in_any_branch(source: Source, macros: re.Pattern[str]) -> Iterator[Place]:

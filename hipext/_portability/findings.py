@@ -19,7 +19,7 @@ from hipext._portability.rules import LintInput, Rule
 from hipext._portability.warps import Evidence, decide
 from hipext._sources.text import Include
 from hipext._sources.tree import is_inside
-from hipext._translate.profile import ARCH
+from hipext._translate.profile import PROFILE, Profile
 
 EITHER_WAVE = frozenset([32, 64])
 
@@ -117,8 +117,8 @@ def _ported_at(place: Place, base: Path) -> Dialect:
     return Dialect("hip", f"{shown_name(place.source.path, base)}:{place.line} has `{place.what}`")
 
 
-def lint_input(sources: Sources, arch: int = ARCH) -> LintInput:
-    """`arch` is the NVIDIA GPU that the `cuda` dialect hears of."""
+def lint_input(sources: Sources, profile: Profile = PROFILE) -> LintInput:
+    """Only the `cuda` dialect hears of the profile."""
     read = partial(Program, sources.roots, sources.macros, cache(read_text))
     program, dialect, base = read(), sources.dialect, sources.base
     if not dialect and (path := next((p for root in sources.roots for p in root.paths if p.endswith(".hip")), None)):
@@ -126,7 +126,7 @@ def lint_input(sources: Sources, arch: int = ARCH) -> LintInput:
     if not dialect and (place := next(tests_for_rocm(program), None)):
         dialect = _ported_at(place, base)
     if not dialect or dialect.name == "cuda":
-        as_cuda = read(arch) if program.level_files or program.mentions("__NVCC__") else program
+        as_cuda = read(profile) if program.level_files or program.mentions("__NVCC__") else program
         if not dialect and (place := next(code_for_amd(as_cuda), None)):
             dialect = _ported_at(place, base)
         else:

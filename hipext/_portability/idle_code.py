@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from hipext._portability.conditions import NVIDIA_LEVEL
-from hipext._portability.functions import Function
 from hipext._portability.places import Place
 from hipext._portability.source import Branch, Source
+from hipext._sources.outline import Function
 from hipext._sources.text import Directive, Text, arguments, blanked
 
 _CONTROL = re.compile(r"\s*(?:(?:else|do)\b|(?:if(?:\s+constexpr)?|for|while|switch)\s*(?=\())")

@@ -8,12 +8,12 @@ from functools import cached_property
 
 from hipext._errors import HipextError
 from hipext._portability.conditions import NVIDIA_LEVEL, Macros
-from hipext._portability.functions import Function
 from hipext._portability.source import Source
+from hipext._sources.outline import Function
 from hipext._sources.text import Include, Text
 from hipext._system.files import is_utf_16, read_bytes
 from hipext._translate.names import RESPELLED
-from hipext._translate.profile import CUDA_VERSION, NVCC_MACRO, TOOLKIT, TORCH_HELPER
+from hipext._translate.profile import NVCC_MACRO, TORCH_HELPER, Profile
 from hipext._translate.spellings import STATIC_TEMPLATE
 
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
@@ -21,10 +21,9 @@ _DECLARED = re.compile(
     r"\b(?:namespace|using|struct|class)\s+(\w+)\s*[={]|\btypedef\b[^;]{0,200}?(\w+)\s*;"
     r"|\b(?:const|constexpr)\b[\w \t:*&]{0,80}?\b(\w+)\s*="
 )
-_MEMBER_WARP_SIZE = re.compile(r"\b(?!return\b)\w+\s+warpSize\s*[;={]")
 _ALSO_REWRITTEN = {
     *("cub", "CUDA_VERSION", "CUDART_VERSION", "CUB_PTX_WARP_THREADS"),
-    *("getDeviceProperties", "getCurrentDeviceProperties"),
+    *("getDeviceProperties", "getCurrentDeviceProperties", "warp_size"),
 }
 
 
@@ -49,16 +48,17 @@ def read_text(path: str) -> Text:
     return Text.of(content)
 
 
-def _answers(arch: int | None, root: Root) -> list[str]:
-    versions = [f"CUDA_VERSION={CUDA_VERSION}", f"CUDART_VERSION={CUDA_VERSION}"]
-    nvcc = [
-        f"__CUDA_ARCH__={arch}",
-        "__NVCC__",
-        f"__CUDACC_VER_MAJOR__={TOOLKIT[0]}",
-        f"__CUDACC_VER_MINOR__={TOOLKIT[1]}",
-    ]
-    if not arch:
+def _answers(profile: Profile | None, root: Root) -> list[str]:
+    if not profile:
         return []
+    major, minor = profile.toolkit
+    versions = [f"CUDA_VERSION={profile.version}", f"CUDART_VERSION={profile.version}"]
+    nvcc = [
+        f"__CUDA_ARCH__={profile.arch}",
+        "__NVCC__",
+        f"__CUDACC_VER_MAJOR__={major}",
+        f"__CUDACC_VER_MINOR__={minor}",
+    ]
     return versions + nvcc if root.is_for_device else versions
 
 
@@ -66,9 +66,13 @@ class Program:
     """A header is read once, where it is first included."""
 
     def __init__(
-        self, roots: Iterable[Root], defines: Sequence[str], text_of: Callable[[str], Text], arch: int | None = None
+        self,
+        roots: Iterable[Root],
+        defines: Sequence[str],
+        text_of: Callable[[str], Text],
+        profile: Profile | None = None,
     ) -> None:
-        """With `arch`, its conditions hear of that NVIDIA GPU."""
+        """With a profile, its conditions hear of that GPU and toolkit."""
         self._text_of = text_of
         self._sources: dict[str, Source] = {}
         self._included: dict[str, list[str]] = {}
@@ -77,7 +81,7 @@ class Program:
         derived = Macros().own
         for root in sorted(roots, key=lambda root: not root.is_for_device):
             self.defines.update(root.defines)
-            macros = Macros([*_answers(arch, root), *defines, *root.defines])
+            macros = Macros([*_answers(profile, root), *defines, *root.defines])
             macros.own = derived
             for path in root.paths:
                 self._read(path, root, macros)
@@ -159,16 +163,6 @@ class Program:
         """An operator is called with no mention of its name, so its count is negative."""
         return function.is_kernel or self._mentions_beyond_definitions[function.name] != 0
 
-    @cached_property
-    def has_own_warp_size(self) -> bool:
-        """As a macro, or as a member of a class. Any other variable of that name can be renamed with its uses."""
-        return "warpSize" in self.macros or any(
-            not source.outline.function_at(found.start()) and source.outline.is_in_a_class(found.start())
-            for source in self.sources
-            if "warpSize" in source.code
-            for found in _MEMBER_WARP_SIZE.finditer(source.statements)
-        )
-
     def own_names(self) -> list[str]:
         """As in `Context`."""
         names = [name for name in self.defined if name in _ALSO_REWRITTEN or RESPELLED.fullmatch(name)]
@@ -176,7 +170,7 @@ class Program:
         names += filter(NVCC_MACRO.fullmatch, (re.split(r"\W", define)[0] for define in self.defines))
         if self.mentions(r"\bcuda_utils\s*\{"):  # It has a copy of torch's header.
             names.append("cuda_utils")
-        return sorted([*names, "warpSize"] if self.has_own_warp_size else names)
+        return sorted([*names, "warpSize"] if "warpSize" in self.macros else names)
 
     def _is_declared_before(self, name: str, source: Source, offset: int) -> bool:
         declaration = re.compile(

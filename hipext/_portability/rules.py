@@ -168,7 +168,7 @@ _OBJECT_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t]+(.*)")
 
 def _warp_size_as_constant(linted: LintInput) -> Iterator[Place]:
     program = linted.program
-    if program.has_own_warp_size or not program.mentions(r"\bwarpSize\b"):
+    if "warpSize" in program.macros or not program.mentions(r"\bwarpSize\b"):
         return
     macros = [found for source in program.sources for found in _OBJECT_MACRO.findall(source.code)]
     names = {"warpSize"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from hipext._portability.conditions import Macro, Macros
-from hipext._portability.functions import Outline, outline_of
+from hipext._sources.outline import Outline, outline_of
 from hipext._sources.text import CONDITIONS, Directive, Span, Text, blanked
 from hipext._translate.profile import NVCC_MACRO, compiler_tests
 

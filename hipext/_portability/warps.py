@@ -215,8 +215,6 @@ class Evidence:
         # What hipext does not rename acts on the whole wave.
         if self.uses_hip_groups:
             yield from search(source, re.compile(r"\bcoalesced_threads\b"))
-        if self.program.has_own_warp_size and "warpSize" not in self.program.macros:
-            yield from search(source, re.compile(r"\bwarpSize\b"))
         if not source.is_translated:
             yield from search(source, WARP_FUNCTION)
 

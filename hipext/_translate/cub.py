@@ -11,7 +11,8 @@ _NAMESPACE = re.compile(r"(?P<outer>\w::\s*)?\bcub(?=\s*::)|(?:\bnamespace\s+(?:
 # `compat/cub.h` has a version of each that follows the warp model.
 _ABOUT_WARPS = re.compile(
     r"(?P<torch>\bcuda_utils\s*::\s*)?"
-    r"\b(?P<name>Warp(?:Reduce|Scan|Exchange|MergeSort|Load|Store|Id)|Lane(?:Id|Mask(?:Lt|Le|Gt|Ge)))\b"
+    r"\b(?P<name>Warp(?:Reduce|Scan|Exchange|MergeSort|Load|Store|Id)|Lane(?:Id|Mask(?:Lt|Le|Gt|Ge))"
+    r"|(?:Load|Store)DirectWarpStriped|BlockExchange)\b"
 )
 _STANDARD_TUPLE = re.compile(r"(?:::\s*)?\bcuda::std::(?=(?:tuple|tie)\b)")
 _GIVES_A_TUPLE = re.compile(r"(?:::\s*)?\bcuda::std::tuple\s*(<)[^;{}()]{1,400}\boperator\s*\(\s*\)[^;]*;")

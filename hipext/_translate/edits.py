@@ -19,6 +19,8 @@ class Context:
     """The names in its `#include` lines that are the project's own files."""
     own_names: tuple[str, ...] = ()
     """Names that a rewrite would touch, and that the project defines itself."""
+    opened: tuple[str, ...] = ()
+    """Those of `profile.OPENINGS` that some file has."""
     declared_templates: tuple[str, ...] = ()
     """Function templates that one file declares and another defines as `static`."""
     has_compat: bool = True

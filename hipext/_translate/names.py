@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from hipext._sources.text import Text
+from hipext._sources.outline import outline_of
+from hipext._sources.text import Text, blanked
 from hipext._translate.edits import Context, Edit
 
 _INTEGER = "(?:u?short|u?int|u?ll)"
@@ -28,6 +29,7 @@ CORRECTED = re.compile(
 _PASTED_WARP_FUNCTION = re.compile(r"\b__(?=(?:shfl\w*|match_\w*|reduce_\w*)\s*##|\s*##\s*\w+\s*##\s*_sync\b)")
 MIXED_GEMM = re.compile(r"\bcublasGemm(?:Batched|StridedBatched)?Ex\b")
 _WARP_SIZE = re.compile(r"(?P<member>(?:\.|->|\w::)\s*)?\bwarpSize\b")
+_DECLARES_WARP_SIZE = re.compile(r"(?<![\w:])(?P<type>(?:\w[\w:]*[ \t]+){1,5})(?P<name>warpSize)\s*(?:[={][^;]*)?;")
 
 # ROCm has these under its own prefix.
 _SPELLINGS = {
@@ -74,6 +76,19 @@ _GUARD = re.compile(rf"\b(?:{'|'.join(_GUARDS)})\b")
 RESPELLED = re.compile(rf"\b(?:{'|'.join(_SPELLINGS)})\b")
 
 
+def _members_under_both_names(text: Text) -> Iterator[Edit]:
+    """A class's own code has `warpSize` renamed, and `.warpSize` stays, since it may be the device's property."""
+    for found in _DECLARES_WARP_SIZE.finditer(text.code):
+        outline = outline_of(blanked(text.code, [(one.start, one.end) for one in text.directives]))
+        if outline.is_in_a_class(found.start("name")) and not outline.function_at(found.start("name")):
+            yield Edit(*found.span("name"), "warpSize")
+            if "static" in found["type"]:
+                yield Edit(found.end() - 1, found.end() - 1, ", __hipext_warpSize = warpSize")
+            else:
+                yield Edit(found.start("type"), found.start("type"), "union { ")
+                yield Edit(found.end(), found.end(), f" {found['type']} __hipext_warpSize; }};")
+
+
 def correct_functions(text: Text, context: Context) -> Iterator[Edit]:
     """A project's own definition is renamed too, and so still outranks hipext's."""
     if context.has_compat:
@@ -82,6 +97,7 @@ def correct_functions(text: Text, context: Context) -> Iterator[Edit]:
         for found in _PASTED_WARP_FUNCTION.finditer(text.code) if "##" in text.code else ():
             yield Edit(*found.span(), "__hipext_")
         if "warpSize" not in context.own_names and "warpSize" in text.code:
+            yield from _members_under_both_names(text)
             for found in _WARP_SIZE.finditer(text.code):
                 if not found["member"]:
                     yield Edit(*found.span(), "__hipext_warpSize")

@@ -30,12 +30,22 @@ def _without_operators(code: str) -> str:
     return "".join(kept).removesuffix(";\n")
 
 
+def _with_cudas_alignment(code: str) -> str:
+    """`double4` is aligned to 16 bytes in CUDA and to 32 in HIP, which moves the members of a structure."""
+    code = code.replace(
+        "Native_vec_ = __NATIVE_VECTOR__(4, T)", "Native_vec_ HIPEXT_ALIGNED_4(T) = __NATIVE_VECTOR__(4, T)"
+    )
+    return re.sub(
+        r"alignas\((?:hip_impl::next_pot\(4 \* sizeof\(T\)\)|4 \* sizeof\(T\))\)", "HIPEXT_ALIGNED_4(T)", code
+    )
+
+
 def with_last_resort_operators(header: Text) -> str | None:
     """`None` for a header of another build than those of HIP 6 and 7."""
     code = header.without_comments
     if not (found := _CLASS.search(code)):
         return None
     rest = _FULL_LIST.sub(r"type r(\1)", _without_operators(code[found.end() :]))
-    edited = f"{header.raw[: found.end()]} HIPEXT_VECTOR_MEMBERS({found[1]}, {found[2]}){rest}"
+    edited = f"{_with_cudas_alignment(header.raw[: found.end()])} HIPEXT_VECTOR_MEMBERS({found[1]}, {found[2]}){rest}"
     original = f"#if __cplusplus < 201703L\n#include_next <{HEADER}>\n"
     return f"{original}#else\n#include <hipext/compat/vectors.h>\n{edited}\n#endif\n"

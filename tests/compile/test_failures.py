@@ -32,13 +32,14 @@ def test_the_first_error_names_the_users_file_and_line(project, gpu):
 def test_nvidia_only_code_on_rocm_names_the_lines_and_the_key(project, rocm):
     source = """\
         __global__ void kernel(int* x) {
-          unsigned address = __cvta_generic_to_shared(x);
-          asm volatile("cp.async.commit_group;");
+          unsigned address = __clusterRelativeBlockRank();
+          asm volatile("wgmma.fence.sync.aligned;");
         }
     """
     error = project.configure(extension(), {"k.cu": source}).fail()
     assert all(
-        part in error for part in ("k.cu:2: HIP has no `__cvta", "k.cu:3: this `asm` holds PTX", 'backends = ["cuda"]')
+        part in error
+        for part in ("k.cu:2: HIP has no `__cluster", "k.cu:3: hipext cannot translate", 'backends = ["cuda"]')
     )
 
 

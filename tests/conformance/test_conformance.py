@@ -10,6 +10,7 @@ from tests.conformance.simulator import Simulator
 from tests.support import executable, extension
 
 WAVE_SIZES = {"gfx942": 64, "gfx1100": 32}
+NEED_HALF_OPERATORS = ("pairs.cu",)
 NEED_LIBRARIES = ("cub.cu", "torch.cu")  # The older ROCm has no hipCUB or Thrust.
 # In the place of a compiler cache, it keeps each target's optimised IR, and then compiles as it was asked.
 _KEEP_IR = """
@@ -40,7 +41,7 @@ def differences(simulator, sources):
 
 @pytest.mark.wide("old_rocm")
 def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp_path):
-    sources = [source for source in suite.sources() if source.name not in NEED_LIBRARIES]
+    sources = [source for source in suite.sources() if source.name not in NEED_LIBRARIES + NEED_HALF_OPERATORS]
     wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES))
     assert wheel.manifest["extensions"][0]["warps"] == "cuda"
     assert {target: differences(simulator, sources) for target, simulator in built.items()} == {
@@ -48,10 +49,69 @@ def test_programs_give_nvidias_values_on_both_wave_sizes(each_rocm, project, tmp
     }
 
 
+SPELLINGS = """\
+#include "pairs.cu"
+struct Limits {
+  int count = 0;
+  int warpSize;
+  __device__ explicit Limits(int lanes) : warpSize(lanes) {}
+  __device__ int twice() const { return 2 * warpSize; }
+};
+struct Fixed { static constexpr int warpSize = 5; static constexpr int more = warpSize + 1; };
+struct Hit { float3 place; int id; };
+PROGRAM(spellings) {
+  const Limits limits(7);
+  float4 sums[2] = {0};
+  Hit hit = {0.f};
+  PUT(warpSize == 32 && limits.warpSize == 7 && limits.twice() == 14 && Fixed::warpSize + Fixed::more == 11);
+  __shared__ float of_warp[8];
+  float sum = thread < 224 ? 32 : 16;
+  if (thread % 32 == 0) of_warp[thread / 32] = 0;
+  atomicAdd(of_warp + thread / 32, 1.f);
+  if (thread % 32 == 0) sum = of_warp[thread / 32];
+  PUT(sum == (thread < 224 ? 32 : 16));
+  PUT(sums[0].y + sums[1].w + hit.place.z + hit.id == 0);
+}
+"""
+OPENED = """\
+#include <cub/block/block_exchange.cuh>
+using namespace at::native::cuda_utils;
+PROGRAM(opened) {
+  using Exchange = cub::BlockExchange<int, 256, 3>;
+  __shared__ Exchange::TempStorage room;
+  int items[3] = {3 * thread, 3 * thread + 1, 3 * thread + 2}, least = 0;
+  bool is_striped = true;
+  if (thread < 224) {
+    least = WarpReduce(thread, Smallest());
+    Exchange(room).BlockedToWarpStriped(items, items);
+    is_striped = items[2] == thread / 32 * 96 + 64 + thread % 32;
+    Exchange(room).WarpStripedToBlocked(items);
+  }
+  PUT(is_striped), PUT(items[1] == 3 * thread + 1), PUT(thread >= 224 || thread % 32 || least == thread);
+}
+"""
+
+
+def all_hold(simulator, program):
+    return set(memoryview(suite.values_in(simulator.run(program))).cast("I")) == {1}
+
+
+@pytest.mark.wide("old_rocm")
+def test_pairs_layouts_and_a_member_named_warp_size(each_rocm, project, tmp_path):
+    project.write({"programs/spellings.cu": SPELLINGS})
+    _, built = simulators(
+        project, tmp_path, [project.root / "programs/spellings.cu"], ["gfx942"], "half-operators = true"
+    )
+    assert differences(built["gfx942"], [suite.PROGRAMS / "pairs.cu"]) == []
+    assert all_hold(built["gfx942"], "spellings")
+
+
 def test_the_warps_of_torch_and_cub_have_32_lanes(rocm, project, tmp_path):
     sources = [suite.PROGRAMS / name for name in NEED_LIBRARIES]
-    _, built = simulators(project, tmp_path, sources, ["gfx942"])
+    project.write({"programs/opened.cu": OPENED})
+    _, built = simulators(project, tmp_path, [*sources, project.root / "programs/opened.cu"], ["gfx942"])
     assert differences(built["gfx942"], sources) == []
+    assert all_hold(built["gfx942"], "opened")
 
 
 @pytest.mark.any_rocm

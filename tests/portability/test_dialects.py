@@ -15,9 +15,12 @@ LIKE_EIGEN = """\
 #ifdef __CUDA_ARCH__
 #define LIB_CUDA_ARCH __CUDA_ARCH__
 #endif
-#ifdef __HIPCC__
+#if defined(__HIPCC__) && !defined(LIB_NO_HIP)
 #define LIB_HIPCC
 #define LIB_ALIGNMENT 64
+#endif
+#ifdef LIB_HIPCC
+#include <hip/hip_runtime.h>
 #endif
 #if defined(__NVCC__) && defined(__HIPCC__)
 #error "which compiler is this?"

@@ -12,10 +12,12 @@ from tests.support import extension, run, runtime_path
 QUESTIONS = """\
 #include <cuda_runtime.h>
 #include <cstdio>
+__device__ inline void with_ptx(int& x) { asm("add.s32 %0, %0, 1;" : "+r"(x)); }
 namespace at::cuda {
 cudaDeviceProp* getCurrentDeviceProperties();
 int warp_size();
 }
+using at::cuda::warp_size;
 #define C10_WARP_SIZE at::cuda::warp_size()
 static void ask() {
   cudaDeviceProp own;
@@ -25,7 +27,7 @@ static void ask() {
   cudaDeviceGetAttribute(&lanes, cudaDevAttrWarpSize, 0);
   const cudaDeviceProp* torchs = at::cuda::getCurrentDeviceProperties();
   printf("%d.%d %d %d.%d, ", own.major, own.minor, major, torchs->major, torchs->minor);
-  printf("%d %d %d %d %d, ", own.warpSize, lanes, torchs->warpSize, at::cuda::warp_size(), C10_WARP_SIZE);
+  printf("%d %d %d %d %d, ", own.warpSize, lanes, torchs->warpSize, warp_size(), C10_WARP_SIZE);
   printf("%d %zu, %d\\n", torchs->multiProcessorCount, own.sharedMemPerBlock, CUDART_VERSION);
 }
 """
@@ -139,7 +141,7 @@ __global__ void k(float* x) {
 def test_what_does_not_compile_for_8_0_is_compiled_for_7_0(rocm, project, call):
     table = extension(sources=["k.cu", "h.cpp"], more="allow-undefined-symbols = true")
     wheel = project.configure(table, {"k.cu": FALLS_BACK, "h.cpp": HOST_FILE, "questions.h": QUESTIONS}).build()
-    assert "what k.cu has for compute capability 8.0 does not compile" in wheel.log
+    assert "compiled as for compute capability 7.0 and CUDA 12.4" in wheel.log and "k.cu:4:" in wheel.log
     assert call(next(wheel.unpack().rglob("_C*")), "host_file") == ["7.0 7 7.0, 32 32 32 32 32, 304 65536, 12040"]
     assert "nothing to compile" in project.build().log
     project.edit("k.cu", "*x = 2;", "*x = nor_this;")
@@ -147,6 +149,18 @@ def test_what_does_not_compile_for_8_0_is_compiled_for_7_0(rocm, project, call):
     project.edit("k.cu", "only_nvidia_has_this", "expf")
     project.edit("k.cu", "nor_this", "2")
     assert project.build().manifest["extensions"][0]["capability"] == "8.0"
+
+
+@pytest.mark.any_rocm
+def test_what_only_a_newer_toolkit_has_is_left_for_its_other_branch(rocm, project):
+    source = """\
+        #if CUDART_VERSION >= 11080
+        int attribute = cudaLaunchAttributeProgrammaticStreamSerialization;
+        #endif
+        extern "C" int answer() { return CUDART_VERSION; }
+        """
+    wheel = project.configure(extension(), {"k.cu": source}).build()
+    assert wheel.answer == 11000 and "compiled as for compute capability 8.0 and CUDA 11.0" in wheel.log
 
 
 @pytest.mark.any_rocm
@@ -173,7 +187,7 @@ __global__ void meant_to_be_empty() {}
 @pytest.mark.any_rocm
 @pytest.mark.parametrize(
     ("function", "dialect", "gpu"),
-    [("expf", "hip", "ROCm"), ("only_nvidia_has_this", "cuda", "compute capability 7.0")],
+    [("expf", "hip", "ROCm"), ("only_nvidia_has_this", "cuda", "compute capability 7.0 and CUDA 12.4")],
 )
 def test_a_kernel_that_comes_out_empty_is_refused(rocm, project, function, dialect, gpu):
     project.configure(extension(more=f'rocm.dialect = "{dialect}"'), {"k.cu": EMPTY_TWIN % function})

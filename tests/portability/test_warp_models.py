@@ -134,7 +134,7 @@ def test_a_condition_that_leaves_no_work_undone_gets_no_notice(examine):
     [
         (f"__global__ void k(float* p) {{ {PTX} }}", True, True),
         ("#include <cutlass/cutlass.h>", True, True),
-        (f"template <int> __device__ void f(float* p) {{ {PTX} }}\nvoid g() {{ f<1>(0); }}", False, True),
+        (f"template <int> __device__ void f(float* p) {{ {PTX} }}\nvoid g() {{ f<1>(0); }}", False, False),
         (f"template <int> __device__ void unused(float* p) {{ {PTX} }}", False, False),
         (f"#if MAYBE\n__global__ void k(float* p) {{ {PTX} }}\n#endif", False, False),
     ],

@@ -128,7 +128,7 @@ def read_as_source(path, text):
 def test_any_source(tmp_path):
     words = ["\n#if ", "\n#elif ", "\n#else", "\n#endif", "\n#include ", "USE_ROCM", "!", "&&", "1", "/*", "*/", "//"]
     words += ['R"x(', "asm(", "warpSize", "0xffffffff", "__shfl_sync(", "\\\n", "hipext: ignore[", "is 1", "1if"]
-    end = "\n#include <mma.h>"
+    end = "\n#include <cuda/barrier>"
     found = [(text, one) for text in texts(words, 1000, 12) for one in read_as_source(tmp_path / "a.cu", text + end)]
     assert found and all(0 < one.line <= len((text + end).splitlines()) for text, one in found)
 
@@ -137,10 +137,10 @@ def test_any_source(tmp_path):
 @pytest.mark.slow
 def test_a_long_generated_source(tmp_path, piece):
     """A search that is quadratic in any of these would run for hours."""
-    findings = read_as_source(tmp_path / "a.cu", f"#include <mma.h>\nint warp_size{piece * 100_000};\n")
+    findings = read_as_source(tmp_path / "a.cu", f"#include <cuda/barrier>\nint warp_size{piece * 100_000};\n")
     assert [finding.line for finding in findings] == [1]
 
 
 def test_a_source_saved_as_utf_16_is_not_called_clean(project, cli):
-    project.configure(extension(), {"k.cu": "#include <mma.h>\n".encode("utf-16")})
+    project.configure(extension(), {"k.cu": "#include <cuda/barrier>\n".encode("utf-16")})
     assert "k.cu is saved as UTF-16" in cli("check", project.root)["error"]

@@ -1,5 +1,7 @@
 // CUB's default warp has 32 lanes.
+#include <cub/block/block_load.cuh>
 #include <cub/block/block_scan.cuh>
+#include <cub/block/block_store.cuh>
 #include <cub/warp/warp_load.cuh>
 #include <cub/warp/warp_reduce.cuh>
 #include <cub/warp/warp_scan.cuh>
@@ -31,4 +33,18 @@ PROGRAM(cub_warps) {
   PUT(thread % 32 ? 0 : sum), PUT(running), PUT(items[1]);
   sum = Eight(for_eight[thread / 8]).Sum(value);
   PUT(thread % 8 ? 0 : sum);
+}
+
+PROGRAM(cub_stripes) {
+  scratch[thread] = thread, scratch[kThreads + thread] = kThreads + thread;
+  __syncthreads();
+  uint32_t all[2] = {}, some[2] = {7, 7}, others[2] = {};
+  if (thread < 224) {
+    cub::LoadDirectWarpStriped(thread, scratch, all);
+    cub::LoadDirectWarpStriped(thread, scratch, some, 300);
+    cub::LoadDirectWarpStriped(thread, scratch, others, 300, 9u);
+    cub::StoreDirectWarpStriped(thread, scratch + 512, others, 400);
+  }
+  __syncthreads();
+  PUT(all[0]), PUT(all[1]), PUT(some[1]), PUT(others[1]), PUT(scratch[512 + 2 * thread]);
 }

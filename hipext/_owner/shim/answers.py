@@ -11,10 +11,10 @@ from hipext._machine.toolkit import Toolkit, ToolkitError
 from hipext._machine.torch_install import dotted
 from hipext._owner.shim.machine import requested_targets, this_host
 from hipext._system.files import write_if_changed
-from hipext._translate import profile
+from hipext._translate.profile import PROFILE
 
-_VERSION_ON_ROCM = dotted(profile.TOOLKIT)
-_GPU_ON_ROCM = CudaTarget(profile.capability(profile.ARCH))
+_VERSION_ON_ROCM = dotted(PROFILE.toolkit)
+_GPU_ON_ROCM = CudaTarget(PROFILE.capability)
 _ABOUT_NVCC = f"""\
 nvcc: hipext's answer for a ROCm build, and no compiler
 Cuda compilation tools, release {_VERSION_ON_ROCM}, V{_VERSION_ON_ROCM}.0"""
@@ -67,7 +67,7 @@ def arch_names() -> list[str] | None:
 
 
 def gencode_flags() -> list[str] | None:
-    return [f"-gencode=arch=compute_{profile.ARCH // 10},code={_GPU_ON_ROCM.compiler_name}"] if _on_rocm() else None
+    return [f"-gencode=arch=compute_{PROFILE.arch // 10},code={_GPU_ON_ROCM.compiler_name}"] if _on_rocm() else None
 
 
 def gpu_is_missing() -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hipext._binary.elf import open_elf, symbols
 from hipext._errors import HipextError
-from hipext._translate.profile import capability
+from hipext._translate.profile import PROFILE
 
 _MARK = re.compile(r"hipext_profile_(\d+)")  # From `compat/profile.h`.
 
@@ -33,4 +33,4 @@ def compiled_as(package: str) -> tuple[int, int] | None:
             if elf.get_section_by_name(".hip_fatbin"):
                 marks = (_MARK.fullmatch(symbol.name) for symbol in symbols(elf))
                 archs.append(next((int(mark[1]) for mark in marks if mark), 0))
-    return capability(min(archs)) if archs and all(archs) else None
+    return PROFILE._replace(arch=min(archs)).capability if archs and all(archs) else None

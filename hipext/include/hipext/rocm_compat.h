@@ -24,6 +24,7 @@
 
 #ifndef HIPEXT_NO_COMPAT
 #include <hipext/compat/half_arithmetic.h>
+#include <hipext/compat/half_comparisons.h>
 #include <hipext/compat/half_conversions.h>
 #include <hipext/compat/min_max.h>
 #include <hipext/compat/profile.h>

@@ -13,7 +13,7 @@
 #include <cuda/std/functional>
 #include <cuda/std/limits>
 #include <cuda/std/tuple>
-#elif !defined(HIPEXT_NO_COMPAT)
+#elif defined(HIPEXT_PROFILE)  // A port may have made that namespace itself.
 #include <hipext/compat/standard_library.h>
 #endif
 
@@ -46,6 +46,71 @@ using __hipext_cub_WarpLoad = WarpLoad<T, items, how, lanes>;
 
 template <class T, int items, WarpStoreAlgorithm how = WARP_STORE_DIRECT, int lanes = HIPEXT_CUB_WARP_SIZE, int = 0>
 using __hipext_cub_WarpStore = WarpStore<T, items, how, lanes>;
+
+#if defined(HIPEXT_CUDA_WARPS)
+// In the warp-striped layout, a warp has `32 * items` elements in a row, and a lane has every 32nd.
+HIPEXT_DEVICE int striped_index(int thread, int items, int item) {
+  return thread / 32 * 32 * items + 32 * item + thread % 32;
+}
+
+template <class T, int items, class Iterator>
+HIPEXT_DEVICE void __hipext_cub_LoadDirectWarpStriped(int thread, Iterator from, T (&own)[items], int count = INT_MAX) {
+  for (int item = 0; item < items; ++item) {
+    if (const int index = striped_index(thread, items, item); index < count) own[item] = from[index];
+  }
+}
+
+template <class T, class Default, int items, class Iterator>
+HIPEXT_DEVICE void __hipext_cub_LoadDirectWarpStriped(int thread, Iterator from, T (&own)[items], int count,
+                                                      Default other) {
+  for (T& one : own) one = other;
+  __hipext_cub_LoadDirectWarpStriped(thread, from, own, count);
+}
+
+template <class T, int items, class Iterator>
+HIPEXT_DEVICE void __hipext_cub_StoreDirectWarpStriped(int thread, Iterator to, T (&own)[items], int count = INT_MAX) {
+  for (int item = 0; item < items; ++item) {
+    if (const int index = striped_index(thread, items, item); index < count) to[index] = own[item];
+  }
+}
+
+template <class T, int threads, int items, bool slices = false, int y = 1, int z = 1, int = 0>
+struct __hipext_cub_BlockExchange : BlockExchange<T, threads, items, slices, y, z> {
+  using BlockExchange<T, threads, items, slices, y, z>::BlockExchange;
+
+  template <class Output>
+  HIPEXT_DEVICE void BlockedToWarpStriped(const T (&from)[items], Output (&to)[items]) {
+    gather(from, to, [](int lane, int item) { return int2((32 * item + lane) / items, (32 * item + lane) % items); });
+  }
+
+  template <class Output>
+  HIPEXT_DEVICE void WarpStripedToBlocked(const T (&from)[items], Output (&to)[items]) {
+    gather(from, to, [](int lane, int item) { return int2((items * lane + item) % 32, (items * lane + item) / 32); });
+  }
+
+  HIPEXT_DEVICE void BlockedToWarpStriped(T (&own)[items]) { BlockedToWarpStriped(own, own); }
+  HIPEXT_DEVICE void WarpStripedToBlocked(T (&own)[items]) { WarpStripedToBlocked(own, own); }
+
+ private:
+  // `source` gives the lane and the item that a lane's item comes from.
+  template <class Output, class Source>
+  static HIPEXT_DEVICE void gather(const T (&from)[items], Output (&to)[items], Source source) {
+    T gathered[items];
+    for (int item = 0; item < items; ++item) {
+      const int2 place = source(hipext::compat::lane_in_warp(), item);
+      for (int offered = 0; offered < items; ++offered) {
+        const T value = hipext::compat::from_lane(from[offered], place.x);
+        if (offered == place.y) gathered[item] = value;
+      }
+    }
+    for (int item = 0; item < items; ++item) to[item] = gathered[item];
+  }
+};
+#else
+#define __hipext_cub_LoadDirectWarpStriped LoadDirectWarpStriped
+#define __hipext_cub_StoreDirectWarpStriped StoreDirectWarpStriped
+#define __hipext_cub_BlockExchange BlockExchange
+#endif
 
 #define HIPEXT_CUB_LANE_FACT(name, fact)     \
   template <class = void>                    \

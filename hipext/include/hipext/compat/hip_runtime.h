@@ -58,10 +58,18 @@ HIPEXT_INDEX(blockDim)
 HIPEXT_INDEX(gridDim)
 #undef HIPEXT_INDEX
 
+// Warps sum with `if (leader) *p = 0; atomicAdd(p, x); if (leader) use(*p);`. LLVM would copy the atomic into both
+// branches, and the leader would read its own term alone. It never copies a barrier, and this one is no instruction.
+#if defined(HIPEXT_PROFILE)
+#define HIPEXT_IN_STEP __builtin_amdgcn_wave_barrier()
+#else
+#define HIPEXT_IN_STEP (void)0
+#endif
+
 // CUDA's atomics are plain functions. HIP's others, such as `atomicMax` on a `float`, are what packages write
 // themselves.
 #define HIPEXT_ATOMIC_ON(name, T) \
-  HIPEXT_DEVICE T name(T* address, T value) { return __hipext_hip_##name(address, value); }
+  HIPEXT_DEVICE T name(T* address, T value) { return HIPEXT_IN_STEP, __hipext_hip_##name(address, value); }
 #define HIPEXT_ATOMIC(name)                                                                              \
   HIPEXT_ATOMIC_ON(name, int)                                                                            \
   HIPEXT_ATOMIC_ON(name, unsigned)                                                                       \
@@ -94,6 +102,7 @@ HIPEXT_BITWISE_ATOMIC(atomicXor)
 #undef HIPEXT_WIDE_ATOMIC
 #undef HIPEXT_ATOMIC
 #undef HIPEXT_ATOMIC_ON
+#undef HIPEXT_IN_STEP
 
 #define HIPEXT_COMPARE_AND_SWAP(T)                             \
   HIPEXT_DEVICE T atomicCAS(T* address, T expected, T value) { \

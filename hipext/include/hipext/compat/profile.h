@@ -37,6 +37,9 @@ static inline void hipext_answer(hipDeviceProp_t* device) {
   device->major = HIPEXT_PROFILE / 100;
   device->minor = HIPEXT_PROFILE / 10 % 10;
   device->warpSize = HIPEXT_LANES();
+  // Some releases of HIP leave the first at zero, and give the whole GPU's sum for the second.
+  if (!device->sharedMemPerBlockOptin) device->sharedMemPerBlockOptin = device->sharedMemPerBlock;
+  device->sharedMemPerMultiprocessor = device->maxSharedMemoryPerMultiProcessor;
 }
 
 static inline hipError_t __hipext_cudaGetDeviceProperties(hipDeviceProp_t* properties, int device) {
@@ -51,6 +54,9 @@ static inline hipError_t __hipext_cudaDeviceGetAttribute(int* value, hipDeviceAt
   if (attribute == hipDeviceAttributeComputeCapabilityMajor) *value = HIPEXT_PROFILE / 100;
   if (attribute == hipDeviceAttributeComputeCapabilityMinor) *value = HIPEXT_PROFILE / 10 % 10;
   if (attribute == hipDeviceAttributeWarpSize) *value = HIPEXT_LANES();
+  if (attribute == hipDeviceAttributeSharedMemPerBlockOptin && !*value) {
+    return hipDeviceGetAttribute(value, hipDeviceAttributeMaxSharedMemoryPerBlock, device);
+  }
   return error;
 }
 

@@ -65,6 +65,12 @@ using IfSameAsDim3 = std::enable_if_t<std::is_same_v<Other, dim3> && std::is_sam
 
 }  // namespace hipext::compat
 
+#if defined(HIPEXT_PROFILE)
+#define HIPEXT_ALIGNED_4(T) __attribute__((aligned(sizeof(T) < 4 ? 4 * sizeof(T) : 16)))
+#else
+#define HIPEXT_ALIGNED_4(T) __attribute__((aligned(4 * sizeof(T))))
+#endif
+
 #define HIPEXT_VECTOR_FRIEND \
   template <class = void>    \
   friend HIPEXT_HOST_DEVICE constexpr
