@@ -275,7 +275,8 @@ void simulator_leave(int64_t caller) {
 
 // Comes before each operation on floats.
 void simulator_pick_rounding() {
-  if (state.launch->rounding) _MM_SET_ROUNDING_MODE(chance() & 1 ? _MM_ROUND_UP : _MM_ROUND_DOWN);
+  const uint32_t rounding = state.launch->rounding;
+  if (rounding) _MM_SET_ROUNDING_MODE((rounding > 2 ? chance() & 1 : rounding - 1) ? _MM_ROUND_UP : _MM_ROUND_DOWN);
 }
 
 void simulator_unreachable() { fail("it reached code that the compiler took for unreachable"); }

@@ -68,7 +68,7 @@ class Variation:
     order: int = 0
     """Of blocks, waves and lanes: 0 is forwards, 1 is backwards, and any other is the seed of a shuffle."""
     rounding: int = 0
-    """0 is to the nearest. Any other is the seed of a choice between up and down, for each operation."""
+    """0 is to the nearest, 1 is down, 2 is up, and any other is the seed of a choice of those for each operation."""
     unset_byte: int = 0xCD
     """What fills shared and private memory at first, and lies beside an allocation."""
 

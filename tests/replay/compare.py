@@ -114,7 +114,7 @@ class Comparison:
 
 
 _EXPERIMENTS = {
-    Verdict.ROUNDING: (Comparison.by_rounding, [Variation(rounding=seed) for seed in range(1, 13)]),
+    Verdict.ROUNDING: (Comparison.by_rounding, [Variation(rounding=seed) for seed in range(1, 15)]),
     Verdict.ORDER: (Comparison.by_order, [Variation(order=seed) for seed in range(1, 7)]),
     Verdict.UNSET_MEMORY: (Comparison.by_unset_memory, [Variation(unset_byte=0)]),
 }
