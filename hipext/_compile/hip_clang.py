@@ -16,7 +16,7 @@ from hipext._machine.torch_install import release_of
 from hipext._plan.model import ExtensionPlan, Unit
 from hipext._portability.findings import has_compat
 from hipext._sources.text import Text, encode
-from hipext._system.files import digest_of, write_if_changed
+from hipext._system.files import digest_of
 from hipext._translate import vector_types
 
 _CLANG_ONLY_HEADER = re.compile(r"(cuda|hip/hip)_(bf16|fp8)\.h")
@@ -113,7 +113,7 @@ class HipClang(Toolchain):
             console.notice(f"hipext does not know this {path}, so its operators may win over a package's own.")
             return []
         folder = f"{self.workspace.short(INCLUDE)}/edited/{digest_of(edited)[:12]}"
-        write_if_changed(Path(self.workspace.path_of(folder), vector_types.HEADER), encode(edited))
+        self.workspace.write(f"{self.workspace.path_of(folder)}/{vector_types.HEADER}", encode(edited))
         return ["-isystem", folder]
 
     def _compat_header(self) -> list[str]:

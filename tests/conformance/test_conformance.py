@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hipext._conformance import suite
-from tests.conformance.simulator import Simulator
+from tests.conformance.simulator import FaultError, Simulator
 from tests.support import executable, extension
 
 WAVE_SIZES = {"gfx942": 64, "gfx1100": 32}
@@ -129,6 +129,28 @@ def test_a_lane_of_the_whole_wave_is_noticed(rocm, project, tmp_path):
     project.write({"planted.h": planted})
     _, built = simulators(project, tmp_path, [source], ["gfx942"], 'flags = ["-include", "planted.h"]')
     assert any("thread 32:" in line for line in differences(built["gfx942"], [source]))
+
+
+FOR_64_LANES = """\
+#include "program.cuh"
+#ifdef USE_ROCM
+#define LANES 64
+#endif
+PROGRAM(sum) {
+  int value = 1;
+  for (int step = LANES / 2; step; step /= 2) value += __shfl_down(value, step);
+  PUT(thread || value == 64);
+}
+"""
+
+
+@pytest.mark.any_rocm
+def test_a_port_for_64_lanes_stops_on_32(rocm, project, tmp_path):
+    project.write({"programs/sum.cu": FOR_64_LANES})
+    _, built = simulators(project, tmp_path, [project.root / "programs/sum.cu"], list(WAVE_SIZES))
+    assert all_hold(built["gfx942"], "sum")
+    with pytest.raises(FaultError, match="written for waves of 64 lanes"):
+        built["gfx1100"].run("sum")
 
 
 @pytest.mark.any_rocm

@@ -85,6 +85,16 @@ HIPEXT_DEVICE T from_lane(const T& value, int lane) {
 // The lane that each kind of shuffle reads, as PTX's `shfl.sync` has it. A warp is cut into segments of `width`.
 HIPEXT_DEVICE int lane_at(int index, int width) { return (lane_in_warp() & -width) + (index & (width - 1)); }
 
+// Ports from before RDNA take a warp for 64 lanes, and their reductions start with a step of 32. The check costs
+// nothing, since only a constant step gets it.
+HIPEXT_DEVICE void require_within_the_warp([[maybe_unused]] unsigned step) {
+#if !defined(HIPEXT_CUDA_WARPS)
+  if (most_lanes == 32 && __builtin_constant_p(step) && step == 32) {
+    __assert_fail("this kernel is written for waves of 64 lanes, and this GPU's have 32", "a shuffle", 0, "");
+  }
+#endif
+}
+
 HIPEXT_DEVICE int lane_up(unsigned delta, int width) {
   const int own = lane_in_warp(), source = own - int(delta & (warp_size() - 1));
   return source < (own & -width) ? own : source;
@@ -144,6 +154,7 @@ HIPEXT_DEVICE void sync_warp() {
   template <class T, HIPEXT_RANKS_LAST>                                                                         \
   HIPEXT_DEVICE auto __hipext_##name(T value, Operand operand, int width = __hipext_warpSize, None...) {        \
     using namespace hipext::compat;                                                                             \
+    require_within_the_warp(operand);                                                                           \
     return from_lane<typename Shuffled<T>::type>(value, source(operand, width));                                \
   }                                                                                                             \
   template <class Mask, class T, HIPEXT_RANKS_LAST>                                                             \
@@ -151,6 +162,7 @@ HIPEXT_DEVICE void sync_warp() {
                                             None...) {                                                          \
     using namespace hipext::compat;                                                                             \
     lanes_of(mask);                                                                                             \
+    if (sizeof(Mask) == 8) require_within_the_warp(operand);                                                    \
     return from_lane<typename Shuffled<T>::type>(value, source(operand, width));                                \
   }
 HIPEXT_SHUFFLE(shfl, int, lane_at)
