@@ -34,7 +34,8 @@ _WITH_A_PATH = ("-I", "-isystem", "-iquote", "-include")
 _FOREIGN = re.compile(r"\.(hipext|torch|python|toolkit|dir\d+)(/|$)")
 # These can put text before the file, name a file of their own, or change how the compiler's passes are run.
 _UNSAFE = re.compile(
-    r"@|-(Wp,|X|i|nostdinc|save-temps|fplugin|fprofile|fsanitize|fmodules|-(include|coverage|config|sysroot))"
+    r"@|-(Wp,|X(?!clang=-(no-)?enable-noundef-analysis$)|i|nostdinc|save-temps|fplugin|fprofile|fsanitize|fmodules"
+    r"|-(include|coverage|config|sysroot))"
 )
 _PROJECT_MAP = re.compile(r"-f\w+-prefix-map=\.(source|staged)")
 _PLAIN_TARGET = re.compile(r"gfx[\w-]+(:[\w+:-]+)?")
