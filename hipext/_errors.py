@@ -3,12 +3,37 @@
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 FULL_DISK = "The disk is full. Free some space, or move the build with build-dir and TMPDIR."
 
 
+Obstacle = Literal["your set-up", "the package", "a limit of hipext", "the package, or a limit of hipext"]
+
+
+class Diagnosis(NamedTuple):
+    """A failure in brief, for someone who reads no C++."""
+
+    obstacle: Obstacle
+    reason: str
+    cure: str
+
+
 class HipextError(RuntimeError):
     """A failure that the user can put right. Its text names the cause and the cure."""
+
+    def __init__(self, message: str, diagnosis: Diagnosis | None = None) -> None:
+        super().__init__(message)
+        self.diagnosis = diagnosis
+
+
+def diagnosed(obstacle: Obstacle, reason: str, cure: str) -> HipextError:
+    return HipextError(f"{reason} {cure}", Diagnosis(obstacle, reason, cure))
+
+
+def diagnosis_of(error: HipextError, obstacle: Obstacle = "your set-up") -> Diagnosis:
+    """A message without one is its own reason."""
+    return error.diagnosis or Diagnosis(obstacle, " ".join(str(error).split()), "")
 
 
 def is_full_disk(error: BaseException | None) -> bool:
@@ -24,7 +49,7 @@ def naming(place: str) -> Iterator[None]:
     try:
         yield
     except HipextError as error:
-        raise HipextError(f"{place}: {error}") from None
+        raise HipextError(f"{place}: {error}", error.diagnosis) from None
 
 
 def without_passwords(text: str) -> str:

@@ -8,7 +8,7 @@ from hipext import _console as console
 from hipext._binary.mangling import qualified_name
 from hipext._compile.inputs import Inputs
 from hipext._compile.profiles import Fallback
-from hipext._errors import HipextError
+from hipext._errors import Diagnosis, HipextError
 from hipext._machine.torch_install import release_of
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.model import Dialect, ExtensionPlan, Plan
@@ -25,18 +25,26 @@ def compile_of(inputs: Inputs) -> Compile:
 def cure_for_unportable(extension: ExtensionPlan, *, can_edit: bool) -> str:
     if can_edit:
         return f'If {extension.name} is for NVIDIA GPUs only, set backends = ["cuda"] on it.'
-    return "The package needs a port to ROCm."
+    return "The package needs a port to ROCm. Look for one, or do without it."
 
 
-def refusal(extension: ExtensionPlan, found: Analysis, request: BuildRequest) -> str | None:
+def refusal(extension: ExtensionPlan, found: Analysis, request: BuildRequest) -> HipextError | None:
     """Why the extension is not compiled. Blockers come first, since no choice of warps cures them."""
+    can_edit = request.policy.can_edit
+    cure = cure_for_unportable(extension, can_edit=can_edit)
     if found.blockers and not request.settings.allow_unportable:
-        cure = cure_for_unportable(extension, can_edit=request.policy.can_edit)
-        return (
-            f"{extension.name} cannot be built for ROCm as it is:{listed(found.blockers)}\n{cure} "
-            f"To compile it all the same, use the {OVERRIDE} setting, as in HIPEXT_ALLOW_UNPORTABLE=1."
+        return HipextError(
+            f"{extension.name} cannot be built for ROCm as it is:{listed(found.blockers, can_edit=can_edit)}\n{cure} "
+            f"To compile it all the same, use the {OVERRIDE} setting, as in HIPEXT_ALLOW_UNPORTABLE=1.",
+            Diagnosis("a limit of hipext", found.blockers[0], cure),
         )
-    return f"{extension.name} cannot be built: {found.conflict}" if found.conflict else None
+    if not found.conflict:
+        return None
+    cure = "To choose warps of 32 lanes at your own risk, set HIPEXT_WARPS=cuda. GPUs of 32 lanes need no choice."
+    return HipextError(
+        f"{extension.name} cannot be built: {found.conflict}" + ("" if can_edit else f"\n{cure}"),
+        Diagnosis("the package", "its sources disagree on whether a warp has 32 or 64 lanes.", cure),
+    )
 
 
 def _with_header(inputs: Inputs, name: str) -> Inputs:
@@ -98,9 +106,10 @@ class Analyses:
                 f"{extension.name} is compiled as for {fallback.profile}, since ROCm cannot compile what it has for "
                 f"{PROFILE}:\n  {fallback.cause}",
             )
-        if message := refusal(extension, found, self._request):
-            raise HipextError(message)
-        notices = [f"it is built in spite of this:{listed(found.blockers)}"] if found.blockers else []
+        if error := refusal(extension, found, self._request):
+            raise error
+        blockers = listed(found.blockers, can_edit=self._request.policy.can_edit)
+        notices = [f"it is built in spite of this:{blockers}"] if blockers else []
         for notice in notices + found.notices:
             self._once(console.notice, f"{extension.name}: {notice}")
 
@@ -114,8 +123,8 @@ class Analyses:
             names = dict.fromkeys(map(qualified_name, symbols))
             cause = f"a condition on NVIDIA's GPU or toolkit leaves it with no code for {profile or 'ROCm'}"
             empty = [f"the kernel `{name}` would compute nothing: {cause}." for name in names]
-            if message := refusal(extension, replace(found, blockers=empty), self._request):
-                raise HipextError(message)
+            if error := refusal(extension, replace(found, blockers=empty), self._request):
+                raise error
 
     def apply(
         self, plan: Plan, inputs: Sequence[Inputs], fallbacks: Mapping[str, Fallback]

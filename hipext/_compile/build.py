@@ -141,11 +141,11 @@ class _Build:
         prune_cache(request.settings.cache_limit)
         if failure:
             title, failed = (failure.step.title, failure.step.inputs) if failure.step else ("the build", None)
-            message = explain(
+            message, diagnosis = explain(
                 f"{title} failed:", failure.output, host, failed, failure.status, can_edit=request.policy.can_edit
             )
             raise StepError(
-                f"{message}\nThe full log is {self._workspace.folder / 'build.log'}", failed, failure.output
+                f"{message}\nThe full log is {self._workspace.folder / 'build.log'}", diagnosis, failed, failure.output
             )
         for line in slowest(pending, step_seconds(graph), can_edit=request.policy.can_edit):
             console.say(line)

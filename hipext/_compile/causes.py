@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hipext._compile.inputs import Inputs
-from hipext._errors import FULL_DISK
+from hipext._errors import FULL_DISK, Obstacle
 from hipext._machine.facts import Host
 from hipext._machine.rocm_packages import header_cure
 
@@ -20,6 +21,12 @@ class _TwoCures:
 
 
 _Cause = str | _TwoCures
+
+
+class Likely(NamedTuple):
+    obstacle: Obstacle
+    text: str
+
 
 _MISSING_HEADER = re.compile(
     r"""fatal error: '?([^\s':]+)(?:' file not found|: No such file)|cannot open source file "([^"]+)\""""
@@ -49,6 +56,10 @@ _MACHINE: dict[str, _Cause] = {
         "Install rocm-device-libs (Debian and Ubuntu: rocm-device-libs-N, for clang N), "
         "or set HIP_DEVICE_LIB_PATH to its bitcode folder."
     ),
+    r"Unsupported \.version [\d.]+; current version is": (
+        "nvcc's nvvm is newer than its ptxas, as when pip's nvidia-nvvm is not pinned. Install them together: "
+        'pip install "cuda-toolkit[nvcc,nvvm,crt]=={toolkit}.*".'
+    ),
     r"cannot find -l|unable to find library": _TwoCures(
         "A library is missing.",
         "Install it, or add its folder to library-dirs.",
@@ -57,7 +68,7 @@ _MACHINE: dict[str, _Cause] = {
     r"unknown argument|unsupported option|[Uu]nknown option|unrecognized command.line option": _TwoCures(
         "This compiler does not take that flag.",
         "A vendor's own flags belong in cuda.flags or rocm.flags.",
-        "If it is not from your CXXFLAGS or LDFLAGS, take it out of a copy of the package, and install that folder.",
+        "If it is from your CXXFLAGS or LDFLAGS, take it out. Otherwise report the flag to hipext.",
     ),
 }
 _TARGETS: dict[str, _Cause] = {
@@ -88,10 +99,6 @@ _TARGETS: dict[str, _Cause] = {
         r"\1 lacks this instruction.",
         "List the targets that have it in cuda.archs, or guard it with `__CUDA_ARCH__`.",
         "If your GPU has it, name that GPU alone in HIPEXT_ARCHS.",
-    ),
-    r"Unsupported \.version [\d.]+; current version is": (
-        "nvcc's nvvm is newer than its ptxas, as when pip's nvidia-nvvm is not pinned. Install them together: "
-        'pip install "cuda-toolkit[nvcc,nvvm,crt]=={toolkit}.*".'
     ),
 }
 _OLD_CODE: dict[str, _Cause] = {
@@ -184,31 +191,45 @@ _HALF_OPERATORS = re.compile(
 _FAILED_TARGET = re.compile(r"when compiling for (gfx[\w:+-]*\w)")
 
 
-def _worded(cause: _Cause, *, can_edit: bool) -> str:
-    if isinstance(cause, str):
-        return cause
-    return f"{cause.cause} {cause.for_maintainer if can_edit else cause.for_owner}"
+_TABLES: list[tuple[Obstacle, dict[str, _Cause]]] = [
+    ("your set-up", _MACHINE),
+    ("the package", _TARGETS),
+    ("the package", _OLD_CODE),
+    ("a limit of hipext", _ONLY_FOR_NVCC),
+]
+_FOR_AN_OWNER = "Only a change to the package cures that. Try its newest release."
 
 
-def _missing_header(name: str, host: Host) -> _Cause:
+def _worded(obstacle: Obstacle, cause: _Cause, *, can_edit: bool) -> Likely:
+    """Where the set-up is not at fault, a single cure is an edit, and follows the first sentence."""
+    if isinstance(cause, _TwoCures):
+        return Likely(obstacle, f"{cause.cause} {cause.for_maintainer if can_edit else cause.for_owner}")
+    if can_edit or obstacle == "your set-up":
+        return Likely(obstacle, cause)
+    return Likely(obstacle, f"{cause.partition('. ')[0].removesuffix('.')}. {_FOR_AN_OWNER}")
+
+
+def _missing_header(name: str, host: Host) -> tuple[Obstacle, _Cause]:
     if host.backend == "rocm" and host.toolkit and (cure := header_cure(host.toolkit, name)):
-        return cure
+        return "your set-up", cure
     if known := next((cause for pattern, cause in _HEADERS.items() if re.fullmatch(pattern, name)), None):
-        return known
+        return "the package" if isinstance(known, str) else "your set-up", known
     add = "Run `git submodule update --init`, or add" if (host.tree.root / ".gitmodules").exists() else "Add"
-    return _TwoCures("A header is missing.", f"{add} its folder to include-dirs.", f"{add} its folder to CPATH.")
+    cures = f"{add} its folder to include-dirs.", f"{add} its folder to CPATH."
+    return "your set-up", _TwoCures("A header is missing.", *cures)
 
 
-def likely_causes(error: str, output: str, host: Host, inputs: Inputs | None, *, can_edit: bool) -> Iterator[str]:
+def likely_causes(error: str, output: str, host: Host, inputs: Inputs | None, *, can_edit: bool) -> Iterator[Likely]:
     """The most specific first. `error` is the first error of the whole `output`."""
-    for pattern, cause in (_MACHINE | _TARGETS | _OLD_CODE | _ONLY_FOR_NVCC).items():
+    for obstacle, pattern, cause in ((obstacle, *row) for obstacle, table in _TABLES for row in table.items()):
         if found := re.search(pattern, error, re.DOTALL):
             failed, targets = _FAILED_TARGET.search(output), inputs.unit.targets if inputs else ()
             target = failed[1] if failed else str(targets[0]) if len(targets) == 1 else "one of the targets"
             toolkit = ".".join(host.toolkit_version.split(".")[:2]) if host.toolkit else ""
-            text = found.expand(_worded(cause, can_edit=can_edit))
-            yield text.replace("{target}", target).replace("{toolkit}", toolkit)
+            text = found.expand(_worded(obstacle, cause, can_edit=can_edit).text)
+            yield Likely(obstacle, text.replace("{target}", target).replace("{toolkit}", toolkit))
     if missing := _MISSING_HEADER.search(error):
-        yield _worded(_missing_header(missing[1] or missing[2], host), can_edit=can_edit)
+        yield _worded(*_missing_header(missing[1] or missing[2], host), can_edit=can_edit)
     if can_edit and _HALF_OPERATORS.search(error) and not (inputs and inputs.unit.options.half_operators):
-        yield "torch's flags turn off the operators and conversions of half types. Set half-operators = true."
+        cause = "torch's flags turn off the operators and conversions of half types. Set half-operators = true."
+        yield Likely("the package", cause)

@@ -10,8 +10,9 @@ from hipext._compile.causes import likely_causes
 from hipext._compile.inputs import Inputs
 from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
+from hipext._errors import Diagnosis
 from hipext._machine.facts import Host
-from hipext._portability.analysis import listed, sources_of
+from hipext._portability.analysis import listed, sources_of, worded
 from hipext._portability.findings import Finding, findings_of, lint_input
 from hipext._portability.rules import RULES
 from hipext._system.files import is_utf_16, read_bytes
@@ -67,28 +68,39 @@ def _unportable(inputs: Inputs, output: str, host: Host) -> list[Finding]:
     return named + [finding for finding in findings if finding not in named]
 
 
-def _advice(output: Sequence[str], status: str, host: Host, inputs: Inputs | None, *, can_edit: bool) -> Iterator[str]:
+def _advice(
+    output: Sequence[str], status: str, host: Host, inputs: Inputs | None, *, can_edit: bool
+) -> tuple[list[str], Diagnosis]:
+    """The lines that follow the compiler's, and all of it in brief."""
     if inputs and (wide := sorted(path for path in inputs.closure.files if is_utf_16(read_bytes(path)))):
-        yield f"{host.tree.name_of(wide[0])} is saved as UTF-16. Save it as UTF-8."
-        return
-    whole = "\n".join(output)
+        reason, cure = f"{host.tree.name_of(wide[0])} is saved as UTF-16.", "Save it as UTF-8."
+        return [f"{reason} {cure}"], Diagnosis("the package", reason, cure)
+    whole, error = "\n".join(output), first_error(output)
+    reason = _RENAMED.sub("", next((line for line in error if _ERROR.search(line)), error[-1] if error else status))
     if inputs and host.backend == "rocm" and (findings := _unportable(inputs, whole, host)):
-        yield f"This file has code that ROCm cannot compile:{listed(findings)}"
-        if any(finding.rule.name.startswith(("nvidia", "inline-ptx")) for finding in findings):
-            yield cure_for_unportable(inputs.extension, can_edit=can_edit)
-        return
+        texts, cure = worded(findings, can_edit=can_edit), cure_for_unportable(inputs.extension, can_edit=can_edit)
+        lines = [f"This file has code that ROCm cannot compile:{listed(texts, can_edit=can_edit)}"]
+        if not can_edit or any(finding.rule.name.startswith(("nvidia", "inline-ptx")) for finding in findings):
+            lines.append(cure)
+        return lines, Diagnosis("a limit of hipext", texts[0], cure)
     if inputs and _REFUSED_PTX.search(whole):
-        yield cure_for_unportable(inputs.extension, can_edit=can_edit)
-        return
-    error = "\n".join([status, *first_error(output)])
-    if cause := next(likely_causes(error, whole, host, inputs, can_edit=can_edit), None):
-        yield f"Likely cause: {cause}"
-    elif inputs and inputs.lean is not None:
-        yield (
+        cure = cure_for_unportable(inputs.extension, can_edit=can_edit)
+        return [cure], Diagnosis("a limit of hipext", reason, cure)
+    if cause := next(likely_causes("\n".join([status, *error]), whole, host, inputs, can_edit=can_edit), None):
+        return [f"Likely cause: {cause.text}"], Diagnosis(cause.obstacle, reason, cause.text)
+    lines = []
+    if can_edit and inputs and inputs.lean is not None:
+        lines.append(
             "lean-headers is on for this file. If it needs more of torch, include that header (such as "
             "<ATen/ops/cat.h>), or turn lean-headers off for it:\n"
             f"  [[tool.hipext.overrides]]\n  files = [{json.dumps(inputs.unit.source)}]\n  lean-headers = false"
         )
+    if inputs and host.backend == "rocm":
+        cure = (
+            "Try its newest release. If that builds for an NVIDIA GPU with this release of torch, report it to hipext."
+        )
+        return lines, Diagnosis("the package, or a limit of hipext", reason, cure)
+    return lines, Diagnosis("the package", reason, "Try its newest release, or the torch that it was written for.")
 
 
 def explain(
@@ -99,10 +111,11 @@ def explain(
     status: str = "",
     *,
     can_edit: bool = True,
-) -> str:
+) -> tuple[str, Diagnosis]:
     # The user's file has CUDA's names, where the copy has hipext's.
     error = [f"  {_RENAMED.sub('', line)}" for line in first_error(output)]
-    return "\n".join([headline, *error, *_advice(output, status, host, inputs, can_edit=can_edit)])
+    advice, diagnosis = _advice(output, status, host, inputs, can_edit=can_edit)
+    return "\n".join([headline, *error, *advice]), diagnosis
 
 
 def slowest(steps: Sequence[Step], seconds: Mapping[str, float], *, can_edit: bool) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hipext._compile.inputs import Inputs
-from hipext._errors import HipextError
+from hipext._errors import Diagnosis, HipextError
 
 _RULE = """\
 rule run
@@ -35,8 +35,8 @@ class Step:
 
 
 class StepError(HipextError):
-    def __init__(self, message: str, inputs: Inputs | None, output: Sequence[str]) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, diagnosis: Diagnosis, inputs: Inputs | None, output: Sequence[str]) -> None:
+        super().__init__(message, diagnosis)
         self.inputs, self.output = inputs, output
 
 

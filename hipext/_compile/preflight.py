@@ -26,7 +26,7 @@ def _run(graph: Graph, command: Sequence[str], headline: str, inputs: Inputs | N
     result = probe(command, environ=graph.toolchain.ambient.environ, cwd=workspace.folder)
     if result.returncode:
         output = workspace.restore_names(result.stderr).splitlines()
-        raise StepError(explain(headline, output, host, inputs, can_edit=graph.can_edit), inputs, output)
+        raise StepError(*explain(headline, output, host, inputs, can_edit=graph.can_edit), inputs, output)
     return True
 
 

@@ -67,8 +67,14 @@ class Analysis:
     """The names of those that are written with nothing in them."""
 
 
-def listed(findings: Sequence[object]) -> str:
-    more = f"\n  and {len(findings) - _SHOWN} more, which `hipext check` lists" if len(findings) > _SHOWN else ""
+def worded(findings: Sequence[Finding], *, can_edit: bool) -> list[str]:
+    """A rule's cure is an edit of the source."""
+    return [str(one) if can_edit else f"{one.file}:{one.line}: {one.reason}." for one in findings]
+
+
+def listed(findings: Sequence[object], *, can_edit: bool = True) -> str:
+    where = ", which `hipext check` lists" if can_edit else ""
+    more = f"\n  and {len(findings) - _SHOWN} more{where}" if len(findings) > _SHOWN else ""
     return "".join(f"\n  {finding}" for finding in findings[:_SHOWN]) + more
 
 
@@ -95,8 +101,10 @@ def _both_lines(linted: LintInput, base: Path) -> str:
     return f"{line(evidence.of_32_lanes[0])} assumes 32 lanes{line(evidence.of_the_real_wave[0])} follows the real wave"
 
 
-def _conflict(linted: LintInput, extension: ExtensionPlan, base: Path) -> str:
+def _conflict(linted: LintInput, extension: ExtensionPlan, base: Path, *, can_edit: bool) -> str:
     wide = [target for target in extension.targets if 64 in wave_sizes([target])] or extension.targets
+    if not can_edit:
+        return f"a wave has 64 lanes on {join(wide)}, and its sources disagree about that:{_both_lines(linted, base)}"
     return (
         f"a wave has 64 lanes on {join(wide)}, and its sources disagree about that:{_both_lines(linted, base)}\n"
         'Set rocm.warps to "cuda" (warps of 32 lanes) or "native" (warps of 64), once the other line allows it. '
@@ -186,9 +194,12 @@ def sources_of(extension: ExtensionPlan, compiles: Sequence[Compile], base: Path
     )
 
 
-def _warp_notices(linted: LintInput, sources: Sources, for_32_lanes: Sequence[Finding]) -> Iterator[str]:
+def _warp_notices(
+    linted: LintInput, sources: Sources, for_32_lanes: Sequence[Finding], *, can_edit: bool
+) -> Iterator[str]:
     if for_32_lanes:
-        yield f"its warps have 64 lanes on gfx9 GPUs, and these lines are written for 32:{listed(for_32_lanes)}"
+        lines = listed(worded(for_32_lanes, can_edit=can_edit), can_edit=can_edit)
+        yield f"its warps have 64 lanes on gfx9 GPUs, and these lines are written for 32:{lines}"
     if linted.dialect.name == "hip" and linted.warps.model == "cuda" and 64 in sources.wave_sizes:
         for place in linted.evidence.of_the_real_wave[:1]:
             where = f"{shown_name(place.source.path, sources.base)}:{place.line}"
@@ -206,7 +217,7 @@ def analyse(
     conflict = ""
     if warps.is_undecided and warps.has_64_lanes:
         findings = [one for one in findings if one.rule.name not in ("mixed-warps", "lane-32", "ballot-32")]
-        conflict = _conflict(linted, extension, base)
+        conflict = _conflict(linted, extension, base, can_edit=policy.can_edit)
     blockers = [one for one in findings if _blocks(one, program, is_strict=policy.is_strict)]
     if is_cuda and profile != PROFILE:
         blockers += _idle_code(linted, base)
@@ -238,8 +249,8 @@ def analyse(
         and any(needs_compat_header(source.whole, source.path) for source in program.read_by_host_files()),
         host_lacks_bf16=policy.has_shims and _host_lacks_bf16(program),
         conflict=conflict,
-        blockers=list(map(str, blockers)),
-        notices=list(_warp_notices(linted, sources, for_32_lanes)),
+        blockers=worded(blockers, can_edit=policy.can_edit),
+        notices=list(_warp_notices(linted, sources, for_32_lanes, can_edit=policy.can_edit)),
         suspects=sorted({one.place.source.path for one in _compile_findings(findings) if one.place}),
         level_files=program.level_files,
         asking_files=[one.path for one in program.read_by_host_files() if RUNTIME_QUERY.search(one.whole.code)],

@@ -60,7 +60,7 @@ class BuildExtension(build_ext):
         """The binaries that were put beside the sources."""
         self._times: dict[Path, int] = {}
         """When each of those was written."""
-        self.failure = ""
+        self.failure: HipextError | None = None
         self._placed: dict[str, str] = {}
         self._is_running = self._in_place = False
         super().__init__(dist, **options)
@@ -113,8 +113,8 @@ class BuildExtension(build_ext):
                     request = replace(request, part=modules[0].name)
             self.results.append(build(request))
         except HipextError as error:
-            self.failure = str(error)
-            raise BuildError(str(error)) from None
+            self.failure = error
+            raise BuildError(str(error), error.diagnosis) from None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -231,7 +231,7 @@ class BuildExtension(build_ext):
         except HipextError:  # There is no torch, and the project's own command has gone on without it.
             return
         made_otherwise = {one.name for one in project.extensions if self._has_binary(one.name)} - built.keys()
-        self.manifest = combined_manifest(request, self.results, self.failure, made_otherwise)
+        self.manifest = combined_manifest(request, self.results, str(self.failure or ""), made_otherwise)
         if self._in_place:
             record_in_place(self.checkout, self.manifest, self._times)
         assert request.package

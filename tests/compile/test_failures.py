@@ -172,4 +172,4 @@ def test_warnings_do_not_pass_for_the_error():
         "a.cu(3): warning #177-D: variable error was declared but never referenced",
         "a.cu(9): error: no such thing",
     ]
-    assert explain("a.cu failed:", output, None) == "a.cu failed:\n  a.cu(9): error: no such thing"
+    assert explain("a.cu failed:", output, None)[0] == "a.cu failed:\n  a.cu(9): error: no such thing"

@@ -60,7 +60,7 @@ def test_an_nvvm_that_is_newer_than_ptxas(cuda, project, tmp_path):
         f"{os.environ['CUDA_HOME']}/bin/ptxas", "-arch=sm_80", tmp_path / "k.ptx", fails=True, cwd=tmp_path
     ).stderr
     host = Checkout.at(project.configure(extension()).root).host
-    assert '"cuda-toolkit[nvcc,nvvm,crt]==13.0.*"' in explain("k.cu failed:", said.splitlines(), host)
+    assert '"cuda-toolkit[nvcc,nvvm,crt]==13.0.*"' in explain("k.cu failed:", said.splitlines(), host)[0]
 
 
 def test_an_instruction_for_a_newer_target(cuda, project):

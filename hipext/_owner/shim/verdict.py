@@ -44,7 +44,7 @@ def _compiles_when_run(checkout: Checkout) -> bool:
 
 def judge_build(distribution: Any, checkout: Checkout) -> None:
     command = distribution.get_command_obj("build_ext", create=False)
-    results, failure = getattr(command, "results", []), getattr(command, "failure", "")
+    results, failure = getattr(command, "results", []), getattr(command, "failure", None)
     events.send("built", distribution.get_name())
     if failure:
         problem = f"{failure}\nIts setup.py caught this failure, and went on without those kernels."
