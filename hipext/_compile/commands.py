@@ -114,6 +114,9 @@ class Commands:
         else:
             command = self._host_command(inputs) + prefix_maps
             defines = [f"-D{define}" for define in self._defines(inputs)]
+            # The project's own `-fopenmp` is for CXX too. Without <omp.h>, its code is right on one thread.
+            if unit.language == "c++" and command[0] != toolchain.cxx.command[0]:
+                own += ["-fno-openmp"] * ("omp.h" not in inputs.closure.external)
         return [*command, *recipe, *defines, *toolchain.with_real_lines(self._includes(inputs), unit), *own]
 
     def _host_command(self, inputs: Inputs) -> list[str]:

@@ -76,6 +76,9 @@ inline int64_t blocks_for(int64_t elements) { return std::min(elements, int64_t(
 HOST = '#include "shared.cuh"\nint64_t from_host_file(int64_t n) { return blocks_for(n) + late<true>(); }\n'
 HOST_BF16 = """\
 #include <cuda_bf16.h>
+#ifdef _OPENMP
+#error "clang's OpenMP would be a second runtime"
+#endif
 bool is_ordered(float a, float b) { return __hne(__float2bfloat16_rn(a), __float2bfloat16_rn(b)); }
 """
 KNOWS_HIP = (
@@ -113,7 +116,7 @@ void go() { cudaStreamSynchronize(cudaStreamLegacy); }
 def test_what_only_nvcc_took_builds_and_means_the_same(each_rocm, project):
     table = extension(
         sources=["k.cu", "h.cpp", "b.cpp"],
-        more='flags = ["-Ivendor"]\ndefines = ["MAJOR_VERSION=3", "DTYPE=__nv_bfloat16"]',
+        more='flags = ["-Ivendor"]\ndefines = ["MAJOR_VERSION=3", "DTYPE=__nv_bfloat16"]\ncxx-flags = ["-fopenmp"]',
     )
     project.configure(
         table,
