@@ -36,7 +36,13 @@ _LENIENT = ("-Wno-c++11-narrowing", "-Wno-register")
 # Each round of repairs answers the errors that were shown, and costs a compile.
 _ERROR_LIMIT = "-ferror-limit=200"
 # `compat/launches.h` has the wrappers.
-_WRAPPED = ("hipLaunchKernel", "hipLaunchKernel_spt", "hipLaunchCooperativeKernel", "__hipRegisterFunction")
+_WRAPPED = (
+    "hipLaunchKernel",
+    "hipLaunchKernel_spt",
+    "hipLaunchCooperativeKernel",
+    "__hipRegisterFunction",
+    "hipFuncSetAttribute",
+)
 
 
 def _can_compress(toolkit: Toolkit, runtime: Release, targets: Sequence[Target]) -> bool:

@@ -36,6 +36,10 @@ hipError_t hipLaunchKernel(const void*, dim3 blocks, dim3 threads, void**, size_
   return hipSuccess;
 }
 
+hipError_t hipFuncSetAttribute(const void*, hipFuncAttribute, int bytes) {
+  return bytes > 65536 ? last_error = hipErrorInvalidValue : hipSuccess;
+}
+
 hipError_t hipGetLastError() {
   const hipError_t error = last_error;
   last_error = hipSuccess;

@@ -72,6 +72,12 @@ extern "C" void device_file() {
   attempt([] { hopper<<<1, 1>>>(nullptr); });
   attempt([] { perhaps<false><<<1, 1>>>(nullptr); });
 }
+extern "C" void much_shared_memory() {
+  stderr = stdout;
+  for (int bytes : {65536, 96 * 1024, 80 * 1024}) {
+    attempt([=] { cudaFuncSetAttribute(tiled<1>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes); });
+  }
+}
 """
 HOST_FILE = '#include "questions.h"\nextern "C" void host_file() { ask(); }\n'
 C_FILE = """\
@@ -117,6 +123,11 @@ def test_the_answers_and_the_launches(each_rocm, project, call):
         next(folder.glob("_C*")), "host_file", "device_file"
     )
     assert call(next(folder.glob("_C*")), "c_file") == ["32"]
+    assert call(next(folder.glob("_C*")), "much_shared_memory") == [
+        "0 launched",
+        "hipext: a kernel asks for 98304 bytes of shared memory, and this GPU allows a block 65536.",
+        *["0 launched (error)"] * 2,
+    ]
     assert host == device == AS_AN_A100
     assert (fits, no_grid, meant) == ("1 launched", "0 launched (error)", "1 launched")
     assert "tiled<2>(float*) was not launched" in too_much and too_much.endswith("allows a block 65536.")

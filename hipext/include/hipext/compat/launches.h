@@ -55,24 +55,38 @@ inline bool cuda_would_run(dim3 blocks, dim3 threads, size_t shared_bytes) {
   return has_grid && count - 1 < 1024 && threads.z <= 64 && shared_bytes <= 227 * 1024;
 }
 
-[[noreturn]] HIPEXT_HIDDEN inline void explain(const void* handle, dim3 threads, size_t shared_bytes,
-                                               hipError_t error) {
+struct SharedMemory {
+  size_t bytes;
+  int limit;
+
+  bool is_too_much() const { return limit > 0 && bytes > size_t(limit); }
+};
+
+HIPEXT_HIDDEN inline SharedMemory shared_memory(const void* handle, size_t dynamic_bytes) {
   hipFuncAttributes kernel = {};
   int device = 0, limit = 0;
   (void)hipFuncGetAttributes(&kernel, handle);
   (void)hipGetDevice(&device);
   (void)hipDeviceGetAttribute(&limit, hipDeviceAttributeMaxSharedMemoryPerBlock, device);
+  return {dynamic_bytes + kernel.sharedSizeBytes, limit};
+}
+
+[[noreturn]] HIPEXT_HIDDEN inline void explain(const void* handle, dim3 threads, size_t shared_bytes,
+                                               hipError_t error) {
+  hipFuncAttributes kernel = {};
+  (void)hipFuncGetAttributes(&kernel, handle);
+  const SharedMemory memory = shared_memory(handle, shared_bytes);
   (void)hipGetLastError();  // Or the next check, anywhere, would report it again.
-  const size_t bytes = shared_bytes + kernel.sharedSizeBytes;
   const int count = threads.x * threads.y * threads.z;
-  if (limit > 0 && bytes > size_t(limit)) {
-    refuse(handle, "it asks for %zu bytes of shared memory, and this GPU allows a block %d.", bytes, limit);
+  if (memory.is_too_much()) {
+    refuse(handle, "it asks for %zu bytes of shared memory, and this GPU allows a block %d.", memory.bytes,
+           memory.limit);
   }
   if (kernel.maxThreadsPerBlock > 0 && count > kernel.maxThreadsPerBlock) {
     refuse(handle, "it asks for %d threads a block, and its limit on this GPU is %d.", count,
            kernel.maxThreadsPerBlock);
   }
-  refuse(handle, "HIP refused blocks of %d threads with %zu bytes of shared memory: %s.", count, bytes,
+  refuse(handle, "HIP refused blocks of %d threads with %zu bytes of shared memory: %s.", count, memory.bytes,
          hipGetErrorString(error));
 }
 
@@ -91,6 +105,16 @@ HIPEXT_HIDDEN hipError_t checked(const void* handle, dim3 blocks, dim3 threads, 
   return error;
 }
 
+// A package may ask for much and then settle for less, so this cannot throw. One that gives up says "invalid argument".
+HIPEXT_HIDDEN inline void tell_of_too_much_shared_memory(const void* handle, int dynamic_bytes) {
+  const SharedMemory memory = shared_memory(handle, dynamic_bytes);
+  static bool has_told = false;
+  if (memory.is_too_much() && !__atomic_exchange_n(&has_told, true, __ATOMIC_RELAXED)) {
+    fprintf(stderr, "hipext: a kernel asks for %zu bytes of shared memory, and this GPU allows a block %d.\n",
+            memory.bytes, memory.limit);
+  }
+}
+
 }  // namespace hipext::launches
 
 // A wrapper is made in every file, and the linker keeps one.
@@ -106,6 +130,18 @@ HIPEXT_WRAP(hipLaunchKernel, size_t)
 HIPEXT_WRAP(hipLaunchKernel_spt, size_t)
 HIPEXT_WRAP(hipLaunchCooperativeKernel, unsigned)
 #undef HIPEXT_WRAP
+
+extern "C" __attribute__((weak)) hipError_t __real_hipFuncSetAttribute(const void*, hipFuncAttribute, int);
+
+extern "C" HIPEXT_HIDDEN __attribute__((used)) inline hipError_t __wrap_hipFuncSetAttribute(const void* handle,
+                                                                                            hipFuncAttribute attribute,
+                                                                                            int value) {
+  const hipError_t error = __real_hipFuncSetAttribute(handle, attribute, value);
+  if (error != hipErrorInvalidValue || attribute != hipFuncAttributeMaxDynamicSharedMemorySize || value < 0)
+    return error;
+  hipext::launches::tell_of_too_much_shared_memory(handle, value);
+  return __real_hipFuncSetAttribute(handle, attribute, value);  // So that it is HIP's last error again.
+}
 
 extern "C" void __real___hipRegisterFunction(void**, const void*, char*, const char*, int, void*, void*, void*, void*,
                                              void*);
