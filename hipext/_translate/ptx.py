@@ -6,7 +6,7 @@ compiler that reads the PTX.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -20,19 +20,24 @@ _FUNCTIONS = re.compile(rf"\b(__cvta_(generic_to_{_SPACE}|{_SPACE}_to_generic)|_
 SUPPLIED = re.compile(rf"{_FUNCTIONS.pattern}|nvcuda|cuda::(pipeline|memcpy_async)")
 """CUDA's names that `<hipext/ptx.h>` and those headers define."""
 
-_KEYWORD = re.compile(r"\b(?:asm|__asm__|__asm)\b(?:[\s\\]*\b(?:volatile|__volatile__|__volatile)\b)?(?=[\s\\]*\()")
+_KEYWORD = re.compile(r"\b(?:asm|__asm__|__asm)\b(?:[\s\\]*\b(?:__)?(?:volatile|inline)(?:__)?\b){0,2}(?=[\s\\]*\()")
 _MARK = re.compile(r"^[ \t]*#[ \t]*(?:if|el|endif).*|[():;]", re.MULTILINE)
 _DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
-_STRING = re.compile(r'"[^"]*"')
-_OPERAND = re.compile(r'(?<![\w"])"([^"\n]{1,8})"(?:[ \t]|\\\n)*\(')
+_STRING = re.compile(r'(?:\bR)?"([^"]*)"')
+_OPERAND = re.compile(r'(?<![\w"])"([^"\n]{1,8})"[\s\\]*\(')
+_END_OF_A_LINE = re.compile(r"(?<!\\)\n")
 _CLOBBER = re.compile(r'"[^"\n]*"|,')
 _CONSTRAINT = re.compile(r"[=+]?&?[hrlfd]|[nC]")
 # PTX spells its instructions `add.f32`, and few have no dot. The assembly of AMD's GPUs and of CPUs does otherwise.
 _PTX = re.compile(
-    r"(?:^|[;{}])\s*(?:@!?%*\w+\s+)?(?:[a-z][a-z0-9]*\.[A-Za-z%]|\.reg\b|(?:trap|brkpt|exit|ret)\s*;|bra\b)"
+    r"(?:^|[;{}])\s*(?:@!?%*\w+\s+)?"
+    r"(?:[a-z][a-z0-9]*(?:\.[A-Za-z%]|\s+\.[bsuf](?:16|32|64)\b)|\.(?:reg|pragma)\b|(?:trap|brkpt|exit|ret)\s*;|bra\b)"
 )
 _AMD = re.compile(r"(?:^|[\s;])(?:[vs]|ds|global|flat|buffer|scratch)_[a-z]")
 _NAMESPACE = "::hipext::ptx::"
+
+Operand = tuple[re.Match[str], str]
+"""From its constraint's string to the opening parenthesis, and the constraint."""
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,21 @@ def _has_words(text: Text, section: Span) -> bool:
     return bool(re.search(r"\w", _DIRECTIVE.sub("", text.code[slice(*section)])))
 
 
+def _contents(text: Text, literal: re.Match[str]) -> str:
+    quoted = text.raw[literal.start(1) : literal.end(1)]
+    return quoted.partition("(")[2].rpartition(")")[0] if literal[0].startswith("R") else quoted
+
+
 def _spelled(text: Text, section: Span) -> str:
-    literals = "".join(text.raw[one.start() + 1 : one.end() - 1] for one in _STRING.finditer(text.code, *section))
+    literals = "".join(_contents(text, one) for one in _STRING.finditer(text.code, *section))
     return re.sub(r"/\*.*?\*/|//.*", "", re.sub(r"\\[nt\n]", "\n", literals))
 
 
-def _operands(text: Text, start: int, end: int) -> Iterator[tuple[re.Match[str], str]]:
+def _operands(text: Text, start: int, end: int, *, is_loose: bool = False) -> Iterator[Operand]:
     for found in _OPERAND.finditer(text.code, start, end):
-        if not found[1].strip():  # Or it is the code between two strings.
+        is_between_strings = bool(found[1].strip())
+        # Outside a statement, the string may be the end of a macro.
+        if not is_between_strings and not (is_loose and _END_OF_A_LINE.search(found[0])):
             yield found, text.raw[found.start(1) : found.end(1)]
 
 
@@ -110,16 +122,22 @@ def _is_rewritten(statement: Statement, *, is_device_code: bool) -> bool:
     return statement.is_ptx or (is_untold and is_device_code and has_registers)
 
 
-def _rewrite_operands(text: Text, start: int, end: int) -> Iterator[Edit]:
-    for found, constraint in _operands(text, start, end):
+def _rewrite_operands(text: Text, operands: Iterable[Operand]) -> Iterator[Edit]:
+    end_of_previous = None
+    for found, constraint in operands:
         if not _CONSTRAINT.fullmatch(constraint):
             continue
+        # nvcc needs no comma between two operands.
+        lacks_comma = end_of_previous and not text.code[end_of_previous : found.start()].strip(" \t\n\\")
+        start = f", {_NAMESPACE}" if lacks_comma else _NAMESPACE
+        expression = arguments(text.code, found.end() - 1)
+        end_of_previous = expression[-1][1] + 1 if expression else None
         letter, quotes = constraint[-1], (found.start(), found.end(1) + 1)
         if letter not in "nC":
             function = {"=": "out", "+": "in_out"}.get(constraint[0], "in")
-            yield Edit(*quotes, f"{_NAMESPACE}{function}<'{letter}'>")
-        elif expression := arguments(text.code, found.end() - 1):
-            yield Edit(*quotes, f"{_NAMESPACE}{'Number' if letter == 'n' else 'String'}<")
+            yield Edit(*quotes, f"{start}{function}<'{letter}'>")
+        elif expression:
+            yield Edit(*quotes, f"{start}{'Number' if letter == 'n' else 'String'}<")
             yield Edit(expression[-1][1], expression[-1][1] + 1, ")>()")
 
 
@@ -130,7 +148,7 @@ def _rewrite_statement(text: Text, statement: Statement) -> Iterator[Edit]:
     yield Edit(end_of_text, end_of_text, ' ""_hipext_ptx')
     for start, stop in statement.sections[1:3]:
         yield Edit(start - 1, start, "," if _has_words(text, (start, stop)) else "")
-        yield from _rewrite_operands(text, start, stop)
+        yield from _rewrite_operands(text, _operands(text, start, stop))
     for start, stop in statement.sections[3:]:
         yield Edit(start - 1, start, f", {_NAMESPACE}Memory()" * ('"memory"' in text.without_comments[start:stop]))
         yield from (Edit(*found.span(), "") for found in _CLOBBER.finditer(text.code, start, stop))
@@ -140,10 +158,10 @@ def _rewrite_statement(text: Text, statement: Statement) -> Iterator[Edit]:
 def _rewrite_loose_operands(text: Text, found: list[Statement]) -> Iterator[Edit]:
     """Those that a macro holds, or is given."""
     borders = [0, *(place for one in found for place in (one.keyword[0], one.sections[-1][1])), len(text.code)]
-    spans = list(zip(borders[::2], borders[1::2], strict=True))
-    if all(_CONSTRAINT.fullmatch(constraint) for span in spans for _, constraint in _operands(text, *span)):
-        for span in spans:
-            yield from _rewrite_operands(text, *span)
+    spans = zip(borders[::2], borders[1::2], strict=True)
+    operands = [operand for span in spans for operand in _operands(text, *span, is_loose=True)]
+    if all(_CONSTRAINT.fullmatch(constraint) for _, constraint in operands):
+        yield from _rewrite_operands(text, operands)
 
 
 def _edits(text: Text, *, is_device_code: bool) -> Iterator[Edit]:

@@ -22,6 +22,8 @@ def rewritten(text, suffix=".cu", **context):
             "Number<(f(1, 2))>() , Memory() ));",
         ),
         ('__asm__("trap;");', 'require(run("trap;" ""_hipext_ptx));'),
+        ('asm(R"(trap;)");', 'require(run(R"(trap;)" ""_hipext_ptx));'),
+        ('asm("not .b32 t, t;");', 'require(run("not .b32 t, t;" ""_hipext_ptx));'),
         ('asm("membar.gl;":::"cc");', 'require(run("membar.gl;" ""_hipext_ptx));'),
         ('asm("st.b32 [%0], 1;"::"l"(p));', 'require(run("st.b32 [%0], 1;" ""_hipext_ptx,in<\'l\'>(p)));'),
         ('asm(TEXT:"+f"(x));', "require(run(TEXT \"\"_hipext_ptx,in_out<'f'>(x)));"),
@@ -55,6 +57,7 @@ def test_ptx_becomes_a_call(before, after):
         '#define BOTH "v"(x), "n"(2)',
         '#define FORMAT "d"\n(void)0;',
         'asm volatile("b.ne 1b");',
+        'asm volatile("jmp .Lend;");',
         'asm volatile(WAIT :: "n"(0));',
     ],
 )

@@ -1,5 +1,7 @@
 """What the conformance test leaves out: the other targets' products, and every combination of modifiers."""
 
+from pathlib import Path
+
 import pytest
 
 from hipext._conformance import suite
@@ -25,6 +27,14 @@ def test_an_mfma_that_one_warp_reaches_alone_is_a_failure(rocm, project, tmp_pat
     more = """flags = ["-D__builtin_amdgcn_ballot_w64(holds)=~0ull"]"""
     with pytest.raises(FaultError, match="MFMA ran with only some lanes"):
         simulator(project, tmp_path, source, "gfx942", more).run("ptx_float_products")
+
+
+@pytest.mark.any_rocm
+def test_rarer_spellings_and_cache_hints_change_no_value(rocm, project, tmp_path):
+    source = Path(__file__).with_name("spellings.cu").read_text()
+    values = suite.values_in(simulator(project, tmp_path, source, "gfx942").run("spellings"))
+    rows = [values[start : start + 4 * suite.THREADS] for start in range(0, len(values), 4 * suite.THREADS)]
+    assert len(rows) == 20 and rows[::2] == rows[1::2]
 
 
 @pytest.mark.wide

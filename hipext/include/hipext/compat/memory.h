@@ -33,6 +33,7 @@ HIPEXT_DEVICE void store_through(T* address, const T& value) {
   HIPEXT_DEVICE T name(const T* address, None...) { \
     return load;                                    \
   }
+HIPEXT_LOAD(__ldg, *address)  // HIP lacks it for bf16, and torch for its own halves.
 HIPEXT_LOAD(__ldca, *address)
 HIPEXT_LOAD(__ldcs, *address)
 HIPEXT_LOAD(__ldlu, *address)

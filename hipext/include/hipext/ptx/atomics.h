@@ -20,13 +20,14 @@ HIPEXT_DEVICE T update_atomically(Values v, Update update) {
   return bit_cast<T>(old);
 }
 
-// `old` is an expression for the value that was there, in `place` and the operand `b`.
-#define HIPEXT_PTX_ATOMIC(operation, types, old)                                                            \
-  HIPEXT_PTX_IF(has_whole_address<I>, "atom|red", HIPEXT_PTX_ATOMIC_MODIFIERS operation, types, "vav|av") { \
-    constexpr int results = I::op.result_count;                                                             \
-    [[maybe_unused]] const auto place = pointer<I, T>(v);                                                   \
-    const T b = v.get<T>(results + 1), found = old;                                                         \
-    if constexpr (results) v.set(found);                                                                    \
+// `old` is an expression for the value that was there, in `place` and the operand `b`. A hint's policy may follow `b`.
+#define HIPEXT_PTX_ATOMIC(operation, types, old)                                                                   \
+  HIPEXT_PTX_IF(has_whole_address<I>, "atom|red", HIPEXT_PTX_ATOMIC_MODIFIERS "L2::cache_hint? " operation, types, \
+                "vav|av|vavv|avv") {                                                                               \
+    constexpr int results = I::op.result_count;                                                                    \
+    [[maybe_unused]] const auto place = pointer<I, T>(v);                                                          \
+    const T b = v.get<T>(results + 1), found = old;                                                                \
+    if constexpr (results) v.set(found);                                                                           \
   }
 #define HIPEXT_PTX_ATOMIC_MODIFIERS \
   "relaxed|acquire|release|acq_rel? " HIPEXT_PTX_SCOPES "? global|" HIPEXT_PTX_SHARED_SPACE "? "

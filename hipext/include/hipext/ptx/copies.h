@@ -12,10 +12,13 @@ template <class = void>
 __device__ Vector<uint32_t, 4> nothing_to_copy;
 
 HIPEXT_PTX_IF(I::op.values[2].kind == Value::number && I::op.values[1].width == 64, "cp",
-              "async ca|cg " HIPEXT_PTX_SHARED_SPACE " global " HIPEXT_PTX_PREFETCH "?", "", "aav|aavv") {
+              "async ca|cg " HIPEXT_PTX_SHARED_SPACE " global " HIPEXT_PTX_PREFETCH "? L2::cache_hint?", "",
+              "aav|aavv|aavvv") {
   constexpr int words = I::op.values[2].bits / 4;
   typedef Vector<uint32_t, words> Chunk __attribute__((may_alias));
-  constexpr bool has_size = I::op.value_count == 4, is_switch = I::op.values[3].width == 1;
+  // A hint's policy comes last.
+  constexpr bool has_size = I::op.value_count - I::op.has("L2::cache_hint") == 4,
+                 is_switch = I::op.values[3].width == 1;
   uint32_t size = sizeof(Chunk);
   if constexpr (has_size) size = !is_switch ? v.get(3) : v.holds(3) ? 0 : size;
   // The source is aligned to the whole chunk, so all of that can be read if any can.

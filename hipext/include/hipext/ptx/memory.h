@@ -102,8 +102,9 @@ HIPEXT_PTX("isspacep", "shared", "", "vv") { v.set(is_shared(v.get<void*>(1))); 
 // These are only hints for NVIDIA's caches.
 HIPEXT_PTX("prefetch|prefetchu", "global? L1|L2|L2::evict_last|L2::evict_normal", "", "a") {}
 HIPEXT_PTX("createpolicy",
-           "fractional L2::evict_first|L2::evict_last|L2::evict_normal|L2::evict_unchanged L2::evict_unchanged?", "b64",
-           "v|vv") {
+           "fractional L2::evict_first|L2::evict_last|L2::evict_normal|L2::evict_unchanged "
+           "L2::evict_first|L2::evict_unchanged?",
+           "b64", "v|vv") {
   v.set(0);
 }
 

@@ -223,7 +223,10 @@ class Parser {
   constexpr void split_opcode(Instruction& instruction) {
     Word rest = instruction.opcode = opcode_;
     instruction.name = rest.take_until('.');
-    while (rest.size && is_valid_) {
+    while (is_valid_) {
+      // A space may come before a part, as in `prmt .b32`.
+      if (!rest.size && take('.')) rest = word();
+      if (!rest.size) return;
       if (const Word part = rest.take_until('.'); is_type(part)) {
         if (require(instruction.type_count < Instruction::most_types))
           instruction.types[instruction.type_count++] = part;
@@ -270,6 +273,8 @@ class Parser {
     opcode_ = word();
     if (opcode_.size >= 4 && Word{opcode_.at, 4} == ".reg") {
       declaration(opcode_.size > 4 ? Word{opcode_.at + 4, opcode_.size - 4} : word());
+    } else if (opcode_ == ".pragma") {
+      while (peek() && peek() != ';') ++at_;  // Only advice for ptxas.
     } else {
       instruction(next);
       ++program.count;
