@@ -87,6 +87,8 @@ def _blocks(finding: Finding, program: Program, *, is_strict: bool) -> bool:
         return place.is_sure and (is_reached if finding.rule.name == "idle-on-rocm" else is_strict)
     if finding.rule.name == "inline-ptx":
         return place.is_sure  # Only the compiler can tell whether a kernel reaches the others.
+    if finding.rule.name == "nvrtc-ptx":
+        return place.is_sure and is_reached
     if finding.rule.name == "nvidia-library" and place.source.is_surely_read(place.start):
         is_missing = place.what.startswith(("cutlass/", "cute/")) and place.what not in place.source.found_includes
         return (is_strict and is_reached) or place.is_sure or is_missing

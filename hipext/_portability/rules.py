@@ -76,9 +76,11 @@ def _includes(names: str, *, even_if_found: bool = False) -> Finder:
 _REFUSED_PTX = re.compile(
     r"""(wgmma|tcgen05|wmma|mbarrier|stmatrix|multimem|tensormap|mapa|getctarank|elect|setmaxnreg|griddepcontrol
       | clusterlaunchcontrol|tex|tld4|txq|suld|sust|sured|suq|bra|brx|call|ret|exit|applypriority|discard)\b
-      | \w+:(?!:) | \S*[.:](bulk|cluster|proxy|mbarrier|e\dm\d\w*|f32x2|b128)\b
-      | mma\S*\.(sp|[su]4|b1|f64|m8n8k4)\b | cp\.async\S*cache_hint | (add|sub|mul|fma|mad|div|rcp|sqrt)\.r[zmp]\.f64
-      | bar(rier)?(\.cta)?\.(arrive|red|sync\S*\s+([1-9]|\S+\s*,))
+      | \w+:(?!:) | \S*[.:](bulk|cluster|proxy|mbarrier|tensormap|u?e\dm\d\w*|f32x2|[su]16x2|b128|v8|xorsign|oob)\b
+      | mma\S*\.(sp|[su]4|b1|f64|m8n8k4)\b | (add|sub|mul|fma|mad|div|rcp|sqrt)\.r[zmp]\.f64
+      | (add|sub|mul|set|setp|atom|red|ex2|tanh)\.\S*bf16 | set\.\S*f16 | setp\.\S*f16x2
+      | (atom|red)\.\S*(v[24]|async)\b | redux\S*\.f32 | fence\.(acquire|release) | ldmatrix\S*\.b8
+      | (shfl|vote)\.(?!\S*sync) | bar(rier)?(\.cta)?\.(arrive|red|sync\S*\s+([1-9]|\S+\s*,))
       | .*%(n?smid|n?warpid|clock\w*|globaltimer\w*|n?cluster\w+|\w+_smem_size)\b""",
     re.VERBOSE,
 )
@@ -107,6 +109,20 @@ def _inline_ptx(linted: LintInput, source: Source) -> Iterator[Place]:
             function = source.outline.function_at(start)
             is_compiled = function and function.is_kernel and not function.is_template and not statement.has_macro
             yield Place(source, start, start, opcode, bool(is_compiled) and source.is_surely_read(start))
+
+
+_ASM_IN_A_STRING = re.compile(r"\b(?:asm|__asm__)(?:\s+(?:volatile|__volatile__))?\s*\(")
+# Past quotes, escapes, braces, declarations and a guard.
+_FIRST_OPCODE = re.compile(r'(?:[\s"{]|\\+[nt"\n]|\.reg[^;]*;|@!?\w+\s)*([a-z][a-z0-9]*\.[\w.:]+)')
+
+
+def _ptx_for_nvrtc(linted: LintInput) -> Iterator[Place]:
+    """hipRTC gets such a string as it is, and fails only when the package runs."""
+    for source in linted.program.sources if linted.program.mentions(r"\bnvrtcCompileProgram\b") else ():
+        for start, end in source.whole.strings if "asm" in source.text else ():
+            for found in _ASM_IN_A_STRING.finditer(source.text, start, end):
+                if opcode := _FIRST_OPCODE.match(source.text, found.end()):
+                    yield Place(source, start, found.start(), opcode[1], source.is_surely_read(start))
 
 
 _NVIDIA_NAMES = _names(
@@ -193,6 +209,13 @@ RULES = (
         _each_source(_inline_ptx),
         "hipext cannot translate the PTX instruction `{}` as it is used here",
         f"{_GUARD}.",
+    ),
+    Rule(
+        "nvrtc-ptx",
+        "compile",
+        _ptx_for_nvrtc,
+        "hipext cannot translate the PTX instruction `{}` in source code for NVRTC",
+        "Give ROCm a string without it, under `defined(USE_ROCM)`.",
     ),
     Rule(
         "nvidia-intrinsic",

@@ -14,7 +14,16 @@ KNOWN = [
     "mbarrier.init.shared.b64 [%0], 1;",
     "stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%0};",
     "cp.async.bulk.commit_group;",
-    "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %1;",
+    "prefetch.tensormap [%1];",
+    "red.global.add.noftz.bf16x2 [%1], %0;",
+    f"red.global.add.v2.f32 [%1], {TWO};",
+    "mul.rn.bf16x2 %0, %0, %0;",
+    "set.eq.u32.f16x2 %0, %0, %0;",
+    "min.xorsign.abs.f32 %0, %0, %0;",
+    "max.s16x2 %0, %0, %0;",
+    "redux.sync.max.f32 %0, %0, -1;",
+    "shfl.up.b32 %0, %0, 1, 0;",
+    "fence.release.sys;",
     f"mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {FOUR}, {TWO}, {TWO}, {FOUR}, %0, 0;",
     f"mma.sync.aligned.m16n8k64.row.col.s32.s4.s4.s32 {FOUR}, {FOUR}, {TWO}, {FOUR};",
     f"mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {FOUR}, {FOUR}, {TWO}, {FOUR};",
@@ -31,7 +40,6 @@ KNOWN = [
 NEAR = [
     "addc.u32 %0, %0, 1;",
     "max.f32 %0, %0, %0, %0;",
-    "min.xorsign.abs.f32 %0, %0, %0;",
     "min.relu.s32 %0, %0, %0;",
     "add.f32 %0, %0, 1;",
     "add.f64 %1, %1, 0f3F800000;",
@@ -87,6 +95,23 @@ def test_a_kernel_that_is_sure_to_fail_is_refused_before_any_compile(rocm, proje
     project.configure(extension(), {"k.cu": functions(KNOWN[:1])})
     message = project.fail()
     assert "k.cu:1: hipext cannot translate the PTX instruction `wgmma.fence.sync.aligned`" in message
+    assert not list(project.root.glob("build/**/*.o"))
+
+
+@pytest.mark.any_rocm
+@pytest.mark.parametrize(
+    "literal",
+    [
+        'R"(__global__ void k(int* x) {\n asm("add.s32 %0, %0, 1;" : "+r"(*x)); })"',
+        '"__global__ void k(int* x) {"\n"asm volatile(\\"{ .reg .b32 t; add.s32 t, 1, 1; }\\"); }"',
+    ],
+)
+def test_ptx_for_nvrtc_is_refused_before_any_compile(rocm, project, cli, literal):
+    source = f"const char* code = {literal};\n"
+    project.configure(extension(), {"k.cu": source})
+    assert cli("check", project.root)["findings"] == []
+    message = project.write({"k.cu": f"{source}auto compile = nvrtcCompileProgram;\n"}).fail()
+    assert "k.cu:2: hipext cannot translate the PTX instruction `add.s32` in source code for NVRTC" in message
     assert not list(project.root.glob("build/**/*.o"))
 
 
