@@ -34,6 +34,7 @@ _PTX = re.compile(
     r"(?:[a-z][a-z0-9]*(?:\.[A-Za-z%]|\s+\.[bsuf](?:16|32|64)\b)|\.(?:reg|pragma)\b|(?:trap|brkpt|exit|ret)\s*;|bra\b)"
 )
 _AMD = re.compile(r"(?:^|[\s;])(?:[vs]|ds|global|flat|buffer|scratch)_[a-z]")
+_DEVICE_FUNCTION = re.compile(r"__device__|__global__|_DEVICE(?:_INLINE)?\s+\w")
 _NAMESPACE = "::hipext::ptx::"
 
 Operand = tuple[re.Match[str], str]
@@ -179,7 +180,8 @@ def _edits(text: Text, *, is_device_code: bool) -> Iterator[Edit]:
 
 def rewrite_ptx(text: Text, context: Context) -> Iterator[Edit]:
     if context.has_compat:
-        yield from _edits(text, is_device_code=context.suffix in CUDA_SUFFIXES)
+        is_device_header = context.suffix not in (".c", ".hip") and bool(_DEVICE_FUNCTION.search(text.code))
+        yield from _edits(text, is_device_code=context.suffix in CUDA_SUFFIXES or is_device_header)
 
 
 REWRITES: tuple[Rewrite, ...] = (rewrite_ptx,)

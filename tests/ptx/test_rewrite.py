@@ -70,6 +70,14 @@ def test_a_statement_without_text_is_left_in_a_host_header():
     assert rewritten('asm("" : "+r"(x));', ".h") == 'asm("" : "+r"(x));'
 
 
+@pytest.mark.parametrize("mark", ["__device__", "OWN_HOST_DEVICE\n"])
+def test_a_header_with_device_functions_is_device_code(mark):
+    """To AMD's compiler, "r" is one register for the whole wave."""
+    text = f'{mark} void keep(int& x) {{ asm("" : "+r"(x)); }}'
+    assert "in_out<'r'>(x)" in rewritten(text, ".hpp")
+    assert rewritten(text, ".hip") == text
+
+
 def test_nothing_is_rewritten_without_the_compat_header():
     assert rewritten('asm("trap;");', has_compat=False) == 'asm("trap;");'
 
