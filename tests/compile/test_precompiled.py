@@ -18,7 +18,7 @@ from tests.support import Project, extension, keeping_time, lines_run, need, run
 KERNELS = """\
 #include <torch/extension.h>
 namespace { __device__ int counter; template <class F> __global__ void apply(F f, int* x) { *x = f(*x) + counter++; } }
-static __global__ void hidden(int* x) { *x = side(scaled(*x)) + warpSize; }
+static __global__ void hidden(int* x) { asm("add.s32 %0, %1, 1;" : "=r"(*x) : "r"(side(scaled(*x)) + warpSize)); }
 void NAME(int* x) {
   hidden<<<side(0), 1>>>(x);
   apply<<<1, 1>>>([] __device__(int v) { return scaled(v); }, x);

@@ -31,7 +31,7 @@ _HELPER = "support/precompiled.sh"
 # ccache wants absolute paths here, and cuts them at spaces.
 _UNDER_CCACHE = f"CCACHE_PREFIX='/bin/sh /proc/self/cwd/{_HELPER}'"
 _WITH_A_PATH = ("-I", "-isystem", "-iquote", "-include")
-_FOREIGN = re.compile(r"\.(hipext|torch|python|toolkit|dir\d+)(/|$)")
+_FOREIGN = re.compile(r"\.(hipext|torch|python|toolkit|dir\d+)(/|$)|hipext/ptx\.h$")
 # These can put text before the file, name a file of their own, or change how the compiler's passes are run.
 _UNSAFE = re.compile(
     r"@|-(Wp,|X(?!clang=-(no-)?enable-noundef-analysis$)|i|nostdinc|save-temps|fplugin|fprofile|fsanitize|fmodules"
