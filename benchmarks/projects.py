@@ -142,4 +142,4 @@ def torch_scatter() -> Pair:
     """Its device files alone."""
     files = _from_sdist("torch-scatter==2.1.2", "csrc")
     sources = [name for name in files if name.endswith(".cu")]
-    return Pair(files, {"kernels": sources}, ("-O3", "--expt-relaxed-constexpr"), table="lean-headers = true")
+    return Pair(files, {"kernels": sources}, ("-O3", "--expt-relaxed-constexpr"))

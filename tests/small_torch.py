@@ -1,4 +1,4 @@
-"""A torch whose `torch/extension.h` is small, so that a test of precompiled headers takes seconds."""
+"""A torch whose `torch/extension.h` is small, so that a test of lean or precompiled headers takes seconds."""
 
 import os
 import re
@@ -23,7 +23,7 @@ __attribute__((device)) inline int side(int x) { return x + 22; }
 ANSWER = '#include <torch/extension.h>\nextern "C" int answer() { return from_torch(); }\n'
 
 
-def use_small_torch(tmp_path, monkeypatch):
+def use_small_torch(tmp_path, monkeypatch, *, lean=False):
     """In place of the torch of the backend's fixture. Gives the path of its `torch/extension.h`."""
     real = Path(os.environ["HIPEXT_TORCH"], "torch") if "HIPEXT_TORCH" in os.environ else rocm_torch.TORCH
     copy = Project(tmp_path / "site/torch").write({"include/torch/extension.h": HEADER})
@@ -31,9 +31,10 @@ def use_small_torch(tmp_path, monkeypatch):
         if entry.name != "include":
             (copy.root / entry.name).symlink_to(entry)
     # torch is asked for its flags only once for each release. Other tests share the answer, so the real one gives it.
-    primer = extension(sources=["a.cpp"], more='backends = ["cpu", "rocm"]')
+    primer = extension(sources=["a.cpp"], more='backends = ["cpu", "cuda", "rocm"]')
     Project(tmp_path / "primer").configure(primer, {"a.cpp": ""}).build()
     monkeypatch.setenv("HIPEXT_TORCH", str(copy.root))
+    monkeypatch.setenv("HIPEXT_LEAN_HEADERS", "1" if lean else "0")
     return copy.root / "include/torch/extension.h"
 
 

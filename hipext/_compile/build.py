@@ -19,6 +19,7 @@ from hipext._compile.empty_kernels import empty_kernels, list_for_the_launches
 from hipext._compile.explain import explain, slowest
 from hipext._compile.generate import output_digests, run_generators
 from hipext._compile.graph import Graph
+from hipext._compile.helper import arrange as helper
 from hipext._compile.hip_clang import HipClang
 from hipext._compile.inputs import InputReader, Inputs, reached_files
 from hipext._compile.jobs import fit_jobs
@@ -27,7 +28,6 @@ from hipext._compile.ninja_file import Step, StepError, ninja_file
 from hipext._compile.nvcc import Nvcc
 from hipext._compile.old_interfaces import with_old_interfaces
 from hipext._compile.own_headers import own_headers, own_headers_digest
-from hipext._compile.precompiled import arrange as precompiled
 from hipext._compile.preflight import preflight
 from hipext._compile.profiles import Fallbacks
 from hipext._compile.record import Record
@@ -87,7 +87,9 @@ class _Build:
         self._host, self._workspace = toolchain.host, toolchain.workspace
         self._installed = [*foreign, *(system := system_header_folders(toolchain.cxx))]
         predictor = Predictor(scanner, foreign, toolchain.ambient)
-        self._reader = InputReader(predictor, toolchain.ambient, foreign, system)
+        # A debugger may be asked about any of torch's functions.
+        may_be_lean = request.settings.lean_headers and not request.settings.debug
+        self._reader = InputReader(predictor, toolchain.ambient, foreign, system, may_be_lean=may_be_lean)
         path = self._workspace.folder / "record.json"
         self._record = Record(path, scanner.snapshot, self._workspace.path_of, forget=request.force)
         self._unrecorded: set[str] = set()
@@ -116,8 +118,7 @@ class _Build:
         self._record.save()
         if self._request.package:
             write_compile_commands(graph, has_changed=bool(pending), is_part=bool(self._request.part))
-        if self._request.settings.precompiled_headers:
-            precompiled.arrange(graph, list(pending.values()))
+        helper.arrange(graph, list(pending.values()), precompiles=self._request.settings.precompiled_headers)
         self._workspace.write("build.ninja", ninja_file(graph.steps.values(), pending))
         return [graph.steps[output] for output in pending]
 
@@ -136,7 +137,7 @@ class _Build:
             variables |= {"CCACHE_RECACHE": "1", "SCCACHE_RECACHE": "1"}
         recorder.prepare(pending)
         failure = run_ninja(graph, pending, jobs.count, variables, recorder.finished, verbose=request.verbose)
-        precompiled.report(graph)
+        helper.report(graph)
         prune(host.tree.build_base, request.settings.cache_limit)
         prune_cache(request.settings.cache_limit)
         if failure:

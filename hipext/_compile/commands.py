@@ -16,7 +16,6 @@ from hipext._plan.flag_paths import rooted
 from hipext._plan.options import read_options
 from hipext._sources.scanner import BUILD_MACRO
 from hipext._sources.tree import is_inside
-from hipext._system.files import digest_of
 
 _NO_HALF = re.compile(r"-D__(CUDA|HIP)_NO_(HALF|BFLOAT)")
 # Naming these with -isystem would put them before the C++ library's wrappers, which then fail.
@@ -70,10 +69,6 @@ class Commands:
             for folder in headers.system_include_dirs
         ]
         flags += [word for name in dict.fromkeys(vendored) for word in ("-isystem", name)]
-        if inputs.lean is not None:
-            text, folder = "".join(f"#include <{name}>\n" for name in inputs.lean), digest_of(inputs.lean)[:12]
-            self._workspace.write(f"support/lean-{folder}/hipext_named_parts.h", text)
-            flags += [*self._foreign([INCLUDE / "lean"]), "-isystem", f"support/lean-{folder}"]
         flags += self._system_includes + self._foreign(map(Path, headers.foreign_dirs))
         for name in headers.forced_includes:
             is_foreign = is_inside(name, inputs.closure.graph.search.ambient) and not is_inside(name, self.layout.roots)

@@ -40,7 +40,7 @@ class Graph:
         date = self.toolchain.host.environ.get("SOURCE_DATE_EPOCH", "")  # It sets `__DATE__`.
         # The digest covers the headers that a compiler's own report leaves out. Each compiler cache puts one of
         # these variables into its key.
-        digest = digest_of(self.identity, cc, inputs and inputs.digest)[:32]
+        digest = digest_of(self.identity, cc, inputs and [inputs.digest, inputs.is_lean])[:32]
         seeded = self.toolchain.seed_flags(name) if language == "device" else []
         words = [*arguments, *seeded, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output]
         variables = f"CCACHE_COMPILERCHECK=string:{digest} SCCACHE_C_CUSTOM_CACHE_BUSTER={digest}"
@@ -98,8 +98,14 @@ class Graph:
         compiles = [
             self._compile(self.commands.compile(one), self.commands.source(one), one.unit.source, one) for one in inputs
         ]
-        # Among equals, ninja starts with the step that it read first.
-        for step in sorted(compiles, key=lambda step: -step.inputs.cost if step.inputs else 0):
+        # Among equals, ninja starts with the step that it read first. A host file's twin may only wait for its object.
+        first = {step.source: step for step in reversed(compiles)}
+
+        def urgency(step: Step) -> tuple[bool, float]:
+            assert step.inputs
+            return step.inputs.unit.language == "device" or first[step.source] is step, step.inputs.cost
+
+        for step in sorted(compiles, key=urgency, reverse=True):
             self._add(step)
         for extension in extensions:
             own = [step for step in compiles if step.inputs and step.inputs.extension is extension]
@@ -112,6 +118,6 @@ class Graph:
 
     def remove_other_objects(self) -> None:
         for path in self.toolchain.workspace.folder.glob("objects/*.o*"):
-            output = re.sub(r"\.(d|objects|fits|empty)$", "", path.name)  # These lie beside an object.
+            output = re.sub(r"\.(d|objects|fits|empty|whole|host)$", "", path.name)  # These lie beside an object.
             if f"objects/{output}" not in self.steps:
                 os.unlink(path)

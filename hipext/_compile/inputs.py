@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from hipext._compile.lean import LEAN_HEADERS, LeanReader
 from hipext._errors import HipextError
 from hipext._plan.ambient import Ambient
 from hipext._plan.flag_paths import named_files, rooted
@@ -17,6 +16,7 @@ from hipext._system.files import digest_of
 
 HEAVY_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h", "torch/python.h", "torch/script.h")
 _FAIRLY_HEAVY_HEADERS = ("torch/types.h", "ATen/ATen.h")
+_MOST_WALKED = 200
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Inputs:
     """Changes whenever the prediction does."""
     named_by_flags: tuple[str, ...] = ()
     """Response files and the like, which no compiler reports."""
+    may_be_lean: bool = False
     lean: tuple[str, ...] | None = None
-    """If it gets the lean header in place of torch's heavy ones: the parts of torch that it needs beside that."""
     needs_compat: bool = False
     """Whether its extension's host files use what rocm_compat.h supplies."""
     is_suspect: bool = False
@@ -43,22 +43,36 @@ class Inputs:
 
     @property
     def heavy_header(self) -> str | None:
-        lightened = LEAN_HEADERS if self.lean is not None else ()
-        heavy = (name for name in HEAVY_HEADERS + _FAIRLY_HEAVY_HEADERS if name not in lightened)
-        return next((name for name in heavy if name in self.closure.external), None)
+        return next((name for name in HEAVY_HEADERS + _FAIRLY_HEAVY_HEADERS if name in self.closure.external), None)
+
+    @property
+    def is_lean(self) -> bool:
+        """Whether it is first tried with lean headers."""
+        return self.may_be_lean and self.heavy_header is not None
 
     @property
     def cost(self) -> float:
         """A rough guess at the compile time, to start the long jobs first."""
         passes = 1 + len(self.unit.targets)  # The host's, and one for each target.
-        header_seconds = 30 if self.heavy_header else 1 + len(self.closure.external) / 10
-        source_seconds = os.path.getsize(self.source) / 10_000
-        return passes * (header_seconds + source_seconds)
+        header_seconds = 10 if self.is_lean else 30 if self.heavy_header else 1 + len(self.closure.external) / 10
+        if self.unit.language != "device":
+            return header_seconds + os.path.getsize(self.source) / 2000
+        # Kernels often lie in headers. Among very many files, the order matters less than this walk costs.
+        files = self.closure.files if len(self.extension.units) <= _MOST_WALKED else [self.source]
+        return passes * (header_seconds + sum(map(os.path.getsize, files)) / 2000)
 
 
 class InputReader:
-    def __init__(self, predictor: Predictor, ambient: Ambient, foreign: Sequence[str], system: Sequence[str]) -> None:
-        self._lean = LeanReader(foreign)
+    def __init__(
+        self,
+        predictor: Predictor,
+        ambient: Ambient,
+        foreign: Sequence[str],
+        system: Sequence[str],
+        *,
+        may_be_lean: bool,
+    ) -> None:
+        self._may_be_lean = may_be_lean
         self._predictor, self._ambient, self._foreign = predictor, ambient, [*foreign, *system]
         self._tree, self._snapshot = predictor.scanner.tree, predictor.scanner.snapshot
         self._listing = cache(self._list)
@@ -119,8 +133,7 @@ class InputReader:
             for unit, source in zip(extension.units, sources, strict=True):
                 headers, overriding, named, digest = shared_part(unit.options, unit.language, compiled, out)
                 closure = headers.closure(source, filter(os.path.isfile, learned.get(source, ())))
-                flags = unit.options.defines + unit.options.flags
-                lean = self._lean.headers_for(closure, flags) if unit.options.lean_headers else None
+                lean = self._may_be_lean and unit.options.lean_headers
                 digest += self._own_digest(closure)
                 inputs.append(Inputs(extension, unit, source, headers, overriding, closure, digest, named, lean))
         return inputs

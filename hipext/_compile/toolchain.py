@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from hipext._compile.inputs import Inputs
 from hipext._compile.workspace import Workspace
@@ -78,6 +79,16 @@ class Toolchain:
 
     def cxx_command(self, inputs: Inputs) -> list[str]:
         return list(self.cxx.command)
+
+    def family_of(self, inputs: Inputs) -> Literal["gcc", "clang", "hip", "nvcc"] | None:
+        """Of the compiler of a C++ or device file, if hipext knows its ways."""
+        if inputs.unit.language == "device":
+            return "hip" if self.hipifies else "nvcc"
+        if inputs.unit.language == "c":
+            return None
+        if "clang" in self.cxx.identity or tuple(self.cxx_command(inputs)) != self.cxx.command:
+            return "clang"
+        return "gcc" if re.match(r"\S*([cg]\+\+|gcc)\S* \(", self.cxx.identity) else None
 
     def host_flags(self, inputs: Inputs) -> list[str]:
         return []

@@ -54,9 +54,7 @@ class Block(Table):
     half_operators: bool | None = key(BOOLEAN, "Keep the half and bf16 operators that torch's flags turn off.")
     rdc: bool | None = key(BOOLEAN, "Relocatable device code, for device calls between files.")
     hipify: bool | None = key(BOOLEAN, "Translate CUDA names on ROCm. On unless set to `false`.")
-    lean_headers: bool | None = key(
-        BOOLEAN, "Give device files light versions of `torch/extension.h` and `torch/all.h`."
-    )
+    lean_headers: bool | None = key(BOOLEAN, "Skip what a file cannot reach of torch's headers. On unless `false`.")
     generate: tuple[Strings, ...] = key(
         list_of(_STRINGS, "list of argument lists"),
         "Commands that write sources, run with no shell. `{python}`, `{out}` and `{archs}` are filled in.",

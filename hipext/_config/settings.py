@@ -56,6 +56,7 @@ class Settings:
     debug: bool = key(SWITCH, "Debug information, assertions and little optimisation.", False)
     build_dir: str | None = key(TEXT, "Where build folders are kept. The default is `build/hipext`.")
     launcher: str | None = key(TEXT, "The compiler cache, or `none`. The default is ccache or sccache if present.")
+    lean_headers: bool = key(SWITCH, "Skip what a file cannot reach of torch's headers. On unless set to `0`.", True)
     precompiled_headers: bool = key(SWITCH, "Parse torch's headers once, where that pays. On unless set to `0`.", True)
     cache_limit: int = key(
         SIZE, "What the cache, or a project's build folders, may take. The default is 10 GB.", 10 * 2**30

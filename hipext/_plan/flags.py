@@ -105,7 +105,7 @@ class OptionReader:
             openmp=_last((block.openmp for block in blocks), False),
             half_operators=_last((block.half_operators for block in blocks), False),
             hipify=_last((block.hipify for block in blocks), True),
-            lean_headers=language == "device" and _last((block.lean_headers for block in blocks), False),
+            lean_headers=_last((block.lean_headers for block in blocks), True),
             rdc=_last(rdc, False),
             threads=threads,
         )

@@ -24,7 +24,7 @@ class Options:
     openmp: bool = False
     half_operators: bool = False
     hipify: bool = True
-    lean_headers: bool = False
+    lean_headers: bool = True
     rdc: bool = False
     threads: int | None = None
     """nvcc's `--threads`, where the project asks for it."""

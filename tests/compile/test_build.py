@@ -292,24 +292,3 @@ def test_the_headers_that_hipext_ships(project, gpu):
         "--archs", f"{gpu.one} gfx1100" if gpu.name == "rocm" else gpu.one
     )
     assert wheel.python("import demo._C; print('loaded')") == "loaded"
-
-
-def test_lean_headers(project, rocm):
-    source = """
-        #include <torch/extension.h>
-        template <class T> __global__ void fill(T* x) { *x = T(1); }
-        torch::Tensor ones(const torch::Tensor& like) {
-          TORCH_CHECK(like.dtype() != torch::kInt32, "floats only");
-          auto out = torch::empty({1}, like.options().dtype(torch::kFloat32));
-          AT_DISPATCH_FLOATING_TYPES(out.scalar_type(), "ones",
-                                     ([&] { fill<<<1, 1>>>(out.mutable_data_ptr<scalar_t>()); }));
-          torch::optional<at::Tensor> nothing = torch::nullopt;
-          torch::NoGradGuard guard;
-          return torch::cat({at::cumsum_out(out, out, 0), at::relu_(out), histc(out)});
-        }
-        #ifdef TORCH_MODULE
-        #error the whole of torch came in
-        #endif
-    """
-    wheel = project.configure(extension(more="lean-headers = true"), {"k.cu": source}).build()
-    assert wheel.python("import demo._C; print('loaded')") == "loaded"

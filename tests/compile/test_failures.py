@@ -52,12 +52,6 @@ def test_half_operators(project, gpu):
     assert project.build().compiled == {"k.cu"}
 
 
-def test_a_file_that_needs_more_than_lean_headers(project, rocm):
-    source = "#include <torch/extension.h>\ntorch::OrderedDict<int, int> table;"
-    error = project.configure(extension(more="lean-headers = true"), {"k.cu": source}).fail()
-    assert '[[tool.hipext.overrides]]\n  files = ["k.cu"]\n  lean-headers = false' in error
-
-
 class TestBeforeTheFirstCompile:
     @staticmethod
     def refusal(project, *words, **variables):

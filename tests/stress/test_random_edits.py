@@ -39,6 +39,13 @@ extern "C" int answer() { return SUM + foo(); }
 __global__ void kernel(int* x) { *x = SUM; }
 #endif
 """
+SHARED = """\
+#include "value.h"
+#if defined(TWIN) && __has_include("optional.h")
+extern "C" int only_in_the_twin() { return VALUE; }
+#endif
+extern "C" int shared() { return VALUE + INNER; }
+"""
 HEADERS = {
     "value.h": '#include "inner.h"\n#define VALUE 1000\n',
     "inner.h": "#define INNER 1000\n",
@@ -151,7 +158,9 @@ def test_a_project(project, backend, monkeypatch, seed):
         cxx-flags = ["-include", "forced.h"]
         link-flags = ["-Llib_a", "-Llib_b", "-lfoo"]
     """
-    project.configure(extension(sources=[f"src/*{suffix}"], more=more))
+    # The twin's macro makes a difference only while `optional.h` exists, so it shares its objects now and then.
+    twin = extension("demo._twin", ["shared.cpp"], more + 'defines = ["TWIN"]')
+    project.configure(extension(sources=[f"src/*{suffix}", "shared.cpp"], more=more) + twin, {"shared.cpp": SHARED})
 
     def make(build_dir):
         checkout = Checkout.at(project.root, {"build-dir": str(build_dir)})
@@ -161,10 +170,10 @@ def test_a_project(project, backend, monkeypatch, seed):
                 settings=checkout.settings,
                 host=checkout.host,
                 destination=Path(out),
-                files={"demo._C": "_C.so"},
+                files={"demo._C": "_C.so", "demo._twin": "_twin.so"},
                 verbose=False,
             )
-            return build(request).binaries["demo._C"].read_bytes()
+            return tuple(path.read_bytes() for path in build(request).binaries.values())
 
     Scene(project.root, suffix, seed, monkeypatch).check(make, steps=8 if backend.name == "cpu" else 3)
 

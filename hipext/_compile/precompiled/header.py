@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hipext._cache.entries import entry, turn
+from hipext._compile.helper.files import RefusedError
 from hipext._compile.precompiled.invocation import HOST, Invocation, macro_name
-from hipext._compile.precompiled.scan import TEXT, HeaderScan, RefusedError, run_compiler, scan_headers, write_text
+from hipext._compile.precompiled.scan import TEXT, HeaderScan, run_compiler, scan_headers, write_text
 from hipext._system.files import load_checked, replacing, save_checked
 from hipext._system.fingerprints import Fingerprint, fingerprint_of
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-INVOCATIONS = "support/precompiled.json"
-JOURNAL = "support/precompiled.log"
 HOST = "host"
 Compiler = Literal["gcc", "clang", "hip"]
 

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from hipext._cache.entries import entry, turn
+from hipext._compile.helper.files import RefusedError
 from hipext._compile.reports import compiler_report
 from hipext._sources.text import Text, encode
 from hipext._system.files import digest_of, load_checked, save_checked, write_if_changed
@@ -19,10 +20,6 @@ _NAME = re.compile(rb"[A-Za-z_]\w*")
 _MACRO = re.compile(rb"#[ \t]*(?:define|undef)[ \t]+(\w+)")
 _INCLUDE = re.compile(rb'#[ \t]*include(_next)?[ \t]*([<"])([^>"\n]+)')
 _HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?[ \t]*\([ \t]*[<"]([^>"\n]+)')
-
-
-class RefusedError(Exception):
-    """This file is compiled without a precompiled header."""
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,30 @@
-"""Runs one compile command with precompiled headers if they fit and pay, and otherwise as it stands."""
+"""Running one compile command with precompiled headers, if they fit and pay."""
 
-import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NoReturn
 
 from hipext._cache.entries import entry, turn
+from hipext._compile.helper.clang_passes import passes_of, reads_the_source, run_passes
+from hipext._compile.helper.files import RefusedError, note
 from hipext._compile.precompiled.header import NO_MODULES, Header, header_for
-from hipext._compile.precompiled.invocation import HOST, INVOCATIONS, JOURNAL, Invocation
-from hipext._compile.precompiled.scan import TEXT, RefusedError
+from hipext._compile.precompiled.invocation import HOST, Invocation
+from hipext._compile.precompiled.scan import TEXT
 from hipext._compile.reports import compiler_report, write_compiler_report
 
 # The number of compiles from which making a header costs less than it saves.
 _PAYS_FROM = {"gcc": 3, "clang": 2, "hip": 2}
-_QUOTED_WORD = re.compile(r'"((?:\\.|[^"\\])*)"')
+# The same, against lean headers. With g++ those are as quick as a precompiled header.
+_BEATS_LEAN_FROM = 12
 _ABOUT_THE_HEADER = re.compile(rb"(?i)precompiled|\bPCH\b|AST file|\.gch|internal compiler error|Stack dump")
 
 
-def _note(event: str, text: str) -> None:
-    with open(JOURNAL, "a", encoding="utf-8", errors="replace") as journal:
-        print(event, text, file=journal)
-
-
-def _pays(invocation: Invocation) -> bool:
-    """Earlier builds count too, of any project: a file that is compiled again and again gets its header."""
+def _earlier_builds(invocation: Invocation) -> int:
+    """That wanted the same header, of any project. It counts no further than it must."""
     key = [invocation.identity, invocation.command, invocation.headers]
     with (
         entry(Path(invocation.cache), "precompiled-demand", key) as folder,
@@ -38,10 +33,22 @@ def _pays(invocation: Invocation) -> bool:
     ):
         tally.seek(0)
         builds = tally.read().split()
-        if len(builds) < _PAYS_FROM[invocation.compiler]:
+        if len(builds) < _PAYS_FROM[invocation.compiler] and invocation.build not in builds:
             print(invocation.build, file=tally)
-    earlier = sum(build != invocation.build for build in builds)  # `files` already counts this build's own.
-    return earlier + invocation.files >= _PAYS_FROM[invocation.compiler]
+    return sum(build != invocation.build for build in builds)
+
+
+def _pays(invocation: Invocation) -> bool:
+    """Earlier builds count too: a file that is compiled again and again gets its header."""
+    return _earlier_builds(invocation) + invocation.files >= _PAYS_FROM[invocation.compiler]
+
+
+def beats_lean_headers(invocation: Invocation) -> bool:
+    with suppress(OSError):
+        if invocation.compiler != "gcc":
+            is_repeated = _earlier_builds(invocation) >= _PAYS_FROM[invocation.compiler]
+            return is_repeated or invocation.files >= _BEATS_LEAN_FROM
+    return False
 
 
 def _provide(headers: Sequence[Header]) -> None:
@@ -50,17 +57,14 @@ def _provide(headers: Sequence[Header]) -> None:
         for header in headers:
             with suppress(TimeoutError):
                 if header.provide(wait=wait):
-                    _note("made", str(header.path))
+                    note("made", str(header.path))
 
 
 def _clang_passes(command: Sequence[str], headers: Mapping[str, Header], scratch: str) -> list[list[str]]:
-    """clang's driver cannot give each of its passes another header. So it is asked for them, and they are run here."""
-    said = subprocess.run([*command, "-###"], env=os.environ | {"TMPDIR": scratch}, capture_output=True)
-    lines = [line for line in os.fsdecode(said.stderr).split("\n") if line.startswith(' "')]
-    passes = [[re.sub(r"\\(.)", r"\1", word) for word in _QUOTED_WORD.findall(line)] for line in lines]
+    passes = passes_of(command, scratch)
     unused = {target.partition(":")[0]: header for target, header in headers.items()}
     for words in passes:
-        if "-cc1" in words and words[-3:-1] in (["-x", "hip"], ["-x", "c++"]):
+        if reads_the_source(words):
             target = words[words.index("-target-cpu") + 1] if "-fcuda-is-device" in words else HOST
             if not (header := unused.pop(target, None)):
                 raise RefusedError(f"clang has a pass for {target}")
@@ -72,7 +76,7 @@ def _clang_passes(command: Sequence[str], headers: Mapping[str, Header], scratch
             words[2:2] = ["-include-pch", str(header.path), *maps]
             if header.invocation.compiler == "hip":
                 words.insert(-3, NO_MODULES)
-    if said.returncode or unused:
+    if unused:
         raise RefusedError("clang does not list the passes that were expected")
     return passes
 
@@ -87,15 +91,10 @@ def _compile(command: list[str], invocation: Invocation, headers: Mapping[str, H
             ]
         else:
             passes = _clang_passes(command, headers, scratch)
-        said = b""
-        for words in passes:
-            result = subprocess.run(words, stderr=subprocess.PIPE)
-            said += result.stderr
-            if result.returncode:
-                break
+        status, said = run_passes(passes)
     for header in headers.values():
         said = said.replace(os.fsencode(f"{header.folder}/."), b".")
-    return result.returncode, said
+    return status, said
 
 
 def _complete_report(path: Path, output: str, headers: Sequence[Header]) -> None:
@@ -105,7 +104,7 @@ def _complete_report(path: Path, output: str, headers: Sequence[Header]) -> None
     write_compiler_report(path, output, dict.fromkeys([*own, *(name for one in headers for name in one.scan.files)]))
 
 
-def _with_headers(command: list[str], output: str, invocation: Invocation) -> int:
+def compile_with_headers(command: list[str], output: str, invocation: Invocation) -> int:
     if not _pays(invocation):
         raise RefusedError("too few files would use it so far")
     with ExitStack() as held:
@@ -123,17 +122,3 @@ def _with_headers(command: list[str], output: str, invocation: Invocation) -> in
         proof.write_bytes(used.encode())
     sys.stderr.buffer.write(said)
     return status
-
-
-def main() -> NoReturn:
-    command = sys.argv[1:]
-    invocations = json.loads(Path(INVOCATIONS).read_bytes())
-    if output := next((word for word in command if word in invocations), None):
-        try:
-            status = _with_headers(command, output, Invocation(**invocations[output]))
-            _note("used", output)
-            sys.exit(status)
-        except (RefusedError, OSError) as reason:
-            with suppress(OSError):
-                _note("plain", f"{output}: {reason}")
-    os.execvp(command[0], command)

@@ -1,0 +1,68 @@
+"""Runs one compile command in the quickest way that fits, and otherwise as it stands."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from hipext._compile.helper.files import TASKS, RefusedError, note
+from hipext._compile.lean.compile import AFTER_PREPROCESSING, LeanCompile, compile_lean, make_lean
+from hipext._compile.precompiled.compile import beats_lean_headers, compile_with_headers
+from hipext._compile.precompiled.invocation import Invocation
+
+
+def _precompiled(command: list[str], output: str, invocation: Invocation | None) -> int | None:
+    try:
+        if invocation:
+            status = compile_with_headers(command, output, invocation)
+            note("used", output)
+            return status
+    except (RefusedError, OSError) as reason:
+        with suppress(OSError):
+            note("plain", f"{output}: {reason}")
+    return None
+
+
+def _is_done_lean(command: list[str], output: str, lean: LeanCompile) -> bool:
+    try:
+        compile_lean(command, output, lean)
+    except (RefusedError, OSError) as reason:
+        with suppress(OSError):
+            note("whole", f"{output}: {reason}")
+        return False
+    return True
+
+
+def _compile(command: list[str], output: str, lean: LeanCompile | None, invocation: Invocation | None) -> int | None:
+    """`None` leaves it to the command itself."""
+    if not lean or lean.has_failed(output):
+        return _precompiled(command, output, invocation)
+    if invocation and beats_lean_headers(invocation):
+        if (status := _precompiled(command, output, invocation)) is not None:
+            return status
+        invocation = None
+    if _is_done_lean(command, output, lean):
+        return 0
+    # Only the whole headers can tell whose fault the error is, and only their errors are shown.
+    if (status := _precompiled(command, output, invocation)) is None:
+        status = subprocess.call(command)
+    if status == 0:
+        lean.remember_failure(output)
+    return status if status >= 0 else 128 - status
+
+
+def main() -> NoReturn:
+    command = sys.argv[1:]
+    tasks = json.loads(Path(TASKS).read_bytes())
+    if output := next((word for word in command if word in tasks["lean"] or word in tasks["precompiled"]), None):
+        lean = LeanCompile(**tasks["lean"][output]) if output in tasks["lean"] else None
+        invocation = Invocation(**tasks["precompiled"][output]) if output in tasks["precompiled"] else None
+        if lean and command[0] == AFTER_PREPROCESSING:
+            make_lean(command[-1], lean)
+            sys.exit(0)
+        if (status := _compile(command, output, lean, invocation)) is not None:
+            sys.exit(status)
+    os.execvp(command[0], command)

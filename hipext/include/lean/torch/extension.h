@@ -1,4 +1,0 @@
-// The lean header.
-#pragma once
-
-#include <torch/all.h>
