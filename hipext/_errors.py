@@ -60,6 +60,15 @@ def without_passwords(text: str) -> str:
     return re.sub(r"(\bhttps?://[^\s?]+\?)[^\s#'\"`)]+", r"\1****", text)
 
 
+@contextmanager
+def hiding_passwords() -> Iterator[None]:
+    try:
+        yield
+    except HipextError as error:
+        error.args = (without_passwords(str(error)),)
+        raise
+
+
 def quoted(value: object) -> str:
     """As `repr`, and short whatever the value."""
     from reprlib import Repr

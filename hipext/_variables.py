@@ -7,7 +7,10 @@ TARGET_VARIABLES = {
 """In order of precedence."""
 
 RUN_VARIABLE = "HIPEXT_RUN"
-"""Set under `hipext run`. It lists the folders from which any Python can import hipext."""
+"""Set under `hipext run`, to the folders from which any Python can import hipext. Empty, it turns the shim off."""
+
+OWN_CALL_VARIABLE = "HIPEXT_RUN_OWN_CALL"
+"""Set for an installer that hipext itself starts, which then runs as it is. Its children do not get it."""
 
 HELD_BACK_VARIABLE = "HIPEXT_RUN_HELD_BACK"
 """Set by `hipext install`. An editable build puts a binary that would replace another below this folder."""

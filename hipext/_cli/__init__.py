@@ -16,6 +16,8 @@ from hipext._errors import HipextError
 _COMMANDS = {
     "install": "install other people's packages, built for your torch and GPU",
     "run": "run a command in which torch's builder is hipext",
+    "enable": "put every Python of this environment under `hipext run`",
+    "disable": "undo `hipext enable`",
     "plan": "show what would be built, with no compiler or GPU",
     "build": "build a release wheel",
     "rebuild": "bring an editable install's extensions up to date, in place",

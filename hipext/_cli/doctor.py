@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -30,6 +31,7 @@ from hipext._machine.resources import usable_cores, usable_memory
 from hipext._machine.rocm_packages import aten_headers_cure
 from hipext._machine.torch_install import release_of
 from hipext._machine.torch_search import find_torch
+from hipext._owner.install.unfit import unfit_packages
 from hipext._plan.build_request import BuildRequest
 from hipext._sources.tree import Tree
 from hipext._system.process import probe
@@ -129,6 +131,13 @@ class _Checks:
             build(request)
         return f"a small extension compiles and links for {join(targets or ['the CPU'])}"
 
+    def packages(self) -> str:
+        if self._settings.torch or not find_spec("torch"):
+            return "none is checked, since the torch is not this Python's"
+        if lines := list(unfit_packages(self._tree.root)):
+            raise _Advice("\n".join(lines))
+        return "all that use torch fit it"
+
     def self_test(self, earlier: list[dict[str, str]]) -> dict[str, str]:
         try:
             if problem := next((row["name"] for row in earlier if row["status"] == "problem"), None):
@@ -174,7 +183,15 @@ def run(arguments: argparse.Namespace) -> Report:
     with tempfile.TemporaryDirectory(prefix="hipext-doctor-") as scratch:
         checks = _Checks(read_settings(given_settings(arguments), os.environ), Path(scratch).resolve())
         steps: list[Callable[[], str]] = [checks.system, checks.torch, checks.toolkit, checks.compiler, checks.gpus]
-        for step in [*steps, checks.cache, checks.storage, checks.memory, checks.trial, checks.variables]:
+        for step in [
+            *steps,
+            checks.cache,
+            checks.storage,
+            checks.memory,
+            checks.trial,
+            checks.packages,
+            checks.variables,
+        ]:
             try:
                 status, detail = "ok", step()
             except HipextError as problem:

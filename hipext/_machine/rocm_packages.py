@@ -55,16 +55,20 @@ def _installed_version(site: Path, name: str) -> str | None:
     return next((found.version for found in metadata.distributions(name=name, path=[str(site)])), None)
 
 
+def sdk_index(site: Path, version: str) -> str:
+    """That of the SDK whose wheels are installed there."""
+    libraries = sorted(site.glob("_rocm_sdk_libraries_gfx*"))
+    family = libraries[0].name.removeprefix("_rocm_sdk_libraries_").replace("_", "-") if libraries else None
+    return _wheel_index(Version(version), family)
+
+
 def _sdk_devel_cure(core: Toolkit) -> str:
     site = core.root.parent
     if _installed_version(site, "rocm-sdk-devel"):
         return "`rocm[devel]` is installed and not yet unpacked: run `rocm-sdk init`."
     # The installed version of `rocm` keeps pip from replacing any of what torch was installed with.
     version = _installed_version(site, "rocm") or _installed_version(site, "rocm-sdk-core") or core.version
-    libraries = sorted(site.glob("_rocm_sdk_libraries_gfx*"))
-    family = libraries[0].name.removeprefix("_rocm_sdk_libraries_").replace("_", "-") if libraries else None
-    index = _wheel_index(Version(version), family)
-    return f"Run `pip install --index-url {index} 'rocm[devel]=={version}'`, then `rocm-sdk init`."
+    return f"Run `pip install --index-url {sdk_index(site, version)} 'rocm[devel]=={version}'`, then `rocm-sdk init`."
 
 
 def header_cure(toolkit: Toolkit, header: str) -> str | None:

@@ -33,8 +33,8 @@ def _ask(torch: Torch, toolkit_root: Path | None) -> Any:
     with tempfile.TemporaryDirectory(prefix="hipext-ask-") as empty:
         home = str(toolkit_root or empty)
         # Under `hipext run` too, it is torch's own builder that must answer.
-        environ = {name: value for name, value in os.environ.items() if name not in ("CC", "CXX", RUN_VARIABLE)}
-        environ |= {"CUDA_HOME": home, "ROCM_HOME": home, "TORCH_DONT_CHECK_COMPILER_ABI": "1"}
+        environ = {name: value for name, value in os.environ.items() if name not in ("CC", "CXX")}
+        environ |= {RUN_VARIABLE: "", "CUDA_HOME": home, "ROCM_HOME": home, "TORCH_DONT_CHECK_COMPILER_ABI": "1"}
         environ |= {"TORCH_CUDA_ARCH_LIST": "8.0", "PYTORCH_ROCM_ARCH": "gfx90a"}
         script = Path(__file__).with_name("ask_torch.py")
         result = probe([*script_command(script), *torch.site_folders], environ=environ, cwd=empty)

@@ -64,8 +64,9 @@ def test_only_the_documented_variables_are_added(locale):
     lines = subprocess.check_output([*RUN, "--", "env"], env=given, text=True).splitlines()
     changed = {name for name, _, value in (line.partition("=") for line in lines) if given.get(name) != value}
     for_installers = {"PIP_NO_BUILD_ISOLATION", "UV_NO_BUILD_ISOLATION", "PIP_NO_CACHE_DIR", "UV_NO_CACHE"}
-    assert changed == {"PYTHONPATH", "HIPEXT_RUN", *for_installers}
-    assert len(lines) == len(changed) + len(given)
+    for_uv = {"PATH", "HIPEXT_RUN_PYTHON", "UV_CONSTRAINT"}
+    assert changed == {"PYTHONPATH", "HIPEXT_RUN", *for_installers, *for_uv}
+    assert len(lines) == len(changed | given.keys())
 
 
 _BUILDS_NOTHING = """\
@@ -96,7 +97,8 @@ print(json.dumps({
     "source": inspect.getsource(get_device_capability),
     "patched": [patched, torch.cuda.is_available is is_available],
     "path": sys.path,
-    "variables": {name: os.getenv(name) for name in ("PATH", "CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "FORCE_CUDA")},
+    "programs": [folder for folder in os.getenv("PATH").split(":") if not folder.endswith("startup/programs")],
+    "variables": {name: os.getenv(name) for name in ("CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "FORCE_CUDA")},
     "status": [os.system("exit 3"), subprocess.call(args="exit 4", shell=True)],
     "version": [torch.version.cuda, importlib.reload(torch.version).cuda],
 }))
@@ -172,8 +174,8 @@ def test_another_environments_build_gets_a_requirement_that_only_hipexts_has(lig
 
 _DOUBTFUL = """\
 __global__ void kernel(float* x) {
-#if __CUDA_ARCH__ >= 700
-  *x = 1;
+#if __CUDA_ARCH__ >= 800
+  asm volatile("mbarrier.inval.b64 [%0];" ::"l"(x));
 #else
   *x = 2;
 #endif
@@ -182,7 +184,7 @@ __global__ void kernel(float* x) {
 
 
 @pytest.mark.any_rocm
-def test_an_installer_does_not_hide_a_notice_about_wrong_numbers(owner, package, tmp_path):
+def test_an_installer_does_not_hide_a_notice(owner, package, tmp_path):
     package.setup(files={"kernel.cu": _DOUBTFUL})
     hipext_run = [owner.python, "-m", "hipext", "run", "--"]
     if owner.installer == "pip":  # Into a file that a script has opened, and that pip goes on writing to.
@@ -190,13 +192,11 @@ def test_an_installer_does_not_hide_a_notice_about_wrong_numbers(owner, package,
         run(*hipext_run, "sh", "-c", 'exec >log 2>&1; "$@"; exit', "sh", *command, cwd=tmp_path)
     else:
         with open(tmp_path / "log", "w") as log:
-            command = ["uv", "pip", "install", "--python", owner.python, package.root]
+            command = ["uv", "pip", "install", "--python", owner.python, "--target", tmp_path / "aside", package.root]
             subprocess.run([*hipext_run, *command], stdout=log, stderr=log, check=True)
     said = (tmp_path / "log").read_text()
     assert {"pip": "Successfully built theirs", "uv": "+ theirs==1.0"}[owner.installer] in said
-    assert (
-        said.count("hipext: notice: theirs._C: it may compute something else on ROCm than on CUDA:\n  kernel.cu:2") == 1
-    )
+    assert said.count("hipext: notice: theirs._C is compiled as for") == 1
     assert "hipext: compiling" not in said
 
 

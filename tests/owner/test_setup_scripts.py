@@ -90,7 +90,7 @@ def test_a_failure_that_the_package_swallows_is_not_silent(rocm, package, under_
 def test_a_package_that_leaves_its_kernels_out_is_not_silent(rocm, package, under_run):
     package.setup("if os.getenv('SKIP_KERNELS'): options['ext_modules'] = []")
     refusal = under_run("setup.py", "build", cwd=package.root, fails=True, SKIP_KERNELS=1).stderr
-    assert "built none of its GPU sources, such as kernel.cu. It reads SKIP_KERNELS" in refusal
+    assert "built none of its GPU sources, such as kernel.cu. Its setup.py decides that by SKIP_KERNELS" in refusal
 
 
 @pytest.mark.any_rocm

@@ -10,7 +10,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,16 +18,23 @@ from hipext import _console as console
 from hipext._archs.target import join
 from hipext._cache import prune_cache
 from hipext._config.settings import read_settings
-from hipext._errors import HipextError, without_passwords
-from hipext._owner.install.builds import BuildError, Builds
+from hipext._errors import HipextError
+from hipext._owner.install.builds import Builds
+from hipext._owner.install.changes import Plan
+from hipext._owner.install.choices import Choices, hold_companions, ignore_torch_pins, pins_passed_over
 from hipext._owner.install.journal import Journal
-from hipext._owner.install.selection import Reported, Selection
+from hipext._owner.install.refusals import Refusal, Refusals, installers_log
+from hipext._owner.install.report import Reported
+from hipext._owner.install.selection import Selection
 from hipext._owner.install.stage import Stage
 from hipext._owner.installer.arguments import Arguments
-from hipext._owner.installer.base import Installer, InstallerError, refuse_elsewhere, require_writable
-from hipext._owner.installer.choose import has_pip, open_installer, parse
+from hipext._owner.installer.base import ElsewhereError, Installer, InstallerError, Pick, require_writable
+from hipext._owner.installer.choose import open_installer
+from hipext._owner.installer.companions import COMPANIONS, companion_cure
 from hipext._owner.installer.packages import conflicts, installed_packages
 from hipext._owner.shim import events
+from hipext._owner.shim.guard import without_guard
+from hipext._owner.shim.machine import this_host
 
 _ELSEWHERE = ("--target", "--prefix", "--root", "--python", "--system", "--ignore-installed", "--directory")
 _UNSUPPORTED = ("--exact", "--report", "--check")
@@ -39,17 +46,18 @@ class Outcome:
     changed: list[str]
     """A requirement for each package that was added or replaced."""
     reported: list[Reported]
-    is_dry_run: bool = False
+    refused: list[Refusal]
+    passed_over: list[str]
+    """The pins on torch that it does not meet."""
+    is_dry_run: bool
 
 
-def _read_arguments(words: Sequence[str]) -> Arguments:
-    arguments = parse(words, is_pip=has_pip())
+def _check(arguments: Arguments) -> None:
     for name, _ in arguments.options:
         if name in _ELSEWHERE:
-            raise refuse_elsewhere(name)
+            raise ElsewhereError(name)
         if name in _UNSUPPORTED:
             raise HipextError(f"{name} is not supported. Give it to the installer itself.")
-    return arguments
 
 
 @contextmanager
@@ -78,50 +86,98 @@ def _undo_killed_install() -> None:
                 console.notice(f"{path} has changed since then, and stays as it is.")
 
 
-def _install(installer: Installer, builds: Builds, scratch: Path) -> Outcome:
+def _resolve(installer: Installer, stage: Stage, builds: Builds, choices: Choices, *, reinstalls: bool) -> list[Pick]:
+    installer.leave_out(choices.skipped)
+    if choices.ignores_torch_pins or choices.is_for_script:
+        hold_companions(installer)
+    if choices.ignores_torch_pins:
+        ignore_torch_pins(installer)
+    builds.briefing.left_out = sorted(installer.left_out)
+    try:
+        return stage.resolve(reinstalls=reinstalls)
+    except InstallerError as error:
+        if not choices.is_for_script or choices.ignores_torch_pins or error.is_of_a_build:
+            raise
+    return _resolve(installer, stage, builds, replace(choices, ignores_torch_pins=True), reinstalls=reinstalls)
+
+
+def _refused(refusals: Sequence[Refusal], *, has_others: bool) -> HipextError:
+    lines = [refusals[0].in_full()]
+    if len(refusals) > 1:
+        for one in refusals:
+            console.notice(one.detail)
+        lines = [f"{len(refusals)} packages cannot be installed.", *(f"  {one}" for one in refusals)]
+    if has_others:
+        lines.append("To install the others, pass --keep-going. --skip NAME also counts a package as met.")
+    return HipextError("\n".join(lines))
+
+
+def _apply(installer: Installer, stage: Stage, plan: Plan, changed: Sequence[str]) -> None:
+    broken = list(conflicts(installer.installed, {name: one.package for name, one in stage.packages.items()}))
+    with Journal(installer.site).applying(plan.changes):
+        installer.checkouts.clear()
+        for path, kept in plan.displaced.items():
+            console.notice(f"no package listed {path}, and a new one has that file. Yours is now {kept.name}.")
+        for conflict in broken:
+            console.notice(conflict)
+        if signal.sigpending():
+            console.notice(f"the install of {join(changed)} was too far on to stop, and is complete.")
+
+
+def _install(installer: Installer, builds: Builds, choices: Choices, scratch: Path) -> Outcome:
     is_dry_run, reinstalls = installer.arguments.take("--dry-run"), installer.arguments.take("--force-reinstall")
     named = sorted({line.name for line in installer.arguments.lines} & installer.torch_family.keys())
     if named and reinstalls:
         console.notice(f"hipext never replaces your {join(named)}.")
-    stage = Stage(installer, builds, scratch)
-    selection = Selection(installer, stage, builds, scratch)
+    builds.briefing.is_forecast, host, requests = is_dry_run, this_host(), len(installer.arguments.lines)
+    refusals = Refusals(builds.briefing, host.backend, keeps_going=choices.keeps_going and not is_dry_run)
+    stage = Stage(installer, builds, refusals, scratch)
+    selection = Selection(installer, stage, builds, refusals, scratch)
     if not is_dry_run:
         installer.check_destination()
-    console.say(f"resolving, for torch {selection.host.torch.version}")
-    picks = stage.resolve(reinstalls=reinstalls)
+    console.say(f"resolving, for torch {host.torch.version}")
+    picks = _resolve(installer, stage, builds, choices, reinstalls=reinstalls)
     for warning in sorted(installer.warnings):
         console.notice(warning)
-    if is_dry_run:
-        return Outcome(list(map(str, picks)), [], is_dry_run=True)
-    if picks:
+    if picks and not is_dry_run:
         require_writable(installer.site)
         console.say(f"getting {join(pick.name for pick in picks)}")
-    reported = selection.get_and_judge(picks, reinstalls=reinstalls)
-    outcome = Outcome([str(one.pick) for one in stage.packages.values()], reported)
-    if stage.packages:
-        plan, new = selection.plan(), {name: one.package for name, one in stage.packages.items()}
-        broken = list(conflicts(installer.installed, new))
-        with Journal(installer.site).applying(plan.changes):
-            installer.checkouts.clear()
-            for path, kept in plan.displaced.items():
-                console.notice(f"no package listed {path}, and a new one has that file. Yours is now {kept.name}.")
-            for conflict in broken:
-                console.notice(conflict)
-            if signal.sigpending():
-                console.notice(f"the install of {join(outcome.changed)} was too far on to stop, and is complete.")
+    selection.get_and_judge(picks, reinstalls=reinstalls)
+    plan = selection.plan()
+    if refusals.all:
+        if not (choices.keeps_going or is_dry_run):
+            raise _refused(refusals.all, has_others=requests > len(refusals.all))
+        selection.drop_needers()
+        plan = selection.plan()
+    packages = [one.package for one in stage.packages.values()]
+    outcome = Outcome(
+        changed=[str(pick) for pick in [*(one.pick for one in stage.packages.values()), *stage.foreseen.values()]],
+        reported=selection.reports(of_all_native=is_dry_run),
+        refused=refusals.all,
+        passed_over=pins_passed_over(installer, packages)
+        if choices.ignores_torch_pins or choices.is_for_script
+        else [],
+        is_dry_run=is_dry_run,
+    )
+    if stage.packages and not is_dry_run:
+        _apply(installer, stage, plan, outcome.changed)
     return outcome
 
 
-def _explained(error: InstallerError, family: Sequence[str]) -> str:
-    lines = [str(error)]
-    pinned = [name for name in family if re.search(rf"(?<![\w-]){name} ?[=<>~!]", str(error))]
-    if pinned and not isinstance(error, BuildError):
-        lines.append(
-            f"hipext never replaces your {pinned[0]}. To try the package with it anyway, pass --no-deps, and install "
-            "its other dependencies yourself."
-        )
-    with suppress(OSError):
-        lines.append(f"The installer's whole output is in {events.keep_log('install.log', error.output)}.")
+def _explained(error: InstallerError, installer: Installer) -> str:
+    """Only advice rests on the installer's words."""
+    lines, family = [str(error)], installer.torch_family.keys() - installer.left_out
+    named = set(re.findall(r"[\w-]+", str(error).lower()))
+    for name in (name for name in COMPANIONS if name in named and name not in installer.installed):
+        cure = companion_cure(name, installer.installed, is_pip=installer.is_pip)
+        lines.append(f"{name} is not installed, and must fit your torch. {cure}")
+    pinned = [name for name in sorted(family, key=len) if re.search(rf"(?<![\w-]){name} ?[=<>~!]", str(error))]
+    if pinned and not error.is_of_a_build:
+        lines.append(f"hipext never replaces your {pinned[0]}. To try with it anyway, pass --ignore-torch-pins.")
+    elif len(lines) == 1 and len(installer.arguments.lines) > 1 and not error.is_of_a_build:
+        lines.append("To do without a package, pass --skip NAME.")
+    if log := installers_log("install.log", error):
+        lines.append(f"{log}.")
     return "\n".join(lines)
 
 
@@ -135,15 +191,15 @@ def _state_since(before: set[Path]) -> str:
     return "The environment is as it was."
 
 
-def _run(arguments: Arguments, scratch: Path) -> Outcome:
+def _run(arguments: Arguments, choices: Choices, scratch: Path, *, is_pip: bool) -> Outcome:
     builds = Builds(scratch)
-    installer = open_installer(arguments, scratch, builds.environ(), builds.listen, is_pip=has_pip())
-    builds.brief(arguments, is_pip=has_pip())
+    installer = open_installer(arguments, scratch, without_guard(builds.environ()), builds.listen, is_pip=is_pip)
+    builds.brief(arguments, is_pip=is_pip)
     before = {package.info for package in installer.installed.values() if package.info.suffix == ".dist-info"}
     try:
-        return _install(installer, builds, scratch)
+        return _install(installer, builds, choices, scratch)
     except InstallerError as error:
-        cause = _explained(error, list(installer.torch_family))
+        cause = _explained(error, installer)
     except (HipextError, OSError) as error:
         cause = console.error_text(error).removeprefix("hipext: error: ")
     finally:
@@ -153,13 +209,15 @@ def _run(arguments: Arguments, scratch: Path) -> Outcome:
     raise HipextError(f"{cause}\n{_state_since(before)}")
 
 
-def install(words: Sequence[str]) -> Outcome:
+def install(arguments: Arguments, choices: Choices, *, is_pip: bool) -> Outcome:
+    _check(arguments)
     if not find_spec("torch"):
         raise HipextError(
             f"{sys.executable} has no torch, and hipext installs into its own environment. Install the torch for "
             "your GPU first, or install hipext into the environment that has it."
         )
-    if (active := os.environ.get("VIRTUAL_ENV")) and os.path.realpath(active) != os.path.realpath(sys.prefix):
+    active = "" if choices.is_for_script else os.environ.get("VIRTUAL_ENV")
+    if active and os.path.realpath(active) != os.path.realpath(sys.prefix):
         console.notice(
             f"this hipext installs into {sys.prefix}, and the active environment is {active}. "
             "For that one, run `python -m hipext install`."
@@ -168,11 +226,8 @@ def install(words: Sequence[str]) -> Outcome:
         if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     limit = read_settings({}, os.environ).cache_limit
-    try:
-        with _own_turn(), tempfile.TemporaryDirectory(prefix="hipext-install-", ignore_cleanup_errors=True) as scratch:
-            _undo_killed_install()
-            outcome = _run(_read_arguments(words), Path(scratch))
-    except HipextError as error:
-        raise HipextError(without_passwords(str(error))) from None
+    with _own_turn(), tempfile.TemporaryDirectory(prefix="hipext-install-", ignore_cleanup_errors=True) as scratch:
+        _undo_killed_install()
+        outcome = _run(arguments, choices, Path(scratch), is_pip=is_pip)
     prune_cache(limit)
     return outcome

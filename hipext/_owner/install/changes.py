@@ -13,11 +13,19 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from hipext._errors import HipextError
+from hipext._errors import Diagnosis, HipextError, Obstacle
 from hipext._owner.install.journal import bytecode_of
 from hipext._owner.installer.base import Staged
 from hipext._owner.installer.packages import Package, packages_in, path_in
 from hipext._owner.installer.views import prefix_of
+
+
+class UnplaceableError(HipextError):
+    """One package cannot go where it belongs."""
+
+    def __init__(self, name: str, obstacle: Obstacle, reason: str, cure: str) -> None:
+        super().__init__(f"{reason} {cure}", Diagnosis(obstacle, reason, cure))
+        self.name = name
 
 
 @dataclass
@@ -55,10 +63,9 @@ class _Environment:
 
     def files_to_remove(self, package: Package) -> Iterator[Path]:
         if package.files is None:
-            raise HipextError(
-                f"{package.title} {package.version} has no list of its files in {package.info}, so hipext cannot "
-                "replace it. Remove it with the tool that installed it."
-            )
+            reason = f"{package.title} {package.version} has no list of its files in {package.info}"
+            cure = "Remove it with the tool that installed it."
+            raise UnplaceableError(package.name, "your set-up", f"{reason}, so hipext cannot replace it.", cure)
         for path in _paths_of(package):
             if self._prefix in path.parents and not self.is_behind_link(path) and (path.is_symlink() or path.is_file()):
                 yield from (path, *bytecode_of(path))
@@ -103,9 +110,8 @@ def plan_changes(
     environment, names = _Environment(site, scratch), {one.pick.name for one in staged}
     for name in names & installed.keys():
         if installed[name].info.name == "EGG-INFO" and installed[name].site.is_relative_to(sys.prefix):
-            raise HipextError(
-                f"{name} is installed as an egg, which would hide the new one. Run `pip uninstall {name}`."
-            )
+            reason = f"{name} is installed as an egg, which would hide the new one."
+            raise UnplaceableError(name, "your set-up", reason, f"Run `pip uninstall {name}`.")
     old = [package for package in environment.packages if package.name in names]
     of_others = {path for package in environment.packages if package.name not in names for path in _paths_of(package)}
     removed = {path for package in old for path in environment.files_to_remove(package)} - of_others
@@ -116,14 +122,15 @@ def plan_changes(
             if owner := of_torch.get(os.path.relpath(path, one.site)):
                 if path.suffix == ".pyc" or _is_same(owner[1], file):
                     continue
-                raise HipextError(
-                    f"{one.pick.name} would overwrite {owner[1]}, which is {owner[0]}'s. hipext never does that."
-                )
+                reason = f"{one.pick.name} would overwrite {owner[1]}, which is {owner[0]}'s."
+                raise UnplaceableError(one.pick.name, "the package", reason, "hipext never does that.")
             if environment.is_behind_link(path):
-                raise HipextError(
+                reason = (
                     f"{one.pick.name} would write to {path}, and a link leads that out of the environment, to "
-                    f"{os.path.realpath(path)}. Remove the link, or put the folder in its place."
+                    f"{os.path.realpath(path)}."
                 )
+                cure = "Remove the link, or put the folder in its place."
+                raise UnplaceableError(one.pick.name, "your set-up", reason, cure)
             is_listed = path in plan.changes or path in of_others or path.suffix == ".pyc"
             if not is_listed and path.is_file() and not _is_same(path, file):
                 plan.displaced[path] = _spare_name(path)

@@ -15,8 +15,9 @@ from hipext._errors import naming
 from hipext._machine.facts import Host
 from hipext._owner.install.trial import Trial
 from hipext._owner.installer.packages import Package
-from hipext._owner.shim.arguments import DEVICE_SUFFIXES
-from hipext._owner.shim.scripts import read_if_builder
+from hipext._owner.shim.installed import capability_of
+from hipext._owner.shim.left_out import DEVICE_SUFFIXES
+from hipext._owner.shim.scripts import parse_script, read_if_builder
 from hipext._wheels.builds import read_builds
 from hipext._wheels.contents import Contents, backends_of
 from hipext._wheels.fit import build_in_use, judge_fit
@@ -28,6 +29,7 @@ _LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
 _USES_TORCH = re.compile(rb"lib(c10|torch)(_\w+)?\.so\0")
 _USES_TORCH_OR_GPU = re.compile(_USES_TORCH.pattern + rb"|\.(nv|hip)_fatbin\0")
 _ANY = re.compile(b"")
+_ASKING = "get_device_capability"
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,18 @@ class Candidate:
             and any(path.name.endswith(DEVICE_SUFFIXES) for path in self.files)
             and any(read_if_builder(file).compiles_when_run for file in self.files.values() if file.suffix == ".py")
         )
+
+    @property
+    def has_native_code(self) -> bool:
+        return any(_LIBRARY.search(path.name) for path in self.files)
+
+    @property
+    def asks_for_capability(self) -> bool:
+        """Only under `hipext run` does it hear that of the NVIDIA GPU that its kernels were compiled as."""
+        if not capability_of(self.files[path] for path in self.binaries):
+            return False
+        sources = (file.read_bytes() for file in self.files.values() if file.suffix == ".py")
+        return any(_ASKING.encode() in source and _ASKING in parse_script(source).names for source in sources)
 
     def name_of(self, path: Path) -> str:
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)

@@ -5,39 +5,54 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from hipext._errors import HipextError
-from hipext._owner.install.builds import BuildError, Builds
+from hipext import _console as console
+from hipext._archs.target import join_some
+from hipext._errors import HipextError, without_passwords
+from hipext._owner.install.builds import BuildError, Builds, Told
 from hipext._owner.install.editable import holding_back
+from hipext._owner.install.refusals import Refusals
 from hipext._owner.installer.base import Installer, InstallerError, Pick, Staged
 from hipext._owner.installer.lines import Line, place_of
 from hipext._owner.installer.packages import Package
 from hipext._owner.installer.views import link_changes, site_in
 from hipext._owner.shim.requirements import SHARED_WITH_HIPEXT
-
-
-def _stop(_: Pick, error: InstallerError) -> None:
-    raise error
+from hipext._wheels.manifest import FILE_NAME as MANIFEST
 
 
 class Stage:
-    def __init__(self, installer: Installer, builds: Builds, scratch: Path) -> None:
-        self._installer, self._builds, self._scratch = installer, builds, scratch
+    def __init__(self, installer: Installer, builds: Builds, refusals: Refusals, scratch: Path) -> None:
+        self._installer, self._builds, self._refusals, self._scratch = installer, builds, refusals, scratch
         self._lines = installer.arguments.lines
         self.packages: dict[str, Staged] = {}
+        self.told: dict[str, Told] = {}
+        self.foreseen: dict[str, Pick] = {}
+        """The sources that would be built, where nothing is to be compiled."""
         self.in_projects: dict[str, dict[Path, Path | None]] = {}
         """For each editable package, the binaries in its own folder that are to change."""
         self.started = time.time_ns()
         self._asked_for: list[list[str]] = []
 
+    def lacks(self, name: str) -> bool:
+        """Whether it is still to be got."""
+        return name not in self.packages and name not in self.foreseen and name not in self._refusals
+
     def _resolve(self, lines: Sequence[Line]) -> list[Pick]:
+        if not (lines or self._installer.arguments.projects):
+            return []
         try:
-            with self._builds.running():
+            with self._builds.running("resolving"):
                 picks = self._installer.resolve(lines)
         except BuildError as error:
             if error.needs and error.needs not in self._asked_for:
                 self._asked_for.append(error.needs)
             raise
-        family = self._installer.torch_family
+        family, left_out = self._installer.torch_family, self._installer.left_out
+        # Only its metadata could tell the name of a folder or URL. Its dependencies are not wanted either.
+        if unwanted := [line for pick in picks if pick.name in left_out and (line := self._installer.own_line(pick))]:
+            others = [line for line in lines if line not in unwanted]
+            self._lines[:] = [line for line in self._lines if line not in unwanted]
+            return self._resolve(others)
+        picks = [pick for pick in picks if pick.name not in left_out]
         for pick in picks:
             if pick.name in family and (pick.url or pick.version != family[pick.name]):
                 raise HipextError(f"this would replace {pick.name} {family[pick.name]}, which hipext never does.")
@@ -69,27 +84,78 @@ class Stage:
             return False
         if not needs or self._may_be_named(needs):
             lines = self._resolvable(self._lines)
-            picks = [pick for pick in (self._resolve(lines) if lines else ()) if pick.name not in self.packages]
+            picks = [pick for pick in (self._resolve(lines) if lines else ()) if self.lacks(pick.name)]
             if picks:
                 if wheels := [pick for pick in picks if pick.is_wheel]:
                     self.download(wheels)
                 else:
-                    self.build(picks, _stop)
+                    self.build(picks, self.refuse)
                 return True
         # No other package supplies these, so the index is asked.
         names = next((names for names in self._asked_for if not set(names) <= set(fetchable)), [])
         fetchable += names
         return bool(names)
 
-    def resolve(self, *, reinstalls: bool) -> list[Pick]:
+    def refuse(self, source: Pick, error: HipextError) -> None:
+        self._refusals.add(source.name, f"{source.name} {source.version}".strip(), error)
+
+    def _waits_for_a_build(self, source: Pick, error: InstallerError) -> bool:
+        """If so, no more can be foreseen of it."""
+        needs = error.needs if isinstance(error, BuildError) else None
+        if awaited := [name for name in self.foreseen if needs is not None and (name in needs or not needs)]:
+            self._foresee(source, Told(foreseen=f"after {join_some(awaited)}, which it may need"))
+        return bool(awaited)
+
+    def _foresee(self, source: Pick, told: Told) -> None:
+        self.foreseen[source.name], self.told[source.name] = source, told
+        self._builds.briefing.absent.append(source.name)
+
+    def _failing_alone(self, lines: Iterable[Line]) -> dict[Line, InstallerError]:
+        failures = {}
+        for line in lines:
+            try:
+                with self._builds.running(f"reading {without_passwords(line.text)}"):
+                    self._installer.read_metadata(line)
+            except InstallerError as failure:
+                failures[line] = failure
+        return failures
+
+    def _without_metadata(self, error: InstallerError) -> dict[Line, InstallerError]:
+        """An installer stops at the first source that has none, and says only in words which that is."""
+        installer = self._installer
+        located = [line for line in self._lines if line.applies and line.location and not line.is_wheel]
+        sdist, taken = installer.last_sdist(error.output), {line.likely_name for line in located} | installer.left_out
+        indexed = [installer.line_for(sdist)] if sdist and sdist.name not in taken else []
+        failures = self._failing_alone(located) or self._failing_alone(indexed)
+        # One that only lacks another package may get it, once the others are out of the way.
+        lasting = {line: one for line, one in failures.items() if not isinstance(one, BuildError) or one.needs is None}
+        return lasting or failures
+
+    def _go_on_without(self, line: Line, error: InstallerError) -> None:
+        name = line.likely_name
+        self._lines[:] = [one for one in self._lines if one != line and (line.location or one.name != name)]
+        if all(one.likely_name != name for one in self._lines):
+            self._installer.left_out.add(name)
+        if not self._waits_for_a_build(Pick(name, "", False, line.location and line.url), error):
+            self._refusals.add(name, line.name or line.text, error)
+
+    def _resolve_all(self) -> list[Pick]:
         self._builds.briefing.fetchable = [] if len(self._lines) > 1 else None
         while True:
             try:
-                picks = self._resolve(self._lines)
-                break
-            except BuildError as error:
-                if error.needs is None or not self._supply(error.needs):
+                try:
+                    return self._resolve(self._lines)
+                except BuildError as error:
+                    if error.needs is None or not self._supply(error.needs):
+                        raise
+            except InstallerError as error:
+                if not error.is_of_a_build or not (failures := self._without_metadata(error)):
                     raise
+                for line, failure in failures.items():
+                    self._go_on_without(line, failure)
+
+    def resolve(self, *, reinstalls: bool) -> list[Pick]:
+        picks = self._resolve_all()
         self._builds.briefing.fetchable = None
         picks += self._passed_over(picks, reinstalls=reinstalls)
         kept = {name: one for name, one in self.packages.items() if name in self._installer.assumed}
@@ -118,10 +184,14 @@ class Stage:
             if line.location:
                 more.append(Pick(package.name, package.version, line.is_wheel, line.url, is_editable=line.is_editable))
             elif reinstalls:
-                with self._builds.running():
+                with self._builds.running("resolving"):
                     more.append(self._installer.find(package.name, package.version))
             taken |= {pick.name for pick in more}
         return more
+
+    def drop(self, name: str) -> None:
+        if self.packages.pop(name, None):
+            self._show_to_builds()
 
     def _show_to_builds(self) -> None:
         view = Path(tempfile.mkdtemp(dir=self._scratch))
@@ -130,20 +200,37 @@ class Stage:
         self._builds.briefing.staged = str(site_in(view))
 
     def download(self, wheels: Sequence[Pick]) -> None:
-        if wheels := [pick for pick in wheels if pick.name not in self.packages]:
-            with self._builds.running():
+        if wheels := [pick for pick in wheels if self.lacks(pick.name)]:
+            with self._builds.running("downloading"):
                 self.packages |= {one.pick.name: one for one in self._installer.stage(wheels)}
             self._show_to_builds()
 
     def _build(self, source: Pick) -> None:
         project = source.folder if source.is_editable else None
-        with holding_back(project, self._builds.held_back) as changes, self._builds.running():
-            [self.packages[source.name]] = self._installer.stage([source])
+        briefing = self._builds.briefing
+        activity = f"{'reading' if briefing.is_forecast else 'building'} {source.name}"
+        briefing.kept_as = "" if source.folder else f"{source.name} {source.version}"
+        console.say(activity)
+        try:
+            with holding_back(project, self._builds.held_back) as changes, self._builds.running(activity):
+                [staged] = self._installer.stage([source])
+        except InstallerError:
+            if not self._builds.told.foreseen:
+                raise
+            self._foresee(source, self._builds.told)
+            return
+        finally:
+            briefing.kept_as = ""
+        told = self.told[source.name] = self._builds.told
+        # It says which torch the binaries are for. An editable package's may be rebuilt in other ways.
+        self.packages[source.name] = (
+            staged.with_metadata(MANIFEST, told.manifest) if told.manifest and not project else staged
+        )
         self.in_projects[source.name] = changes
 
     def build(self, sources: Sequence[Pick], on_failure: Callable[[Pick, InstallerError], None]) -> None:
         """Dependencies come first, and then the user's order. A build that needs a later one waits for that."""
-        queue = [pick for pick in sources if pick.name not in self.packages]
+        queue = [pick for pick in sources if self.lacks(pick.name)]
         queue.sort(key=lambda pick: self._lines.index(line) if (line := self._installer.own_line(pick)) else -1)
         waiting: list[Pick] = []
         while queue:
@@ -156,7 +243,8 @@ class Stage:
                 if queue and isinstance(error, BuildError) and error.needs is not None:
                     waiting.append(source)
                     continue
-                on_failure(source, error)
+                if not self._waits_for_a_build(source, error):
+                    on_failure(source, error)
             queue, waiting = [*waiting, *queue], []
             self._show_to_builds()
         self._builds.briefing.pending = []

@@ -4,7 +4,7 @@ import getopt
 import os
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hipext._errors import HipextError
@@ -63,6 +63,7 @@ class Arguments:
     """The files' names."""
     projects: list[Option] = field(default_factory=list)
     """Requirements that only the installer can list, as those of `--group`."""
+    removed: list[Line] = field(default_factory=list)
 
     def has(self, *names: str) -> bool:
         return any(name in names for name, _ in [*self.options, *self.file_options])
@@ -75,6 +76,12 @@ class Arguments:
         was_given = self.has(*names)
         self.options = [option for option in self.options if option[0] not in names]
         return was_given
+
+    def remove(self, names: Collection[str]) -> None:
+        """The lists are changed in place, since others hold them."""
+        for lines in (self.lines, self.constraints):
+            self.removed += [line for line in lines if line.likely_name in names]
+            lines[:] = [line for line in lines if line.likely_name not in names]
 
     def for_build_requirements(self) -> "Arguments":
         sources = from_sources(self.options), from_sources(self.file_options)

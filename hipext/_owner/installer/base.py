@@ -1,5 +1,8 @@
 """What pip and uv have in common."""
 
+import base64
+import csv
+import hashlib
 import os
 import re
 import shlex
@@ -22,6 +25,7 @@ from hipext._owner.installer.packages import Package, installed_packages, path_i
 from hipext._owner.installer.torch_family import torch_family
 from hipext._owner.installer.views import prefix_of
 from hipext._system.process import supervised
+from hipext._variables import OWN_CALL_VARIABLE
 
 _POLL_SECONDS = 0.25
 _ABOUT_A_PACKAGE = re.compile(r"(?im)^\s*warning: (.*\b(?:extra|yanked)\b.*)")
@@ -33,6 +37,11 @@ class InstallerError(HipextError):
     def __init__(self, output: str) -> None:
         self.output = without_passwords(output)
         super().__init__(_cause(self.output))
+
+    @property
+    def is_of_a_build(self) -> bool:
+        """A hook that exits by itself tells hipext nothing, and the installers report it in words alone."""
+        return "subprocess-exited-with-error" in self.output or "build backend returned an error" in self.output
 
 
 def _cause(output: str) -> str:
@@ -94,6 +103,17 @@ class Staged:
         files = {path_in(site, file): path_in(self.package.site, file) for file in self.package.files or ()}
         return {path: staged for path, staged in files.items() if staged.is_file()}
 
+    def with_metadata(self, name: str, text: str) -> "Staged":
+        """With one more file in its dist-info, unless it has one of that name."""
+        info, content = self.package.info, text.encode()
+        if (info / name).exists():
+            return self
+        (info / name).write_bytes(content)
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+        with (info / "RECORD").open("a", encoding="utf-8", newline="") as record:
+            csv.writer(record).writerow([f"{info.name}/{name}", f"sha256={digest}", len(content)])
+        return replace(self, package=replace(self.package))  # The copy reads its list of files anew.
+
     def copy_to(self, site: Path) -> None:
         for path, file in self.files_for(site).items():
             if prefix_of(site) in path.parents:
@@ -110,6 +130,7 @@ def _unmark(package: Package) -> None:
 
 
 class Installer(ABC):
+    is_pip: bool
     site: Path
     """The site-packages that it would install into."""
 
@@ -119,11 +140,13 @@ class Installer(ABC):
         self.arguments, self._scratch, self._while_waiting = arguments, scratch, while_waiting
         # A wheel that was built earlier may be for another torch, GPU or source, so builds get a cache of their own.
         arguments.take("--quiet", "--cache-dir", "--no-build-isolation", "--color")
-        self._environ = dict(environ)
+        self._environ = {**environ, OWN_CALL_VARIABLE: "1"}
         self.checkouts: list[Path] = []
         """The clones that it has made for editable installs, until those are installed."""
         self.warnings: set[str] = set()
         self.assumed: dict[str, Package] = {}
+        self.left_out: set[str] = set()
+        """Any requirement on one of these counts as met."""
 
     @abstractmethod
     def check_destination(self) -> None:
@@ -132,6 +155,14 @@ class Installer(ABC):
     @abstractmethod
     def resolve(self, lines: Sequence[Line], *, sees_installed: bool = True) -> list[Pick]:
         """What the installer would add or replace."""
+
+    @abstractmethod
+    def read_metadata(self, line: Line) -> None:
+        """Of that package alone. It raises if there is none to be had."""
+
+    @abstractmethod
+    def last_sdist(self, output: str) -> Pick | None:
+        """The last that its output names. Only trying that one tells whether it has failed."""
 
     @abstractmethod
     def find(self, name: str, version: str) -> Pick:
@@ -146,7 +177,7 @@ class Installer(ABC):
         """From now on it resolves as if that package were installed, and keeps it."""
 
     @abstractmethod
-    def _is_requested(self, pick: Pick) -> bool:
+    def is_requested(self, pick: Pick) -> bool:
         """By the user, and not only as a dependency."""
 
     @abstractmethod
@@ -164,9 +195,13 @@ class Installer(ABC):
             commit = package.origin.get("vcs_info", {}).get("commit_id", "")
             if not pick.is_met_by(package.version) or pick.commit not in ("", commit):
                 raise HipextError(f"{pick} has changed since it was resolved. Run the command again.")
-            if not self._is_requested(pick):
+            if not self.is_requested(pick):
                 _unmark(package)
         return [Staged(pick, *found[pick.name]) for pick in picks]
+
+    def leave_out(self, names: Iterable[str]) -> None:
+        self.left_out.update(names)
+        self.arguments.remove(self.left_out)
 
     def remove_checkouts(self) -> None:
         for folder in self.checkouts:
@@ -191,7 +226,7 @@ class Installer(ABC):
         """The user's requirement that this answers."""
         return _line_among(self.arguments.lines, pick)
 
-    def _line_for(self, pick: Pick, others: Iterable[Line] = ()) -> Line:
+    def line_for(self, pick: Pick, others: Iterable[Line] = ()) -> Line:
         """For exactly that package. `others` are the requirements of other packages, which may hold a password."""
         line = _line_among([*self.arguments.lines, *self.arguments.constraints, *others], pick)
         if line and (line.has_hashes or (line.location and pick.url)):
@@ -203,7 +238,7 @@ class Installer(ABC):
 
     def _source_version(self, wheel: Pick) -> str:
         """A source has no label such as `+cu130`. A line with hashes means the very version that it names."""
-        return wheel.version if self._line_for(wheel).has_hashes else Version(wheel.version).public
+        return wheel.version if self.line_for(wheel).has_hashes else Version(wheel.version).public
 
     def _note_warnings(self, output: str) -> None:
         self.warnings.update(map(without_passwords, _ABOUT_A_PACKAGE.findall(output)))
@@ -264,11 +299,13 @@ def _line_among(lines: Iterable[Line], pick: Pick) -> Line | None:
     return max(matching, key=lambda line: (bool(line.location), line.has_hashes), default=None)
 
 
-def refuse_elsewhere(setting: str) -> HipextError:
-    return HipextError(
-        f"{setting} is not supported: hipext installs into its own environment, beside the torch that is there. "
-        "Install hipext into the other environment, and run it from there."
-    )
+class ElsewhereError(HipextError):
+    def __init__(self, setting: str) -> None:
+        super().__init__(
+            f"{setting} is not supported: hipext installs into its own environment, beside the torch that is there. "
+            "Install hipext into the other environment, and run it from there."
+        )
+        self.setting = setting
 
 
 def require_writable(site: Path) -> None:

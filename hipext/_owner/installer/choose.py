@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,7 +30,7 @@ def _options_of(command: Sequence[str]) -> OptionTable:
 def parse(words: Sequence[str], *, is_pip: bool, verb: Sequence[str] = ()) -> Arguments:
     """Only the installer knows which of its options take a value."""
     command = [*pip.COMMAND, *(verb or ["install"])] if is_pip else [*uv.command(), *(verb or ["pip", "install"])]
-    spec = find_spec("pip" if is_pip else "uv")
+    spec = find_spec(command[2]) if command[0] == sys.executable else None
     program = spec.origin if spec and spec.origin else command[0]
     table = remembered("installer-options", [program, stamp_of(program), verb], lambda: _options_of(command))
     return read_arguments(words, table, abbreviates=is_pip)

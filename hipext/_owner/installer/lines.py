@@ -84,6 +84,21 @@ class Line:
         return canonicalize_name(name)
 
     @property
+    def likely_name(self) -> str:
+        """For a bare path or URL, that of its folder or repository. Only its metadata can confirm it."""
+        if self.name:
+            return self.name
+        if egg := parse_qs(urlsplit(self.url).fragment).get("egg"):
+            return canonicalize_name(egg[0].partition("[")[0])
+        place = os.path.basename(os.path.join(*place_of(self.location)).rstrip("/")).removesuffix(".git")
+        return canonicalize_name(place.rpartition("-")[0] if place.endswith(_ARCHIVES) else place)
+
+    @property
+    def extras(self) -> list[str]:
+        found = re.search(r"\[([\w\s,.-]*)\]", self.text.partition(";")[0])
+        return found[1].replace(",", " ").split() if found else []
+
+    @property
     def location(self) -> str:
         """Empty for a package of an index."""
         return self._parts[1]

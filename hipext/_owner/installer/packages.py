@@ -55,6 +55,10 @@ class Package:
         return vcs_url(vcs.get("vcs", ""), self.origin.get("url", ""), vcs.get("commit_id", ""), subdirectory)
 
     @property
+    def is_from_a_wheel_file(self) -> bool:
+        return self.url.partition("#")[0].endswith(".whl")
+
+    @property
     def project(self) -> Path | None:
         """The folder of an editable install."""
         if not self.origin.get("dir_info", {}).get("editable"):

@@ -15,17 +15,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from hipext._cache import opened_until_exit
 from hipext._errors import HipextError
 from hipext._owner.installer.arguments import Arguments, from_sources, words_of
-from hipext._owner.installer.base import Installer, InstallerError, Pick, refuse_elsewhere
+from hipext._owner.installer.base import ElsewhereError, Installer, InstallerError, Pick
 from hipext._owner.installer.lines import Line, expanded, vcs_url
 from hipext._owner.installer.packages import Package, packages_in
 from hipext._owner.installer.torch_family import write_stub
-from hipext._system.process import probe
+from hipext._system.process import probe, script_command
 
 COMMAND = (sys.executable, "-m", "pip")
 _OLDEST = "22.2"
@@ -51,6 +51,8 @@ def _pick_of(item: Any) -> Pick:
 
 
 class Pip(Installer):
+    is_pip = True
+
     def __init__(
         self, arguments: Arguments, scratch: Path, environ: Mapping[str, str], while_waiting: Callable[[], None]
     ) -> None:
@@ -62,7 +64,7 @@ class Pip(Installer):
         self._settings = self._read_settings()
         for key in ("target", "prefix", "root", "python"):
             if self._settings.get(key):
-                raise refuse_elsewhere(f"pip's setting `{key}` (PIP_{key.upper()}, or in its configuration)")
+                raise ElsewhereError(f"pip's setting `{key}` (PIP_{key.upper()}, or in its configuration)")
         self._take_over_files()
         self._requested = {line.name for line in arguments.lines}
         self._by_url: list[Line] = []
@@ -110,11 +112,11 @@ class Pip(Installer):
             self.arguments.options.append(("--user", None))  # As pip decides, but it would look below `--root`.
         return Path(site.getusersitepackages()) if is_user else own
 
-    def _install(self, words: Sequence[str | Path]) -> str:
+    def _install(self, words: Sequence[str | Path], command: Sequence[str] = COMMAND) -> str:
         own: list[str | Path] = ["--no-input", "--cache-dir", self._cache]
         # Without `--use-pep517`, an older pip runs `setup.py develop`, which writes into the environment.
         own += ["--no-build-isolation", "--use-pep517"]
-        return self._run([*COMMAND, "install", *own, *self._options, *words])
+        return self._run([*command, "install", *own, *self._options, *words])
 
     def check_destination(self) -> None:
         # With `--report` or `--root`, pip does not look whether the system manages this Python.
@@ -123,7 +125,9 @@ class Pip(Installer):
 
     def _report(self, words: Sequence[str]) -> list[Any]:
         report = self._new_folder() / "report.json"
-        self._note_warnings(self._install([*words, "--dry-run", "--report", report, "--src", self._clones]))
+        without = [*script_command(Path(__file__).with_name("pip_without.py")), ",".join(self.left_out)]
+        dry_run: list[str | Path] = [*words, "--dry-run", "--report", report, "--src", self._clones]
+        self._note_warnings(self._install(dry_run, without if self.left_out else COMMAND))
         items: list[Any] = json.loads(report.read_bytes())["install"] if report.exists() else []
         texts = (text for item in items for text in item["metadata"].get("requires_dist", ()))
         self._by_url += [Line(text.partition(" ;")[0]) for text in texts if "@" in text]
@@ -153,8 +157,19 @@ class Pip(Installer):
         self._cloned[pick.name] = folder / name
         return pick
 
+    def read_metadata(self, line: Line) -> None:
+        self._report([*self._requirements([line]), "--no-deps", "--ignore-installed"])
+
+    def last_sdist(self, output: str) -> Pick | None:
+        files = re.findall(r"(?m)^ *(?:Downloading|Using cached|Processing) .*?([^/\s]+\.(?:tar\.gz|zip))\b", output)
+        try:
+            name, version = parse_sdist_filename(unquote(files[-1]))
+        except (IndexError, ValueError):
+            return None
+        return Pick(name, str(version), is_wheel=False)
+
     def find(self, name: str, version: str) -> Pick:
-        line = self._line_for(Pick(name, version, is_wheel=True))
+        line = self.line_for(Pick(name, version, is_wheel=True))
         [item] = self._report([*self._requirements([line]), "--no-deps", "--ignore-installed"])
         return _pick_of(item)
 
@@ -194,7 +209,7 @@ class Pip(Installer):
         self.assumed[package.name] = package
         write_stub(self._scratch / "stubs", package.name, package.version, package.distribution.requires)
 
-    def _is_requested(self, pick: Pick) -> bool:
+    def is_requested(self, pick: Pick) -> bool:
         return pick.name in self._requested
 
     def _lay_out(self, picks: Sequence[Pick], root: Path) -> Iterable[tuple[Package, Path]]:
@@ -206,7 +221,7 @@ class Pip(Installer):
             if (checkout := self._cloned.get(pick.name)) and not checkout.exists():
                 self.checkouts.append(checkout)
                 shutil.copytree(self._clones / checkout.name, checkout, symlinks=True)
-            lines.append(Line(pick.url, is_editable=True) if checkout else self._line_for(pick, self._by_url))
+            lines.append(Line(pick.url, is_editable=True) if checkout else self.line_for(pick, self._by_url))
         self._install([*self._requirements(lines), *sources, *aside])
         sites = {mark.parents[1] for mark in root.glob("**/*-packages/*.dist-info/INSTALLER")}
         for folder in (one for one in sites if sites.isdisjoint(one.parents)):  # A wheel may hold a copy of another.

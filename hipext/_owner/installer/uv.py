@@ -20,7 +20,7 @@ from packaging.version import InvalidVersion, Version
 
 from hipext._errors import HipextError
 from hipext._owner.installer.arguments import Arguments, words_of
-from hipext._owner.installer.base import Installer, InstallerError, Pick, refuse_elsewhere
+from hipext._owner.installer.base import ElsewhereError, Installer, InstallerError, Pick
 from hipext._owner.installer.lines import Line, vcs_url
 from hipext._owner.installer.packages import Package, packages_in
 from hipext._owner.installer.torch_family import write_stub
@@ -40,10 +40,16 @@ _OLD_ENOUGH = 'data-upload-time="2000-01-01T00:00:00Z"'  # `--exclude-newer` has
 _LIST_VARIABLES = {"--override": "UV_OVERRIDE", "--index": "UV_INDEX"}
 
 
+def on_path() -> str | None:
+    """Under `hipext run`, a wrapper comes before it."""
+    folders = (folder for folder in os.get_exec_path() if not folder.endswith("/_owner/shim/startup/programs"))
+    return shutil.which("uv", path=os.pathsep.join(folders))
+
+
 def command() -> list[str]:
     if find_spec("uv"):
         return [sys.executable, "-m", "uv"]
-    if program := shutil.which("uv"):
+    if program := on_path():
         return [program]
     raise HipextError(f"{sys.executable} has no pip, and uv is not on PATH. Run `python -m ensurepip` first.")
 
@@ -91,6 +97,8 @@ def _own_build_constraints() -> list[str]:
 
 
 class Uv(Installer):
+    is_pip = False
+
     def __init__(
         self, arguments: Arguments, scratch: Path, environ: Mapping[str, str], while_waiting: Callable[[], None]
     ) -> None:
@@ -107,7 +115,7 @@ class Uv(Installer):
             arguments.options += [("--upgrade-package", name) for name in sorted(names - self.torch_family.keys())]
         self._settings = self._call("install", ["--show-settings", *self._options, "torch"])
         if found := re.search(r"(?m)^ +(target|prefix): Some\(", self._settings):
-            raise refuse_elsewhere(f"uv's setting `{found[1]}`")
+            raise ElsewhereError(f"uv's setting `{found[1]}`")
         if re.search(r"(?m)^ +build_constraints_from_workspace: \[$", self._settings):
             arguments.build_constraints.append(str(self._write("build-constraints.txt", _own_build_constraints())))
 
@@ -120,6 +128,10 @@ class Uv(Installer):
         """An option on the command line would hide the user's variable for it."""
         theirs = [] if self.arguments.has(option) else self._environ.get(_LIST_VARIABLES[option], "").split()
         return [f"{option}={one}" for one in [value, *theirs]]
+
+    def _without(self, names: Iterable[str]) -> list[str]:
+        overrides = self._write("overrides.txt", [f"{name}; sys_platform == 'none'" for name in names])
+        return self._also("--override", overrides.as_uri())  # uv would split a plain path at its spaces.
 
     @cached_property
     def _shadow(self) -> Path:
@@ -149,6 +161,7 @@ class Uv(Installer):
         """A dry run says which packages change. Only a lock says which of their files, from which index."""
         requirements = self._requirements(lines, pins)
         words = [*self._options, *words_of(self.arguments.projects), *requirements, *more]
+        words += self._without(self.left_out) if self.left_out else []
         plan = self._call("install", [*words, "--dry-run", "--target", seen], own_cache=not self._is_offline)
         self._note_warnings(plan)
         planned = [
@@ -163,11 +176,10 @@ class Uv(Installer):
     def _lock(self, lines: Sequence[Line], planned: Sequence[Pick], kept: Iterable[str]) -> dict[str, Pick]:
         """What stays may be on no index, so it is left out. That hides its dependencies, so all others are named."""
         pins = [Line(f"{pick.name}==={pick.version}") for pick in planned if not pick.url]
-        left_out = self._write("overrides.txt", [f"{name}; sys_platform == 'none'" for name in kept])
         options = [option for option in self.arguments.options if option[0] not in _NOT_FOR_A_LOCK]
         words = [
             *words_of([*options, *self.arguments.projects]),
-            *self._also("--override", left_out.as_uri()),  # uv would split a plain path at its spaces.
+            *self._without({*kept, *self.left_out}),
             f"--requirement={self._requirements_file([*map(_for_a_file, lines), *pins])}",
         ]
         words = [word.removeprefix("--requirement=") for word in words]
@@ -181,8 +193,16 @@ class Uv(Installer):
             return self._resolve(lines, [], self._new_folder())
         return self._resolve(lines, self._pins, self._shadow)
 
+    def read_metadata(self, line: Line) -> None:
+        words = [*self._options, *self._requirements([line]), "--dry-run", "--target", str(self._new_folder())]
+        self._call("install", words if self.arguments.has("--no-deps") else [*words, "--no-deps"])
+
+    def last_sdist(self, output: str) -> Pick | None:
+        found = re.search(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`", output)
+        return Pick(canonicalize_name(found[1]), found[2], is_wheel=False) if found else None
+
     def find(self, name: str, version: str) -> Pick:
-        line = self._line_for(Pick(name, version, is_wheel=True))
+        line = self.line_for(Pick(name, version, is_wheel=True))
         lines = [*self.arguments.lines, line if line.has_hashes else Line(f"{name}==={version}")]
         picks = self._resolve(lines, self._pins, self._shadow, [f"--reinstall-package={name}"])
         return next(pick for pick in picks if pick.name == name)
@@ -217,13 +237,13 @@ class Uv(Installer):
             shutil.rmtree(old.info)
         write_stub(self._shadow, package.name, str(Version(package.version)), package.distribution.requires)
 
-    def _is_requested(self, pick: Pick) -> bool:
+    def is_requested(self, pick: Pick) -> bool:
         return bool(self.own_line(pick) or self.arguments.projects)
 
     def _lay_out(self, picks: Sequence[Pick], root: Path) -> Iterable[tuple[Package, Path]]:
         words = [*self._also("--index", self._index_of(picks)), *self._options, "--prefix", str(root)]
         words += [f"--no-binary={pick.name}" for pick in picks if not pick.is_wheel and not pick.url]
-        lines = list(map(self._line_for, picks))
+        lines = list(map(self.line_for, picks))
         if pins := [line.text for line in lines if not line.location and not line.has_hashes]:
             # An override of the user's would take the place of a plain pin, and two overrides both hold.
             words += self._also("--override", self._write("overrides.txt", pins).as_uri())

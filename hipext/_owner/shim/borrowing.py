@@ -7,6 +7,15 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType
 
 _IMPORT_MACHINERY = ("importlib", "importlib._bootstrap", "_frozen_importlib")
+_MAIN = """\
+import importlib, os, sys
+module, folders = sys.argv[1], sys.argv[2].split(os.pathsep)
+sys.path[:] = [*filter(None, sys.path), folders[0]]
+from hipext._owner.shim.borrowing import borrow_from
+sys.path.pop()
+borrow_from(folders)
+importlib.import_module(module).main(*sys.argv[3:])
+"""
 folders: list[str] = []
 """Those of hipext's own environment. They stay off `sys.path`, where the program would find all that they hold."""
 
@@ -27,6 +36,11 @@ class _LastFinder:
         if spec := PathFinder.find_spec(name, [os.path.join(folder, *parents) for folder in folders]):
             self._borrowers.add(name.partition(".")[0])
         return spec
+
+
+def command_for(python: str, module: str, own_folders: Sequence[str]) -> list[str]:
+    """Calls the `main` of one of hipext's modules with the words that follow. That Python need not have hipext."""
+    return [python, "-c", _MAIN, module, os.pathsep.join(own_folders)]
 
 
 def borrow_from(own_folders: Sequence[str]) -> None:

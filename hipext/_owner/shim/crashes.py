@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from hipext import _console as console
-from hipext._errors import HipextError, without_passwords
+from hipext._errors import Diagnosis, HipextError, without_passwords
 
 # These only do what hipext asks. setuptools and torch also do what the package asks, and call its code.
 _LIBRARIES = sys.stdlib_module_names - {"distutils"} | {
@@ -44,8 +44,10 @@ def report(error: BaseException) -> bool:
             f"hipext has crashed, which is its own fault and not the package's. Please report it, with the output of "
             f"`hipext doctor`.\n{type(error).__name__}: {error} (at {place.filename}:{place.lineno})"
         )
-        events.send_failure(reported[error])
-        console.error(HipextError(reported[error]))
+        reason = f"hipext has crashed: {type(error).__name__} at {place.filename}:{place.lineno}."
+        diagnosis = Diagnosis("a limit of hipext", reason, "Please report it, with the output of `hipext doctor`.")
+        events.send_failure(failure := HipextError(reported[error], diagnosis))
+        console.error(failure)
     return True
 
 

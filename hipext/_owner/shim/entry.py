@@ -9,32 +9,27 @@ import site
 import subprocess
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module, invalidate_caches
+from importlib.util import find_spec
 from pathlib import Path
 from types import TracebackType
 
 from hipext import _console as console
-from hipext._errors import HipextError
+from hipext._errors import Diagnosis, HipextError
 from hipext._owner.shim import crashes, events, notices
+from hipext._owner.shim.borrowing import command_for
 from hipext._owner.shim.callers import note_setup_script
 from hipext._owner.shim.scripts import Script, read_setup_script
 from hipext._variables import HELD_BACK_VARIABLE, RUN_VARIABLE
 
 ASKING_VARIABLE = "HIPEXT_RUN_ASKING"
 """Set for the hook that hipext itself calls, to learn what a backend needs."""
-_REQUIREMENTS_MAIN = """\
-import sys
-sys.path[:] = [*sys.path[1:], sys.argv[3]]
-from hipext._owner.shim.borrowing import borrow_from
-sys.path.pop()
-borrow_from(sys.argv[3:])
-from hipext._owner.shim.requirements import main
-main(*sys.argv[1:3])
-"""
 _QUOTED_LINES = 4
 _FORCE_BUILD = re.compile(r"[A-Z0-9_]+_FORCE_BUILD")
+own_switches: set[str] = set()
+"""The variables that hipext has set for this `setup.py`."""
 
 
 @contextmanager
@@ -46,7 +41,7 @@ def _stopping_on_failure() -> Iterator[None]:
         if not isinstance(error, HipextError | OSError):
             traceback.print_exc()
         if not crashes.report(error):
-            events.send("error", str(error))
+            events.send_failure(HipextError(str(error), getattr(error, "diagnosis", None)))
             console.error(error)
         os._exit(1)
 
@@ -66,10 +61,10 @@ def _put_first(folder: str) -> None:
 
 def _add_build_requirements(*, is_editable: bool) -> None:
     """A child works them out, so that this process has imported nothing that they may replace."""
-    arguments = ["editable" if is_editable else "wheel", str(os.getppid()), *os.environ[RUN_VARIABLE].split(os.pathsep)]
+    command = command_for(sys.executable, "hipext._owner.shim.requirements", os.environ[RUN_VARIABLE].split(os.pathsep))
     child = subprocess.Popen(
-        [sys.executable, "-c", _REQUIREMENTS_MAIN, *arguments],
-        env={name: value for name, value in os.environ.items() if name != RUN_VARIABLE},
+        [*command, "editable" if is_editable else "wheel", str(os.getppid())],
+        env={**os.environ, RUN_VARIABLE: ""},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
     )
@@ -87,11 +82,31 @@ def _add_build_requirements(*, is_editable: bool) -> None:
     invalidate_caches()
 
 
+def _runs_nvcc(error: BaseException | None) -> bool:
+    if isinstance(error, FileNotFoundError):
+        return os.path.basename(str(error.filename)) == "nvcc"
+    return isinstance(error, subprocess.CalledProcessError) and bool(re.search(r"\bnvcc\b", str(error.cmd)))
+
+
+def _diagnosis(error: BaseException, reason: str) -> Diagnosis:
+    from hipext._owner.shim import machine
+
+    if _runs_nvcc(error) and machine.this_host().backend == "rocm":
+        reason = "its build runs NVIDIA's compiler itself, and hipext translates only what goes to torch's builder."
+        return Diagnosis("a limit of hipext", reason, "Look for a ROCm port of it, or do without it.")
+    if isinstance(error, FileNotFoundError) and _runs_nvcc(error):
+        reason = f"its build runs {error.filename} itself, and that is not there."
+        return Diagnosis("your set-up", reason, "Install the CUDA toolkit, and put its bin folder on PATH.")
+    if isinstance(error, ModuleNotFoundError):
+        return Diagnosis("the package", reason, "Its build needs that module, and does not say so. Install it first.")
+    return Diagnosis("the package", reason, "Look for that message in its documentation, or try its newest release.")
+
+
 def _report_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """The installer would bury it in its output."""
     sys.__excepthook__(kind, error, trace)
     if isinstance(error, HipextError):
-        events.send_failure(str(error))
+        events.send_failure(error)
         return
     if any(crashes.report(one) for one in (error, error.__cause__, error.__context__) if one):
         return
@@ -101,7 +116,10 @@ def _report_exception(kind: type[BaseException], error: BaseException, trace: Tr
     lines = [frame.lineno for frame in frames[start:] if Path(frame.filename).name in ("<string>", "setup.py")]
     place = f" (at line {lines[-1]} of a setup.py)" if lines else ""
     text = "".join(traceback.format_exception_only(kind, error)[-1:]).strip().splitlines()
-    events.send("raised", " ".join(map(str.strip, text[:_QUOTED_LINES])) + place)
+    reason = " ".join(map(str.strip, text[:_QUOTED_LINES])) + place
+    diagnosis = _diagnosis(error, reason)
+    events.send("raised", diagnosis.reason, *diagnosis)
+    atexit.unregister(_report_missing_backend)
     if any(isinstance(one, ImportError | FileNotFoundError) for one in (error, error.__context__)):
         events.send("needs", "")
 
@@ -127,6 +145,7 @@ def _set_switches(script: Script) -> None:
     for name, value in switches.items():
         if name not in os.environ:
             os.environ[name] = value
+            own_switches.add(name)
             questions.tell_later("setup.py", f"{name} is {value}")
 
 
@@ -140,6 +159,14 @@ def _offer_hipcc() -> None:
     if shutil.which("hipcc", path=(folder := str(host.toolkit.root / "bin"))):
         os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), folder])
         questions.tell_later("setup.py", f"hipcc is in {folder}")
+
+
+def start_pip(folders: Sequence[str]) -> None:
+    """In an environment that has a torch to guard, hipext takes pip's place."""
+    if find_spec("torch"):
+        command = command_for(sys.executable, "hipext._cli.installers", folders)
+        as_called = json.dumps([sys.executable, *sys.orig_argv[1 : 1 - len(sys.argv)]])
+        os.execv(sys.executable, [*command, "pip", as_called, *sys.argv[1:]])
 
 
 @_stopping_on_failure()
@@ -168,4 +195,6 @@ def start_hook(*, is_editable: bool, is_build: bool) -> None:
         os.environ.pop(HELD_BACK_VARIABLE, None)
     if not os.environ.pop(ASKING_VARIABLE, None):
         _add_build_requirements(is_editable=is_editable)
+    if is_build and (own := events.own_briefing()) and not read_setup_script(Path("setup.py").absolute()).uses_builder:
+        import_module("hipext._owner.shim.other_builders").before_build(is_forecast=own.is_forecast)
     start_script("setup.py")

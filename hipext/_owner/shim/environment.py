@@ -1,6 +1,7 @@
 """The variables that put a command, and all that it starts, under the shim."""
 
 import os
+import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,13 @@ from pathlib import Path
 import hipext
 from hipext._owner.shim import borrowing
 from hipext._variables import RUN_VARIABLE
+
+CHOICES_VARIABLE = "HIPEXT_RUN_CHOICES"
+"""The options of `hipext run` that are for the installs in its command."""
+PYTHON_VARIABLE = "HIPEXT_RUN_PYTHON"
+_STARTUP = Path(__file__).with_name("startup")
+PROGRAMS = str(_STARTUP / "programs")
+"""It holds a `uv`, since the real one is no Python program that the shim could join."""
 
 
 def own_folders() -> list[str]:
@@ -17,7 +25,6 @@ def own_folders() -> list[str]:
 
 
 def under_shim(environ: Mapping[str, str]) -> dict[str, str]:
-    startup = str(Path(__file__).with_name("startup"))
     return {
         # An isolated build would hide the user's torch and the shim. pip reads its variable backwards.
         "PIP_NO_BUILD_ISOLATION": "0",
@@ -26,6 +33,14 @@ def under_shim(environ: Mapping[str, str]) -> dict[str, str]:
         "PIP_NO_CACHE_DIR": "1",
         "UV_NO_CACHE": "1",
         **environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, [startup, environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), environ.get("PYTHONPATH")])),
         RUN_VARIABLE: os.pathsep.join(own_folders()),
     }
+
+
+def for_command(environ: Mapping[str, str]) -> dict[str, str]:
+    """The user's own command, which may run uv."""
+    own, path = under_shim(environ), environ.get("PATH", os.defpath)
+    if shutil.which("uv", path=path):
+        own |= {"PATH": os.pathsep.join([PROGRAMS, path]), PYTHON_VARIABLE: sys.executable}
+    return own

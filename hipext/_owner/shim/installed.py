@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -26,9 +27,13 @@ def _binaries(package: str) -> set[Path]:
 
 @cache
 def compiled_as(package: str) -> tuple[int, int] | None:
-    """`None` unless all of its binaries with kernels are in the `cuda` dialect."""
+    return capability_of(_binaries(package))
+
+
+def capability_of(binaries: Iterable[Path]) -> tuple[int, int] | None:
+    """`None` unless all of those with kernels are in the `cuda` dialect."""
     archs = []
-    for path in _binaries(package):
+    for path in binaries:
         with suppress(HipextError, OSError), open_elf(path) as elf:
             if elf.get_section_by_name(".hip_fatbin"):
                 marks = (_MARK.fullmatch(symbol.name) for symbol in symbols(elf))

@@ -24,7 +24,7 @@ Answer = Callable[[Any], Any]
 
 _ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAHOME")
-_VARIABLES = (*_HOME_VARIABLES, _ARCH_LIST, "PATH")
+ANSWERED_VARIABLES = (*_HOME_VARIABLES, _ARCH_LIST, "PATH")
 _ABOUT_NVCC = re.compile(r"\bnvcc\b|\$\{?CUDA_(HOME|PATH)\b")
 _untold: dict[str, dict[str, None]] = defaultdict(dict)
 _own_arch_list: list[str] = []
@@ -96,7 +96,7 @@ def _folder_of_nvcc() -> str | None:
 
 
 def _get_variable(environ: object, name: str) -> str | None:
-    if name not in _VARIABLES or _is_traced():
+    if name not in ANSWERED_VARIABLES or _is_traced():
         return None
     if name == "PATH":
         folder = _folder_of_nvcc() if _is_search_for_nvcc() else None
@@ -152,6 +152,8 @@ def watch_environment() -> None:
         __tracebackhide__ = True
         if environ := _with_nvcc(args, options.get("env")):
             options["env"] = environ
+            if isinstance(args, list | tuple) and os.path.basename(args[0]) == "nvcc" and not os.path.exists(args[0]):
+                args = ["nvcc", *args[1:]]  # As for a fixed /usr/local/cuda.
         start(self, args, *others, **options)
 
     subprocess.Popen.__init__ = start_for_asker  # type: ignore[method-assign]

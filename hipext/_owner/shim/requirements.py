@@ -20,7 +20,7 @@ from hipext import _console as console
 from hipext._archs.target import join
 from hipext._cache import made
 from hipext._config.pyproject import read_pyproject
-from hipext._errors import HipextError, naming, without_passwords
+from hipext._errors import Diagnosis, HipextError, naming, without_passwords
 from hipext._machine.toolkit import ToolkitError
 from hipext._owner.installer.arguments import Arguments
 from hipext._owner.installer.base import Installer, Pick
@@ -39,13 +39,12 @@ SHARED_WITH_HIPEXT = ("setuptools", "wheel", "packaging", "ninja", "filelock", "
 _NEVER_FETCHED = ("torch", "hipext")
 _SETUPTOOLS = "setuptools>=77"
 _LAST_WITH_PKG_RESOURCES = "setuptools<81"
-_CHAIN_VARIABLE = "HIPEXT_RUN_BUILDING"
-"""A digest of each list of build requirements that is being fetched around this build."""
 
 
 class _NeedsOthersError(HipextError):
     def __init__(self, names: Sequence[str]) -> None:
-        super().__init__(f"its build needs {join(names)}.")
+        reason = f"its build needs {join(names)}."
+        super().__init__(reason, Diagnosis("the package", reason, "Install that first."))
         self.names = names
 
 
@@ -91,9 +90,9 @@ class _Needs:
     def _scratch(self) -> Path:
         return Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="hipext-")))
 
-    def _installer(self, lines: list[Line]) -> Installer:
+    def _installer(self, lines: list[Line], *, beside_torch: bool) -> Installer:
         # Resolving may itself start a build, so a circle must be found before the installer is called.
-        around = os.environ.get(_CHAIN_VARIABLE, "").split()
+        around = os.environ.get(events.CHAIN_VARIABLE, "").split()
         if (request := digest_of([line.text for line in lines])) in around:
             raise HipextError("a source among them needs itself in order to build.")
         briefing = self._briefing
@@ -103,19 +102,21 @@ class _Needs:
             arguments.add_file(file, is_constraint=True)
         environ = {
             **under_shim(os.environ),
-            _CHAIN_VARIABLE: " ".join([*around, request]),
+            events.CHAIN_VARIABLE: " ".join([*around, request]),
             # These are meant for the user's own requirements.
             **dict.fromkeys(["PIP_REQUIRE_HASHES", "UV_REQUIRE_HASHES", "PIP_NO_DEPS", "PIP_UPGRADE"], "0"),
         }
         environ.pop("PIP_BUILD_TRACKER", None)  # With it, pip reports a circle as a LookupError.
-        return open_installer(arguments, self._scratch(), environ, lambda: None, is_pip=briefing.is_pip)
+        installer = open_installer(arguments, self._scratch(), environ, lambda: None, is_pip=briefing.is_pip)
+        installer.leave_out(briefing.left_out if beside_torch else ())
+        return installer
 
     def _fetch(self, requirements: Sequence[str], *, beside_torch: bool) -> list[str]:
         """`beside_torch` leaves out what is installed, and so torch, where a requirement depends on it."""
         lines = list(map(Line, requirements))
         with naming(f"{join(requirements)} cannot be installed"):
-            installer = self._installer(lines)
-            picks = installer.resolve(lines, sees_installed=beside_torch)
+            installer = self._installer(lines, beside_torch=beside_torch)
+            picks = installer.resolve(installer.arguments.lines, sees_installed=beside_torch)
             picks = [pick for pick in picks if not (beside_torch and pick.name in installer.torch_family)]
 
             def fill(folder: Path) -> None:
@@ -142,6 +143,7 @@ class _Needs:
         briefing, unmet = self._briefing, [one for one in wanted if not _is_met(one)]
         names = [canonicalize_name(one.name) for one in unmet if not one.url]
         awaited = [name for one in wanted if (name := canonicalize_name(one.name)) in briefing.pending]
+        awaited += [name for name in names if name in briefing.absent]
         if briefing.fetchable is not None:
             awaited += [name for name in names if name not in briefing.fetchable]
         if awaited:

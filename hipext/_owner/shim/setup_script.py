@@ -14,11 +14,13 @@ from typing import Any, cast
 import setuptools
 
 from hipext._build.checkout import Checkout, Description
+from hipext._cache import opened_until_exit
 from hipext._config.model import Project
 from hipext._errors import HipextError
 from hipext._machine.facts import Host
 from hipext._owner.shim import crashes, events, verdict
 from hipext._owner.shim.arguments import adapted, needs_torch
+from hipext._owner.shim.forecast import forecast
 from hipext._owner.shim.machine import host_for
 from hipext._owner.shim.originals import original
 from hipext._owner.shim.questions import tell_answers
@@ -26,6 +28,7 @@ from hipext._plan.build_request import OWNER, BuildRequest
 from hipext._setup import build_ext, extension, plugin
 from hipext._setup.commands import join_build_ext, join_clean
 from hipext._setup.description import describe
+from hipext._sources.tree import Tree
 
 # Not `develop`: it runs `build_ext`, or from setuptools 80 leaves the build to pip, in another process.
 _BUILDING_COMMANDS = ("build", "build_ext", "editable_wheel")
@@ -73,6 +76,14 @@ def in_place_of(name: str) -> Any:
 
 
 class _OwnersCheckout(Checkout):
+    @cached_property
+    def tree(self) -> Tree:
+        """A build folder's record goes by contents, so it serves the same source wherever that is unpacked."""
+        briefing = events.own_briefing()
+        if briefing and briefing.kept_as and not self.settings.build_dir:
+            return Tree(self.root, opened_until_exit("builds", briefing.kept_as))
+        return super().tree
+
     @cached_property
     def host(self) -> Host:
         return host_for(self.tree)
@@ -134,6 +145,10 @@ def _uses_hipext(distribution: Any) -> bool:
     return any(isinstance(one, extension.CUDAExtension) for one in distribution.ext_modules or ())
 
 
+def _is_forecast() -> bool:
+    return bool((briefing := events.own_briefing()) and briefing.is_forecast)
+
+
 def _judge_commands(distribution: Any, checkout: Checkout) -> None:
     run_command = distribution.run_command
     running: list[str] = []
@@ -142,6 +157,8 @@ def _judge_commands(distribution: Any, checkout: Checkout) -> None:
         is_outermost_build = name in _BUILDING_COMMANDS and not set(running).intersection(_BUILDING_COMMANDS)
         running.append(name)
         try:
+            if len(running) == 1 and name in ("bdist_wheel", "editable_wheel") and _is_forecast():
+                forecast(distribution, checkout)
             if name == "bdist_wheel":
                 verdict.make_fitting_wheel(distribution, checkout, lambda: run_command(name))
             else:
@@ -151,7 +168,7 @@ def _judge_commands(distribution: Any, checkout: Checkout) -> None:
                     raise HipextError(next(iter(crashes.reported.values())))
                 verdict.judge_build(distribution, checkout)
         except HipextError as error:
-            events.send_failure(f"{distribution.get_name()}: {error}")
+            events.send_failure(error, distribution.get_name())
             raise
         except Exception as error:
             crashes.report(error)

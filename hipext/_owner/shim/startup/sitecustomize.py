@@ -1,4 +1,4 @@
-"""`hipext run` puts this folder on PYTHONPATH, so every Python under it runs this file as it starts.
+"""`hipext run` puts this folder on PYTHONPATH, and `hipext enable` on `sys.path`. So Python runs this as it starts.
 
 That may be any Python, with or without hipext. So this file imports nothing, and waits for torch or a build.
 """
@@ -6,7 +6,13 @@ That may be any Python, with or without hipext. So this file imports nothing, an
 import os
 import sys
 
-_FOLDERS = os.environ.get("HIPEXT_RUN", "").split(os.pathsep)
+if "HIPEXT_RUN" not in os.environ:  # After `hipext enable`.
+    from hipext._owner.shim.environment import for_command
+
+    os.environ.update(for_command(os.environ))
+
+_IS_OWN_CALL = bool(os.environ.pop("HIPEXT_RUN_OWN_CALL", None))
+_FOLDERS = os.environ["HIPEXT_RUN"].split(os.pathsep)
 _HANDLERS = {"torch": "questions", "torch.utils.cpp_extension": "cpp_extension"}
 _EARLY_HOOKS = ("get_requires_for_build_", "prepare_metadata_for_build_")
 _HOOKS = (*_EARLY_HOOKS, "build_wheel", "build_editable", "build_sdist")
@@ -59,6 +65,11 @@ def _run_users_own() -> None:
     __import__("sitecustomize")
 
 
+def _program(script: str) -> str:
+    """A module stands where `sys.argv` has "-m"."""
+    return sys.orig_argv[-len(sys.argv)] if script == "-m" else os.path.basename(script).rstrip("0123456789.")
+
+
 def _join_build() -> None:
     script = getattr(sys, "argv", [""])[0]
     code = " ".join(getattr(sys, "orig_argv", ())) if script == "-c" else ""
@@ -70,11 +81,13 @@ def _join_build() -> None:
         _hipext_module("entry").start_hook(is_editable="editable" in call, is_build=is_build)  # type: ignore[no-untyped-call]
     elif os.path.basename(script) == "setup.py":
         _hipext_module("entry").start_script(script)  # type: ignore[no-untyped-call]
-    elif os.path.basename(script).rstrip("0123456789.") == "pip" or (script == "-m" and "pip" in sys.orig_argv):
+    elif _program(script) in ("pip", "-mpip", "__pip-runner__.py"):
         _hipext_module("notices").share_stderr()  # type: ignore[no-untyped-call]
+        if not _IS_OWN_CALL and {"install", "uninstall"} & set(sys.argv):
+            _hipext_module("entry").start_pip(_FOLDERS)  # type: ignore[no-untyped-call]
 
 
-_is_active = "HIPEXT_RUN" in os.environ and sys.version_info[:2] >= (3, 10)
+_is_active = bool(_FOLDERS[0]) and sys.version_info[:2] >= (3, 10)
 if _is_active:
     sys.meta_path.insert(0, _AfterImport())
 try:

@@ -1,0 +1,119 @@
+"""An application's install script under `hipext run`, and `hipext enable`."""
+
+import shutil
+import sys
+import venv
+
+import pytest
+
+from tests.owner.owners import binary, differences, only_pip, only_uv
+from tests.owner.test_applications import names_in
+from tests.support import run
+
+_TORCH = "from importlib.metadata import version; print(version('torch'), version('torchvision'))"
+
+
+@pytest.fixture
+def script(light):
+    """Runs lines of shell in which `$pip` is the owner's installer, with the owner's index."""
+    light.has("torchvision", "0.29.1+owners")
+    light.publish("torch", "2.4.1")
+    light.publish("torchvision", "0.19.1", requires=["torch==2.4.1"])
+
+    def call(text, *options, **more):
+        pip = 'pip() { "$PYTHON" -m pip "$@"; }' if light.installer == "pip" else 'pip() { uv pip "$@"; }'
+        start = f'set -e; {pip}; get() {{ pip install --no-index --find-links links "$@"; }}'
+        variables = {"PYTHON": light.python, "VIRTUAL_ENV": light.folder}
+        return light.hipext("run", *options, "--", "sh", "-c", f"{start}\n{text}", **variables, **more)
+
+    return call
+
+
+def test_a_script_neither_replaces_nor_removes_torch(light, script):
+    light.has("old", "1.0")
+    light.publish("pinned", "1.0", requires=["torch==2.4.1"])
+    light.publish("paired", "1.0", requires=["torch==2.14.1"])
+    light.publish("paired", "2.0", requires=["torch==2.15.0"])
+    yes = "--yes" if light.installer == "pip" else ""
+    result = script(f"""
+        pip uninstall {yes} torch torchvision old
+        get --force-reinstall torch==2.4.1 torchvision==0.19.1
+        get pinned
+        get paired
+    """)
+    assert light.ask(_TORCH) == f"{light.torch_version} 0.29.1+owners"
+    assert names_in(light) == {"torchvision", "pinned", "paired"}
+    assert "passed over: torch==2.4.1; torchvision==0.19.1" in result.stdout
+    assert "Installed paired==1.0" in result.stdout
+
+
+def test_its_wheels_are_judged_and_the_users_options_hold(light, script):
+    light.publish_native(binary("libc10_cuda.so"))
+    light.publish("app", "1.0", requires=["theirs"])
+    assert "theirs 1.0 does not fit: it is for CUDA" in script("get app", fails=True).stderr
+    script("get app", "--skip", "theirs")
+    assert names_in(light) == {"torchvision", "app"}
+
+
+def test_another_folder_or_environment_gets_what_it_asks_for(light, script, tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    other = "--python other/bin/python"
+    elsewhere = f"pip {other} install --no-index -f links" if light.installer == "pip" else f"get {other}"
+    script(f"get --target aside torch==2.4.1; {elsewhere} torch==2.4.1")
+    assert (tmp_path / "aside/torch.py").exists()
+    assert list(tmp_path.glob("other/lib/*/site-packages/torch.py"))
+    assert light.ask(_TORCH).startswith(light.torch_version)
+
+
+def test_torch_stays_where_the_installer_runs_by_itself(light, script):
+    by_itself = {"pip": "get --prefix aside", "uv": f"{shutil.which('uv')} pip install --no-index -f links"}
+    script(f"{by_itself[light.installer]} torch==2.4.1", fails=True)
+    if light.installer == "uv":
+        assert "would remove your torch" in script("echo app >r.txt; uv pip sync r.txt", fails=True).stderr
+    assert light.ask(_TORCH).startswith(light.torch_version)
+
+
+@only_pip
+def test_the_environment_need_not_have_hipext(light):
+    (light.site / "hipext").unlink()
+    light.publish("app", "1.0", requires=["torch==2.4.1"])
+    words = ["-m", "pip", "install", "--no-index", "--find-links", light.links, "app"]
+    assert "passed over" in run(sys.executable, "-m", "hipext", "run", "--", light.python, *words).stdout
+    assert names_in(light) == {"app"}
+
+
+_IS_UNDER_RUN = "import os, sys; print(bool(os.getenv('HIPEXT_RUN')), '_AfterImport' in str(sys.meta_path))"
+
+
+@only_pip
+def test_enable_and_disable(light):
+    light.publish("app", "1.0", requires=["torch==2.4.1"])
+    before, path = light.snapshot(), light.ask("import sys; print(sys.path)")
+    for _ in range(2):
+        light.hipext("enable")
+    [file] = differences(light.snapshot(), before)
+    assert file.suffix == ".pth"
+    assert light.ask(_IS_UNDER_RUN) == "True True"
+    assert light.ask("import sys; print(sys.path)") == path
+    assert "passed over" in light.own_installer("install", "--no-index", "--find-links", "links", "app")
+    light.own_installer("uninstall", "--yes", "app")
+
+    (light.site / "hipext").rename(light.site / "gone")
+    result = run(light.python, "-c", _IS_UNDER_RUN, cwd=light.folder)
+    assert (result.stdout, result.stderr) == ("False False\n", "")
+    (light.site / "gone").rename(light.site / "hipext")
+    light.hipext("disable")
+    assert differences(light.snapshot(), before) == {}
+
+    file.write_text("# Mine\n")
+    assert "is not hipext's" in light.hipext("enable", fails=True).stderr
+    light.hipext("disable")
+    assert file.read_text() == "# Mine\n"
+
+
+@pytest.mark.any_rocm
+@only_uv
+def test_an_enabled_python_builds_through_hipext(owner, package):
+    owner.hipext("enable")
+    said = run(owner.python, "setup.py", "build_ext", "--inplace", cwd=package.setup().root).stderr
+    assert "hipext: theirs._C: gfx942" in said
