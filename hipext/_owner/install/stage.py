@@ -125,8 +125,8 @@ class Stage:
         installer = self._installer
         located = [line for line in self._lines if line.applies and line.location and not line.is_wheel]
         sdist, taken = installer.last_sdist(error.output), {line.likely_name for line in located} | installer.left_out
-        indexed = [installer.line_for(sdist)] if sdist and sdist.name not in taken else []
-        failures = self._failing_alone(located) or self._failing_alone(indexed)
+        indexed = {installer.line_for(sdist): error} if sdist and sdist.name not in taken else {}
+        failures = self._failing_alone(located) or indexed
         # One that only lacks another package may get it, once the others are out of the way.
         lasting = {line: one for line, one in failures.items() if not isinstance(one, BuildError) or one.needs is None}
         return lasting or failures

@@ -162,7 +162,7 @@ class Installer(ABC):
 
     @abstractmethod
     def last_sdist(self, output: str) -> Pick | None:
-        """The last that its output names. Only trying that one tells whether it has failed."""
+        """The one that it was working on when it stopped, if that was an sdist."""
 
     @abstractmethod
     def find(self, name: str, version: str) -> Pick:

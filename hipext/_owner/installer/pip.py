@@ -161,9 +161,11 @@ class Pip(Installer):
         self._report([*self._requirements([line]), "--no-deps", "--ignore-installed"])
 
     def last_sdist(self, output: str) -> Pick | None:
-        files = re.findall(r"(?m)^ *(?:Downloading|Using cached|Processing) .*?([^/\s]+\.(?:tar\.gz|zip))\b", output)
+        files = re.findall(
+            r"(?m)^ *(?:Collecting|Downloading|Obtaining|Processing|Using cached) (.+?)(?: \(.*)?$", output
+        )
         try:
-            name, version = parse_sdist_filename(unquote(files[-1]))
+            name, version = parse_sdist_filename(unquote(os.path.basename(files[-1])))
         except (IndexError, ValueError):
             return None
         return Pick(name, str(version), is_wheel=False)
