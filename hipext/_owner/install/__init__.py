@@ -104,8 +104,8 @@ def _resolve(installer: Installer, stage: Stage, builds: Builds, choices: Choice
 def _refused(refusals: Sequence[Refusal], *, has_others: bool) -> HipextError:
     lines = [refusals[0].in_full()]
     if len(refusals) > 1:
-        for one in refusals:
-            console.notice(one.detail)
+        for one in (one for one in refusals if "\n" in one.detail):
+            console.notice(f"{one.title}: {one.detail}")
         lines = [f"{len(refusals)} packages cannot be installed.", *(f"  {one}" for one in refusals)]
     if has_others:
         lines.append("To install the others, pass --keep-going. --skip NAME also counts a package as met.")

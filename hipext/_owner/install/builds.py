@@ -100,7 +100,9 @@ class Builds:
     def running(self, activity: str) -> Iterator[None]:
         """Around each call of the installer that may start a build."""
         self._reports.clear()
-        self.told, self._activity, self._started = Told(), activity, time.monotonic()
+        if activity != self._activity:
+            self._activity, self._started = activity, time.monotonic()
+        self.told = Told()
         self._put_off_sign_of_life()
         self.briefing.save(self._events.path)
         try:
@@ -111,5 +113,3 @@ class Builds:
             message, *brief = self._reports.get("error") or self._reports.get("raised") or [str(error)]
             needs = self._reports["needs"][0].split() if "needs" in self._reports else None
             raise BuildError(message, error.output, needs, Diagnosis(*brief) if brief else None) from None
-        finally:
-            self._activity = ""

@@ -32,7 +32,8 @@ class Refusal:
 
     def in_full(self) -> str:
         unsaid = [one for one in self.cure.split(". ") if one.removesuffix(".") not in self.detail]
-        return f"{self.detail}\n{'. '.join([f'The obstacle is {self.obstacle}', *unsaid]).removesuffix('.')}."
+        verdict = ". ".join([f"{self.title} is refused", f"The obstacle is {self.obstacle}", *unsaid])
+        return f"{self.detail}\n{verdict.removesuffix('.')}."
 
 
 def installers_log(name: str, error: InstallerError) -> str:
@@ -53,7 +54,7 @@ class Refusals:
         """Without `--keep-going`, the install now only looks for further obstacles."""
         is_of_a_build = isinstance(error, InstallerError) and error.is_of_a_build
         obstacle, reason, cure = diagnosis_of(error, "the package" if is_of_a_build else "your set-up")
-        detail = str(error) if str(error).startswith((title, name)) else f"{title}: {error}"
+        detail = str(error)
         if (known := known_as(name, self._backend)) and not known.is_switched_on:
             cure = f"{known.advice} {cure} See {known.source}." if cure else f"{known}."
         if isinstance(error, InstallerError) and (log := installers_log(f"{name}-installer.log", error)):

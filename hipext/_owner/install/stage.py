@@ -59,31 +59,30 @@ class Stage:
         return [pick for pick in picks if pick.name not in {*family, *self._installer.assumed}]
 
     def _resolvable(self, lines: Sequence[Line]) -> list[Line]:
-        """Of lines that fail together, those whose metadata can be had by now."""
-        if len(lines) == 1:
-            return []
-        found: list[Line] = []
-        for half in (lines[: len(lines) // 2], lines[len(lines) // 2 :]):
-            try:
-                self._resolve(half)
-                found += half
-            except BuildError as error:
-                if error.needs is None:
-                    raise
-                found += self._resolvable(half)
-        return found
+        """Those whose metadata can be had by now. All of the user's together are known to fail."""
+        try:
+            if lines != self._lines:
+                self._resolve(lines)
+                return list(lines)
+        except BuildError as error:
+            if error.needs is None:
+                raise
+        half = len(lines) // 2
+        return [*self._resolvable(lines[:half]), *self._resolvable(lines[half:])] if half else []
 
-    def _may_be_named(self, names: Iterable[str]) -> bool:
-        """Whether one of the user's lines could be such a package. A folder's name is not known beforehand."""
-        return any(line.name in ("", *names) and line.name not in self.packages for line in self._lines)
+    def _may_supply(self, needs: Sequence[str]) -> list[Line]:
+        """The name of a folder is not known beforehand, nor the package of a module that could not be imported."""
+        if not needs:
+            return self._lines
+        return [line for line in self._lines if not line.name or (line.name in needs and self.lacks(line.name))]
 
     def _supply(self, needs: Sequence[str]) -> bool:
         """Whether it has found a way on for a package whose metadata needs another package."""
         fetchable = self._builds.briefing.fetchable
         if fetchable is None:
             return False
-        if not needs or self._may_be_named(needs):
-            lines = self._resolvable(self._lines)
+        if candidates := self._may_supply(needs):
+            lines = self._resolvable(candidates)
             picks = [pick for pick in (self._resolve(lines) if lines else ()) if self.lacks(pick.name)]
             if picks:
                 if wheels := [pick for pick in picks if pick.is_wheel]:
