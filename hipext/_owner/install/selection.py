@@ -33,7 +33,7 @@ class Selection:
         self._needs_of_wheels: dict[str, set[str]] = {}
 
     def _drop(self, name: str) -> None:
-        self._stage.drop(name)
+        self._stage.packages.pop(name, None)
         self._verdicts.pop(name, None)
 
     def _refuse(self, package: Package, error: HipextError) -> None:

@@ -31,6 +31,7 @@ class Stage:
         """For each editable package, the binaries in its own folder that are to change."""
         self.started = time.time_ns()
         self._asked_for: list[list[str]] = []
+        self._shown: dict[str, Staged] = {}
 
     def lacks(self, name: str) -> bool:
         """Whether it is still to be got."""
@@ -39,6 +40,7 @@ class Stage:
     def _resolve(self, lines: Sequence[Line]) -> list[Pick]:
         if not (lines or self._installer.arguments.projects):
             return []
+        self._show_to_builds()
         try:
             with self._builds.running("resolving"):
                 picks = self._installer.resolve(lines)
@@ -163,7 +165,6 @@ class Stage:
             self.packages = kept | {
                 name: one for name, one in others.items() if one.pick in picks and one.pick.is_wheel
             }
-            self._show_to_builds()
         return picks
 
     def _installed_for(self, line: Line) -> Package | None:
@@ -188,21 +189,20 @@ class Stage:
             taken |= {pick.name for pick in more}
         return more
 
-    def drop(self, name: str) -> None:
-        if self.packages.pop(name, None):
-            self._show_to_builds()
-
     def _show_to_builds(self) -> None:
-        view = Path(tempfile.mkdtemp(dir=self._scratch))
-        shown = (one for name, one in self.packages.items() if name not in SHARED_WITH_HIPEXT)
-        link_changes({path: file for one in shown for path, file in one.files_for(site_in(view)).items()}, view, view)
-        self._builds.briefing.staged = str(site_in(view))
+        """An application has many thousands of files, so the view is begun again only if a package has left it."""
+        wanted = {name: one for name, one in self.packages.items() if name not in SHARED_WITH_HIPEXT}
+        if not self._shown or any(wanted.get(name) is not one for name, one in self._shown.items()):
+            self._view, self._shown = Path(tempfile.mkdtemp(dir=self._scratch)), {}
+        site, new = site_in(self._view), (one for name, one in wanted.items() if name not in self._shown)
+        files = {path: file for one in new for path, file in one.files_for(site).items() if not path.is_symlink()}
+        link_changes(files, self._view, self._view)
+        self._shown, self._builds.briefing.staged = wanted, str(site) if wanted else ""
 
     def download(self, wheels: Sequence[Pick]) -> None:
         if wheels := [pick for pick in wheels if self.lacks(pick.name)]:
             with self._builds.running("downloading"):
                 self.packages |= {one.pick.name: one for one in self._installer.stage(wheels)}
-            self._show_to_builds()
 
     def _build(self, source: Pick) -> None:
         project = source.folder if source.is_editable else None
@@ -210,6 +210,7 @@ class Stage:
         activity = f"{'reading' if briefing.is_forecast else 'building'} {source.name}"
         briefing.kept_as = "" if source.folder else f"{source.name} {source.version}"
         console.say(activity)
+        self._show_to_builds()
         try:
             with holding_back(project, self._builds.held_back) as changes, self._builds.running(activity):
                 [staged] = self._installer.stage([source])
@@ -245,5 +246,4 @@ class Stage:
                 if not self._waits_for_a_build(source, error):
                     on_failure(source, error)
             queue, waiting = [*waiting, *queue], []
-            self._show_to_builds()
         self._builds.briefing.pending = []
