@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.rig import debian
-from tests.small_torch import use_small_torch
+from tests.small_torch import served, use_small_torch
 from tests.support import extension, need, number_in
 
 # Each `right` is hidden from a careless reader, and each `wrong` would compile in its place.
@@ -148,6 +148,14 @@ def test_the_key_and_an_edited_header_count_under_a_compiler_cache(project, cpu,
     header.write_text(text.replace("overloaded(int) { return right", "overloaded(int) { return wrong"))
     assert built("true") == (ALL_RIGHT - 1, 1, {"a.cpp"})
     assert built("false") == (ALL_RIGHT - 1, 0, {"a.cpp"})
+
+
+@pytest.mark.wide
+def test_a_device_file_that_is_edited_again_and_again_gets_a_precompiled_header(project, rocm, monkeypatch, tmp_path):
+    use_small_torch(tmp_path, monkeypatch, lean=True)
+    project.configure(extension(more='flags = ["-O2"]'))
+    wheels = (project.write({"k.cu": "#include <torch/extension.h>" + "\n" * lines}).build() for lines in (1, 2, 3))
+    assert [(lean_files(wheel), served(wheel)[0]) for wheel in wheels] == [(1, 0), (1, 0), (0, 1)]
 
 
 def test_torchs_own_casters_and_factories_stay(project, cpu):

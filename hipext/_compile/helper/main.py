@@ -14,10 +14,12 @@ from hipext._compile.precompiled.compile import beats_lean_headers, compile_with
 from hipext._compile.precompiled.invocation import Invocation
 
 
-def _precompiled(command: list[str], output: str, invocation: Invocation | None) -> int | None:
+def _precompiled(
+    command: list[str], output: str, invocation: Invocation | None, *, is_wanted: bool = False
+) -> int | None:
     try:
         if invocation:
-            status = compile_with_headers(command, output, invocation)
+            status = compile_with_headers(command, output, invocation, is_wanted=is_wanted)
             note("used", output)
             return status
     except (RefusedError, OSError) as reason:
@@ -40,8 +42,8 @@ def _compile(command: list[str], output: str, lean: LeanCompile | None, invocati
     """`None` leaves it to the command itself."""
     if not lean or lean.has_failed(output):
         return _precompiled(command, output, invocation)
-    if invocation and beats_lean_headers(invocation):
-        if (status := _precompiled(command, output, invocation)) is not None:
+    if invocation and beats_lean_headers(invocation, output):
+        if (status := _precompiled(command, output, invocation, is_wanted=True)) is not None:
             return status
         invocation = None
     if _is_done_lean(command, output, lean):

@@ -60,7 +60,7 @@ def make_lean(path: str, lean: LeanCompile) -> None:
     source = Preprocessed(Path(path).read_bytes().decode("latin-1"), prefixes)
     try:
         spans = unreachable(source)
-    except (LookupError, ValueError, RecursionError) as error:  # As for braces that do not match.
+    except Exception as error:  # No text, however odd, may fail a build that the whole headers would pass.
         raise RefusedError(f"its headers cannot be read: {error!r}") from None
     Path(path).write_bytes(source.without(spans).encode("latin-1"))
     del source, spans
@@ -84,8 +84,7 @@ def _clang_passes(command: list[str], text: str) -> Iterator[list[str]]:
             yield words
             continue
         first = ["-E" if word in _CLANG_ACTIONS else word for word in words]
-        first[first.index("-o") + 1] = text
-        yield first
+        yield [text if before == "-o" else word for before, word in zip(["", *first], first, strict=False)]
         pairs = zip(["", *words], words[:-2], strict=False)
         second = [word for before, word in pairs if not {before, word} & {*_FOR_THE_PREPROCESSOR}]
         yield [*second, f"{words[-2]}-cpp-output", "-undef", text]

@@ -66,6 +66,7 @@ def _invocation_for(step: Step, graph: Graph, reader: PreambleReader) -> Invocat
         folders=folders,
         files=1,
         build="",
+        project=str(toolchain.host.tree.root),
         identity=graph.identity,
         cache=str(cache_folder()),
     )

@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 
 from hipext._cache.entries import entry, turn
@@ -15,39 +15,45 @@ from hipext._compile.precompiled.header import NO_MODULES, Header, header_for
 from hipext._compile.precompiled.invocation import HOST, Invocation
 from hipext._compile.precompiled.scan import TEXT
 from hipext._compile.reports import compiler_report, write_compiler_report
+from hipext._system.files import digest_of
 
 # The number of compiles from which making a header costs less than it saves.
 _PAYS_FROM = {"gcc": 3, "clang": 2, "hip": 2}
-# The same, against lean headers. With g++ those are as quick as a precompiled header.
-_BEATS_LEAN_FROM = 12
+# The same for clang, against lean headers. With g++ those are as quick as a precompiled header.
+_BEATS_LEAN_FROM = 8
 _ABOUT_THE_HEADER = re.compile(rb"(?i)precompiled|\bPCH\b|AST file|\.gch|internal compiler error|Stack dump")
 
 
-def _earlier_builds(invocation: Invocation) -> int:
-    """That wanted the same header, of any project. It counts no further than it must."""
+def _demand(invocation: Invocation) -> AbstractContextManager[Path]:
     key = [invocation.identity, invocation.command, invocation.headers]
-    with (
-        entry(Path(invocation.cache), "precompiled-demand", key) as folder,
-        turn(folder),
-        open(folder / "compiles", "a+", encoding="ascii") as tally,
-    ):
+    return entry(Path(invocation.cache), "precompiled-demand", key)
+
+
+def _earlier_compiles(invocation: Invocation, name: str) -> int:
+    """Enters this one in the tally of that name, which counts no further than it must."""
+    with _demand(invocation) as folder, turn(folder), open(folder / name, "a+", encoding="ascii") as tally:
         tally.seek(0)
         builds = tally.read().split()
-        if len(builds) < _PAYS_FROM[invocation.compiler] and invocation.build not in builds:
+        if len(builds) < _PAYS_FROM[invocation.compiler]:
             print(invocation.build, file=tally)
-    return sum(build != invocation.build for build in builds)
+    return sum(build != invocation.build for build in builds)  # `files` already counts this build's own.
 
 
 def _pays(invocation: Invocation) -> bool:
-    """Earlier builds count too: a file that is compiled again and again gets its header."""
-    return _earlier_builds(invocation) + invocation.files >= _PAYS_FROM[invocation.compiler]
+    """Earlier builds count too, of any project: a file that is compiled again and again gets its header."""
+    return _earlier_compiles(invocation, "compiles") + invocation.files >= _PAYS_FROM[invocation.compiler]
 
 
-def beats_lean_headers(invocation: Invocation) -> bool:
-    with suppress(OSError):
-        if invocation.compiler != "gcc":
-            is_repeated = _earlier_builds(invocation) >= _PAYS_FROM[invocation.compiler]
-            return is_repeated or invocation.files >= _BEATS_LEAN_FROM
+def beats_lean_headers(invocation: Invocation, output: str) -> bool:
+    """For many files, for one that is edited again and again, and where an earlier build has paid for the header."""
+    if invocation.compiler == "gcc":
+        return False
+    with suppress(OSError), _demand(invocation) as folder:
+        repeats = _earlier_compiles(invocation, digest_of(invocation.project, output))
+        is_wanted = invocation.files >= _BEATS_LEAN_FROM or repeats >= _PAYS_FROM[invocation.compiler]
+        if is_wanted:
+            (folder / "wanted").touch()
+        return (folder / "wanted").exists()
     return False
 
 
@@ -104,8 +110,8 @@ def _complete_report(path: Path, output: str, headers: Sequence[Header]) -> None
     write_compiler_report(path, output, dict.fromkeys([*own, *(name for one in headers for name in one.scan.files)]))
 
 
-def compile_with_headers(command: list[str], output: str, invocation: Invocation) -> int:
-    if not _pays(invocation):
+def compile_with_headers(command: list[str], output: str, invocation: Invocation, *, is_wanted: bool) -> int:
+    if not is_wanted and not _pays(invocation):
         raise RefusedError("too few files would use it so far")
     with ExitStack() as held:
         headers = {target: held.enter_context(header_for(invocation, target)) for target in (HOST, *invocation.targets)}

@@ -26,6 +26,7 @@ class Invocation:
     """How many files of this build could use the same header."""
     build: str
     """Tells this build from any other."""
+    project: str
     identity: str
     """Of torch and the compilers."""
     cache: str
