@@ -59,10 +59,11 @@ def _closing_lines(outcome: Outcome) -> Iterator[str]:
         yield from map(_forecast, outcome.reported)
         yield from map(str, outcome.refused)
         if unbuilt := [one.name for one in outcome.reported if one.will_be_built]:
-            yield f"Only a build can confirm that the sources of {join(unbuilt)} compile and load."
+            needs = ", and need no package that is refused" if outcome.refused else ""
+            yield f"Only a build can confirm that the sources of {join(unbuilt)} compile and load{needs}."
         return
     losses = [f"{_title(one)}: {one.note} {one.cure}".strip() for one in outcome.reported if one.note]
-    if lines := [*losses, *map(str, outcome.refused)]:
+    if lines := [*losses, *map(str, outcome.refused), *(outcome.conflicts if outcome.refused else ())]:
         yield from ["What will not work:", *(f"  {line}" for line in lines)]
 
 

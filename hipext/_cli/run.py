@@ -87,8 +87,8 @@ def run(arguments: argparse.Namespace) -> NoReturn:
     if any((choices := given_choices(arguments)).values()):
         os.environ[CHOICES_VARIABLE] = json.dumps(choices)
     _restore_locale()
-    # A script may call uv by its path, or install it first.
-    environ = with_guard(for_command(os.environ), "UV_CONSTRAINT")
+    # A script may call uv by its path, or set its own PYTHONPATH.
+    environ = with_guard(for_command(os.environ))
     share_stderr()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
         signal.signal(number, signal.SIG_DFL)

@@ -9,6 +9,7 @@ from hipext._owner.installer.companions import companion_cure
 from hipext._owner.installer.packages import installed_packages
 from tests.owner.owners import binary, commit_all, differences, only_pip, only_uv
 from tests.owner.test_verdicts import OPTIONAL
+from tests.support import Project
 
 FAILS = "raise RuntimeError('not today')"
 PTX_FOR_HOPPER = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }\n'
@@ -109,7 +110,8 @@ def test_keep_going_takes_no_strangers_package_for_a_refused_folder(light, tmp_p
     light.publish("ops", "1.0")
     light.publish("app", "1.0", requires=["ops"])
     light.publish("good", "1.0")
-    folder = light.source("ops", on_start=FAILS).rename(tmp_path / "ops")
+    folder = light.source("ops", on_start=FAILS).rename(tmp_path / "my-kernels")
+    (folder / "setup.py").write_text("setup(name='ops')")
     said = light.install("app", "good", folder, "--keep-going", fails=True).stdout
     assert names_in(light) == {"good"}
     assert "app 1.0 is refused: it needs ops" in said.partition("What will not work:")[2]
@@ -142,7 +144,7 @@ def test_a_dry_run_gives_each_verdict_and_compiles_nothing(owner, package, tmp_p
     assert verdicts["useless"].startswith("useless 1.0 is refused: it is for CUDA")
     assert verdicts["theirs"].endswith("will be built for gfx942.")
     assert "kernel.cu:1" in verdicts["hopper"] and "The obstacle is a limit of hipext." in verdicts["hopper"]
-    assert lines[-1] == "Only a build can confirm that the sources of theirs compile and load."
+    assert lines[-1].startswith("Only a build can confirm that the sources of theirs compile and load")
     assert differences(owner.snapshot(), before[1]) == {}
     assert not [path for path in package.root.rglob("*") if path.suffix in (".o", ".so")]
 
@@ -159,6 +161,27 @@ def test_a_dry_run_does_not_refuse_what_waits_for_another_build(light):
     said = light.install("--dry-run", kernels, app).stdout
     assert "will be built by its own build system." in said
     assert "will be built after kernels" in said
+
+
+@only_pip
+def test_a_build_installs_nothing_in_a_dry_run(light):
+    light.publish("helper", "1.0")
+    command = ["-m", "pip", "install", "--no-index", "-f", str(light.links), "helper"]
+    source = light.source(
+        "app", on_start=f"import subprocess, sys; subprocess.check_call([sys.executable, *{command}])"
+    )
+    light.install("--dry-run", source)
+    assert names_in(light) == set()
+
+
+@only_uv
+def test_doctor_sees_a_package_that_setup_py_installed(light):
+    info = {"PKG-INFO": "Metadata-Version: 1.1\nName: old\nVersion: 1\n", "top_level.txt": "old\n"}
+    files = {f"old-1.egg-info/{name}": text for name, text in info.items()}
+    Project(light.site).write({**files, "old/__init__.py": "", "old/_C.so": binary("libc10_cuda.so")})
+    said = light.hipext("doctor", fails=True).stdout
+    assert "old 1 does not fit: it is for CUDA" in said
+    assert "its source is not known" in said
 
 
 @only_uv

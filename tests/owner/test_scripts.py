@@ -65,8 +65,41 @@ def test_another_folder_or_environment_gets_what_it_asks_for(light, script, tmp_
     assert light.ask(_TORCH).startswith(light.torch_version)
 
 
+def test_a_folder_named_torch_a_pipe_and_an_option_before_the_verb(light, script, tmp_path):
+    light.source("bindings").rename(tmp_path / "torch")
+    light.publish("piped", "1.0")
+    script("""
+        pip --cache-dir cache install --no-index -f links ./torch torch==2.4.1
+        echo piped | get -r /dev/stdin --target aside
+        echo piped | get -r /dev/stdin
+    """)
+    assert names_in(light) == {"torchvision", "bindings", "piped"}
+    assert (tmp_path / "aside/piped.py").exists()
+    assert light.ask(_TORCH).startswith(light.torch_version)
+
+
+@only_uv
+def test_a_missing_companion_is_the_release_for_this_torch_and_a_script_goes_on(light, script):
+    for version in ("2.4.1", "2.11.0"):
+        light.publish("torchaudio", version)
+    light.publish_native(binary("libc10_cuda.so"))
+    said = script("get theirs; get torch==2.4.1 torchaudio==2.4.1", "--keep-going").stdout
+    assert "theirs 1.0 is refused" in said
+    assert "Installed torchaudio==2.11.0\nThese pins were passed over: torch==2.4.1; torchaudio==2.4.1" in said
+
+
+@only_pip
+def test_a_package_without_a_record_can_be_installed_over(light, script):
+    (light.site / "blinker-1.4.egg-info").write_text("Metadata-Version: 1.1\nName: blinker\nVersion: 1.4\n")
+    light.publish("blinker", "1.9")
+    light.publish("torch", light.torch_version)
+    script("get --ignore-installed blinker; if get --ignore-installed torch; then exit 1; fi")
+    assert light.ask("import blinker; print(blinker.version)") == "1.9"
+    assert not (light.site / "torch.py").exists()
+
+
 def test_torch_stays_where_the_installer_runs_by_itself(light, script):
-    by_itself = {"pip": "get --prefix aside", "uv": f"{shutil.which('uv')} pip install --no-index -f links"}
+    by_itself = {"pip": "export PYTHONPATH=$PWD; get", "uv": f"{shutil.which('uv')} pip install --no-index -f links"}
     script(f"{by_itself[light.installer]} torch==2.4.1", fails=True)
     if light.installer == "uv":
         assert "would remove your torch" in script("echo app >r.txt; uv pip sync r.txt", fails=True).stderr

@@ -3,14 +3,15 @@
 import fcntl
 import os
 import re
+import shlex
 import signal
 import site
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from hipext._config.settings import read_settings
 from hipext._errors import HipextError
 from hipext._owner.install.builds import Builds
 from hipext._owner.install.changes import Plan
-from hipext._owner.install.choices import Choices, hold_companions, ignore_torch_pins, pins_passed_over
+from hipext._owner.install.choices import Choices, hold_companions, pins_passed_over, skip
 from hipext._owner.install.journal import Journal
 from hipext._owner.install.refusals import Refusal, Refusals, installers_log
 from hipext._owner.install.report import Reported
@@ -47,6 +48,8 @@ class Outcome:
     """A requirement for each package that was added or replaced."""
     reported: list[Reported]
     refused: list[Refusal]
+    conflicts: list[str]
+    """The requirements of packages that stay, and that are no longer met."""
     passed_over: list[str]
     """The pins on torch that it does not meet."""
     is_dry_run: bool
@@ -57,7 +60,7 @@ def _check(arguments: Arguments) -> None:
         if name in _ELSEWHERE:
             raise ElsewhereError(name)
         if name in _UNSUPPORTED:
-            raise HipextError(f"{name} is not supported. Give it to the installer itself.")
+            raise HipextError(f"{name} is not supported. Give it to the installer itself, outside `hipext run`.")
 
 
 @contextmanager
@@ -87,18 +90,22 @@ def _undo_killed_install() -> None:
 
 
 def _resolve(installer: Installer, stage: Stage, builds: Builds, choices: Choices, *, reinstalls: bool) -> list[Pick]:
-    installer.leave_out(choices.skipped)
-    if choices.ignores_torch_pins or choices.is_for_script:
-        hold_companions(installer)
-    if choices.ignores_torch_pins:
-        ignore_torch_pins(installer)
-    builds.briefing.left_out = sorted(installer.left_out)
-    try:
+    def resolve(left_out: Iterable[str]) -> list[Pick]:
+        installer.leave_out(left_out)
+        builds.briefing.left_out = sorted(installer.left_out)
         return stage.resolve(reinstalls=reinstalls)
-    except InstallerError as error:
-        if not choices.is_for_script or choices.ignores_torch_pins or error.is_of_a_build:
-            raise
-    return _resolve(installer, stage, builds, replace(choices, ignores_torch_pins=True), reinstalls=reinstalls)
+
+    skip(installer, choices.skipped)
+    if not (choices.ignores_torch_pins or choices.is_for_script):
+        return resolve([])
+    hold_companions(installer)
+    if not choices.ignores_torch_pins:
+        try:
+            return resolve([])
+        except InstallerError as error:
+            if error.is_of_a_build:
+                raise
+    return resolve(installer.torch_family)
 
 
 def _refused(refusals: Sequence[Refusal], *, has_others: bool) -> HipextError:
@@ -108,20 +115,20 @@ def _refused(refusals: Sequence[Refusal], *, has_others: bool) -> HipextError:
             console.notice(f"{one.title}: {one.detail}")
         lines = [f"{len(refusals)} packages cannot be installed.", *(f"  {one}" for one in refusals)]
     if has_others:
-        lines.append("To install the others, pass --keep-going. --skip NAME also counts a package as met.")
+        skips = shlex.join(word for one in refusals for word in ("--skip", one.name))
+        lines.append(f"To install the others, pass --keep-going. To install all that needs these too, pass {skips}.")
     return HipextError("\n".join(lines))
 
 
-def _apply(installer: Installer, stage: Stage, plan: Plan, changed: Sequence[str]) -> None:
-    broken = list(conflicts(installer.installed, {name: one.package for name, one in stage.packages.items()}))
+def _apply(installer: Installer, plan: Plan, outcome: Outcome) -> None:
     with Journal(installer.site).applying(plan.changes):
         installer.checkouts.clear()
         for path, kept in plan.displaced.items():
             console.notice(f"no package listed {path}, and a new one has that file. Yours is now {kept.name}.")
-        for conflict in broken:
+        for conflict in outcome.conflicts:
             console.notice(conflict)
         if signal.sigpending():
-            console.notice(f"the install of {join(changed)} was too far on to stop, and is complete.")
+            console.notice(f"the install of {join(outcome.changed)} was too far on to stop, and is complete.")
 
 
 def _install(installer: Installer, builds: Builds, choices: Choices, scratch: Path) -> Outcome:
@@ -154,13 +161,14 @@ def _install(installer: Installer, builds: Builds, choices: Choices, scratch: Pa
         changed=[str(pick) for pick in [*(one.pick for one in stage.packages.values()), *stage.foreseen.values()]],
         reported=selection.reports(of_all_native=is_dry_run),
         refused=refusals.all,
+        conflicts=list(conflicts(installer.installed, {one.name: one for one in packages})),
         passed_over=pins_passed_over(installer, packages)
         if choices.ignores_torch_pins or choices.is_for_script
         else [],
         is_dry_run=is_dry_run,
     )
     if stage.packages and not is_dry_run:
-        _apply(installer, stage, plan, outcome.changed)
+        _apply(installer, plan, outcome)
     return outcome
 
 

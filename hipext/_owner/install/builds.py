@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from hipext import _console as console
 from hipext._errors import Diagnosis
 from hipext._owner.installer.arguments import Arguments
@@ -45,6 +47,7 @@ class LeftOut:
 class Told:
     """What the builds of one call of the installer have reported."""
 
+    name: str = ""
     manifest: str | None = None
     """`None` unless a `setup.py` has run its build, and empty if that has compiled nothing with torch's builder."""
     left_out: LeftOut | None = None
@@ -79,7 +82,9 @@ class Builds:
 
     def listen(self) -> None:
         for kind, texts in self._events.new():
-            if kind == "built":
+            if kind == "name":
+                self.told.name = canonicalize_name(texts[0])
+            elif kind == "built":
                 self.told.manifest = texts[0]
             elif kind == "left-out":
                 self.told.left_out = self.told.left_out or LeftOut(texts[0] == "all", *texts[1:])

@@ -1,6 +1,7 @@
 """What the user allows an install, beyond the installer's own options."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -21,38 +22,45 @@ class Choices:
     """In place of a script's own installer. Its pins on torch are ignored, and other packages' only if they must be."""
 
 
+def skip(installer: Installer, names: Collection[str]) -> None:
+    """A folder or repository of that name is not even asked for its metadata, which may be what fails."""
+    installer.leave_out(names)
+    installer.arguments.remove(lambda line: line.likely_name in names)
+
+
+def _is_from_an_index(line: Line) -> bool:
+    return not line.location and not line.has_hashes
+
+
 def hold_companions(installer: Installer) -> None:
-    """Those that are installed now count as torch does. The user's own requirements on any of them are dropped."""
-    family = installer.torch_family
-    family |= {name: installer.installed[name].version for name in COMPANIONS if name in installer.installed}
-    installer.arguments.remove(family)
+    """Those that are installed now count as torch does, and the others must be the releases for that torch.
 
-
-def ignore_torch_pins(installer: Installer) -> None:
+    The user's own pins on any of them are dropped.
+    """
     family, arguments = installer.torch_family, installer.arguments
-    installer.leave_out(family)
-    # Its own pin on torch would have chosen the right release.
-    if "torchvision" not in family and all(
-        line.text == "torchvision" for line in arguments.lines if line.likely_name == "torchvision"
-    ):
-        arguments.constraints.append(Line(requirement_for("torchvision", family["torch"])))
+    family |= {name: installer.installed[name].version for name in COMPANIONS if name in installer.installed}
+    arguments.remove(lambda line: line.name in family)
+    for name in (name for name in COMPANIONS if name not in family):
+        own = [line for line in arguments.lines if line.likely_name == name and line.applies]
+        if all(map(_is_from_an_index, own)):
+            arguments.remove(lambda line: line.name == name and _is_from_an_index(line))  # noqa: B023
+            fitting = Line(requirement_for(name, family["torch"]))
+            (arguments.lines if own else arguments.constraints).append(fitting)
 
 
 def _requirements(installer: Installer, packages: Iterable[Package]) -> Iterator[tuple[Requirement, str]]:
-    for line in (line for line in installer.arguments.removed if line.applies):
-        try:
-            need = Requirement(expanded(line.text) if line.name and not line.location else "")
-        except InvalidRequirement:
-            need = Requirement(f"{line.likely_name} @ {line.url}")
-        yield need, ""
+    for line in (line for line in installer.arguments.removed if line.applies and line.name):
+        with suppress(InvalidRequirement):
+            yield Requirement(f"{line.name} @ {line.url}" if line.location else expanded(line.text)), ""
     for package in packages:
         yield from ((need, f" of {package.title}") for need in package.requirements())
 
 
-def pins_passed_over(installer: Installer, packages: Iterable[Package]) -> list[str]:
-    family, pins = installer.torch_family, []
+def pins_passed_over(installer: Installer, packages: Collection[Package]) -> list[str]:
+    versions = installer.torch_family | {one.name: one.version for one in packages if one.name in COMPANIONS}
+    pins = []
     for need, whose in _requirements(installer, packages):
         name = canonicalize_name(need.name)
-        if name in family and (need.url or not need.specifier.contains(family[name], prereleases=True)):
+        if name in versions and (need.url or not need.specifier.contains(versions[name], prereleases=True)):
             pins.append(f"{name}{f' @ {need.url}' if need.url else need.specifier}{whose}")
     return list(dict.fromkeys(pins))

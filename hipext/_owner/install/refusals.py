@@ -1,5 +1,6 @@
 """The packages that an install cannot have, and those that must go with them."""
 
+import os
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -57,7 +58,9 @@ class Refusals:
         detail = str(error)
         if (known := known_as(name, self._backend)) and not known.is_switched_on:
             cure = f"{known.advice} {cure} See {known.source}." if cure else f"{known}."
-        if isinstance(error, InstallerError) and (log := installers_log(f"{name}-installer.log", error)):
+        if isinstance(error, InstallerError) and (
+            log := installers_log(f"{os.path.basename(name)}-installer.log", error)
+        ):
             detail, cure = f"{detail}\n{log}.", cure if error.diagnosis else f"{cure} {log}".strip()
         reason = textwrap.shorten(reason, _LONGEST_REASON, placeholder=" ...").removesuffix(".") + "."
         title, reason, cure, detail = map(without_passwords, (title, reason, cure, detail))

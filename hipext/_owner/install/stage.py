@@ -31,6 +31,7 @@ class Stage:
         """For each editable package, the binaries in its own folder that are to change."""
         self.started = time.time_ns()
         self._asked_for: list[list[str]] = []
+        self._names: dict[Line, str] = {}
         self._shown: dict[str, Staged] = {}
 
     def lacks(self, name: str) -> bool:
@@ -118,7 +119,7 @@ class Stage:
                 with self._builds.running(f"reading {without_passwords(line.text)}"):
                     self._installer.read_metadata(line)
             except InstallerError as failure:
-                failures[line] = failure
+                failures[line], self._names[line] = failure, self._builds.told.name
         return failures
 
     def _without_metadata(self, error: InstallerError) -> dict[Line, InstallerError]:
@@ -133,10 +134,15 @@ class Stage:
         return lasting or failures
 
     def _go_on_without(self, line: Line, error: InstallerError) -> None:
-        name = line.likely_name
+        """No index's package may take its place, and so its name is needed."""
+        installer = self._installer
+        name = line.name or self._names.get(line) or line.likely_name
+        name = line.text if name in installer.torch_family else name  # As for a folder `bindings/torch`.
         self._lines[:] = [one for one in self._lines if one != line and (line.location or one.name != name)]
-        if all(one.likely_name != name for one in self._lines):
-            self._installer.left_out.add(name)
+        if name in installer.left_out:
+            return
+        if name != line.text or line.name:
+            installer.left_out |= {name} - {one.likely_name for one in self._lines}
         if not self._waits_for_a_build(Pick(name, "", False, line.location and line.url), error):
             self._refusals.add(name, line.name or line.text, error)
 

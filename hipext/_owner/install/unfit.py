@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hipext._errors import HipextError
 from hipext._owner.install.candidates import installed_candidate
-from hipext._owner.install.judge import judge
+from hipext._owner.install.judge import Candidate, judge
 from hipext._owner.install.trial import Trial
 from hipext._owner.installer.choose import has_pip
 from hipext._owner.installer.companions import COMPANIONS, companion_cure
@@ -17,8 +17,17 @@ from hipext._owner.shim.machine import requested_targets, this_host
 from hipext._wheels.manifest import FILE_NAME as MANIFEST
 
 
+def _candidate(package: Package) -> Candidate:
+    """`setup.py install` and `setup.py develop` list no files, but only the outermost modules."""
+    if package.files is not None:
+        return installed_candidate(package)
+    names = (package.distribution.read_text("top_level.txt") or "").split()
+    paths = [path for name in names for pattern in (f"{name}/**/*", f"{name}.*") for path in package.site.glob(pattern)]
+    return Candidate(package, package.site, {path: path for path in paths if path.is_file()}, is_built_here=False)
+
+
 def _problem(package: Package, trial: Trial) -> str:
-    candidate = installed_candidate(package)
+    candidate = _candidate(package)
     try:
         is_for_torch = (package.info / MANIFEST).exists() or candidate.uses_torch
         return judge(candidate, this_host(), requested_targets(), trial).problem if is_for_torch else ""
@@ -35,7 +44,11 @@ def unfit_packages(scratch: Path) -> Iterator[str]:
         if name in family or not (problem := _problem(package, trial)):
             continue
         yield f"{package.title} {package.version} does not fit: {problem}"
-        if package.is_from_a_wheel_file:
+        if not package.is_from_pip_or_uv:
+            cures.append(
+                f"Neither pip nor uv installed {name}, so its source is not known. Install it again from there."
+            )
+        elif package.is_from_a_wheel_file:
             cures.append(f"{name} came from a wheel that you named. Install one for this torch, or its source.")
         elif name in COMPANIONS and not package.url:
             cures.append(f"{name}: {companion_cure(name, installed, is_pip=has_pip())}")

@@ -4,7 +4,7 @@ import getopt
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hipext._errors import HipextError
@@ -77,11 +77,11 @@ class Arguments:
         self.options = [option for option in self.options if option[0] not in names]
         return was_given
 
-    def remove(self, names: Collection[str]) -> None:
+    def remove(self, is_unwanted: Callable[[Line], bool]) -> None:
         """The lists are changed in place, since others hold them."""
         for lines in (self.lines, self.constraints):
-            self.removed += [line for line in lines if line.likely_name in names]
-            lines[:] = [line for line in lines if line.likely_name not in names]
+            self.removed += filter(is_unwanted, lines)
+            lines[:] = [line for line in lines if not is_unwanted(line)]
 
     def for_build_requirements(self) -> "Arguments":
         sources = from_sources(self.options), from_sources(self.file_options)
@@ -137,7 +137,7 @@ def options_in_help(text: str) -> OptionTable:
     return table
 
 
-def _split(words: Sequence[str], table: OptionTable, *, abbreviates: bool) -> tuple[list[Option], list[str]]:
+def split_words(words: Sequence[str], table: OptionTable, *, abbreviates: bool) -> tuple[list[Option], list[str]]:
     known = {**{name: (name, True) for name in _UNLISTED}, **table}
     for name, equals, _ in (word.partition("=") for word in words if re.match(r"--\w", word)):
         if not (abbreviates and any(one.startswith(name) for one in known)):  # The installer may know it after all.
@@ -152,8 +152,18 @@ def _split(words: Sequence[str], table: OptionTable, *, abbreviates: bool) -> tu
     return [(_SYNONYMS.get(name, name), value if has_value else None) for name, has_value, value in named], others
 
 
+def first_operand(words: Sequence[str], table: OptionTable) -> int | None:
+    """The position of the first word that is neither an option nor an option's value."""
+    is_a_value = False
+    for position, word in enumerate(words):
+        if not is_a_value and not word.startswith("-"):
+            return position
+        is_a_value = not is_a_value and (table.get(word, ("", False))[1] or word in _UNLISTED)
+    return None
+
+
 def read_arguments(words: Sequence[str], table: OptionTable, *, abbreviates: bool) -> Arguments:
-    options, others = _split(words, table, abbreviates=abbreviates)
+    options, others = split_words(words, table, abbreviates=abbreviates)
     arguments = Arguments(lines=[Line(with_whole_path(text), is_argument=True) for text in others])
     for name, value in sorted(options, key=lambda option: option[0] == "--requirement"):  # pip's order.
         if name in ("--requirement", "--constraint"):

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
@@ -201,7 +202,7 @@ class Installer(ABC):
 
     def leave_out(self, names: Iterable[str]) -> None:
         self.left_out.update(names)
-        self.arguments.remove(self.left_out)
+        self.arguments.remove(lambda line: line.name in self.left_out)
 
     def remove_checkouts(self) -> None:
         for folder in self.checkouts:
@@ -283,6 +284,10 @@ class Installer(ABC):
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_POLL_SECONDS)
                 self._while_waiting()
+        if process.returncode:  # uv leaves its other builds running, and they would report into the next call.
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            self._while_waiting()
         output = log.read_text(encoding="utf-8", errors="replace")
         if process.returncode:
             raise InstallerError(output)

@@ -27,13 +27,16 @@ def _options_of(command: Sequence[str]) -> OptionTable:
     return options_in_help(answer.stdout)
 
 
-def parse(words: Sequence[str], *, is_pip: bool, verb: Sequence[str] = ()) -> Arguments:
+def option_table(*, is_pip: bool, verb: Sequence[str] = ()) -> OptionTable:
     """Only the installer knows which of its options take a value."""
     command = [*pip.COMMAND, *(verb or ["install"])] if is_pip else [*uv.command(), *(verb or ["pip", "install"])]
     spec = find_spec(command[2]) if command[0] == sys.executable else None
     program = spec.origin if spec and spec.origin else command[0]
-    table = remembered("installer-options", [program, stamp_of(program), verb], lambda: _options_of(command))
-    return read_arguments(words, table, abbreviates=is_pip)
+    return remembered("installer-options", [program, stamp_of(program), verb], lambda: _options_of(command))
+
+
+def parse(words: Sequence[str], *, is_pip: bool, verb: Sequence[str] = ()) -> Arguments:
+    return read_arguments(words, option_table(is_pip=is_pip, verb=verb), abbreviates=is_pip)
 
 
 def parent_installer(process: int) -> tuple[Path, bool, Arguments] | None:

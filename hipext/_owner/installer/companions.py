@@ -1,5 +1,6 @@
 """torchvision and its kin, which must come from where torch came."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from packaging.version import Version
 from hipext._errors import without_passwords
 from hipext._machine.rocm_packages import sdk_index
 from hipext._owner.installer.packages import Package
+from hipext._variables import RUN_VARIABLE
 
 COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
 _VISION_IS_AHEAD_BY = 15
@@ -34,7 +36,7 @@ def _index_options(torch: Package, installed: Mapping[str, Package]) -> list[str
         folder = without_passwords(torch.url).rpartition("/")[0]
         is_pytorchs = folder.startswith("https://download.pytorch.org/")
         return ["--index-url", folder] if is_pytorchs else ["--find-links", f"{folder}/"]
-    if torch.url or (torch.distribution.read_text("INSTALLER") or "pip").strip() not in ("pip", "uv"):
+    if torch.url or not torch.is_from_pip_or_uv:
         return None
     if not version.local:
         return None if version.is_prerelease else []
@@ -61,4 +63,5 @@ def companion_cure(name: str, installed: Mapping[str, Package], *, is_pip: bool)
     command = shlex.join(words)
     if name in installed:
         command = f"{shlex.join([*installer, 'uninstall', name])} && {command}"
-    return f"Install it first from where your torch came: `{command}`."
+    outside = " Run that outside `hipext run`, and after `hipext disable`." if os.environ.get(RUN_VARIABLE) else ""
+    return f"Install it first from where your torch came: `{command}`.{outside}"

@@ -91,7 +91,7 @@ class Line:
         if egg := parse_qs(urlsplit(self.url).fragment).get("egg"):
             return canonicalize_name(egg[0].partition("[")[0])
         place = os.path.basename(os.path.join(*place_of(self.location)).rstrip("/")).removesuffix(".git")
-        return canonicalize_name(place.rpartition("-")[0] if place.endswith(_ARCHIVES) else place)
+        return canonicalize_name(re.sub(r"-\d+\.\d.*|\.(zip|tar\.gz)$", "", place))
 
     @property
     def extras(self) -> list[str]:

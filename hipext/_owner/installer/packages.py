@@ -55,6 +55,11 @@ class Package:
         return vcs_url(vcs.get("vcs", ""), self.origin.get("url", ""), vcs.get("commit_id", ""), subdirectory)
 
     @property
+    def is_from_pip_or_uv(self) -> bool:
+        installer = (self.distribution.read_text("INSTALLER") or "pip").strip()
+        return self.info.suffix == ".dist-info" and installer in ("pip", "uv")
+
+    @property
     def is_from_a_wheel_file(self) -> bool:
         return self.url.partition("#")[0].endswith(".whl")
 

@@ -163,7 +163,12 @@ def _offer_hipcc() -> None:
 
 def start_pip(folders: Sequence[str]) -> None:
     """In an environment that has a torch to guard, hipext takes pip's place."""
-    if find_spec("torch"):
+    from hipext._owner.shim.guard import without_guard
+
+    environ = without_guard(os.environ)
+    os.environ.clear()
+    os.environ.update(environ)
+    if {"install", "uninstall"} & set(sys.argv) and find_spec("torch"):
         command = command_for(sys.executable, "hipext._cli.installers", folders)
         as_called = json.dumps([sys.executable, *sys.orig_argv[1 : 1 - len(sys.argv)]])
         os.execv(sys.executable, [*command, "pip", as_called, *sys.argv[1:]])

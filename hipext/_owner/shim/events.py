@@ -14,8 +14,10 @@ from hipext._errors import HipextError, diagnosis_of, without_passwords
 VARIABLE = "HIPEXT_RUN_EVENTS"
 CHAIN_VARIABLE = "HIPEXT_RUN_BUILDING"
 """A digest of each list of build requirements that is being fetched around this build."""
-Kind = Literal["line", "error", "raised", "needs", "built", "left-out", "foreseen"]
-"""`error` is hipext's own failure, and `raised` the package's exception. `needs` lists build requirements, or is empty
+Kind = Literal["line", "name", "error", "raised", "needs", "built", "left-out", "foreseen"]
+"""`name` is what a project's files call it, for where its metadata cannot be had.
+
+`error` is hipext's own failure, and `raised` the package's exception. `needs` lists build requirements, or is empty
 for a failed import: another package of the install may supply them.
 
 `built` has the manifest of a build with torch's builder, and `left-out` the device sources that a build did not take.

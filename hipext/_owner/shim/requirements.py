@@ -179,6 +179,8 @@ class _Needs:
         return search.wheels if isinstance(search, ToolkitError) else ()
 
     def fetch_all(self, kind: str) -> None:
+        if events.own_briefing() and (name := self._pyproject.metadata.get("name") or self._script.name):
+            events.send("name", str(name))
         is_ours = self._pyproject.backend == "hipext.backend"
         if find_spec("setuptools") and not _is_met(Requirement(_SETUPTOOLS)):  # An application has pinned an old one.
             self.first += self._fetch([_SETUPTOOLS], beside_torch=False)

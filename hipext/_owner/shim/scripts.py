@@ -21,6 +21,8 @@ class Script:
     """Its strings that are one word, as the names of variables, programs and files are."""
     imports: frozenset[str] = frozenset()
     setup_requires: tuple[str, ...] = ()
+    name: str = ""
+    """That of its package, where `setup` is given a plain string."""
     runs_hipcc: bool = False
     """Whether one of its strings is a command that starts with `hipcc` or `hipconfig`."""
 
@@ -48,7 +50,7 @@ def parse_script(source: str | bytes) -> Script:
         return Script()
     names, words, imports = set(), set(), set()
     setup_requires: list[str] = []
-    runs_hipcc = False
+    runs_hipcc, own_name = False, ""
     for node in ast.walk(tree):
         match node:
             case ast.Name(name) | ast.Attribute(_, name):
@@ -61,11 +63,14 @@ def parse_script(source: str | bytes) -> Script:
                 runs_hipcc |= bool(_HIPCC_COMMAND.match(text))
                 if len(text.split()) == 1:
                     words.add(text)
+            case ast.Call(ast.Name("setup") | ast.Attribute(_, "setup"), _, keywords):
+                given = (one.value for one in keywords if one.arg == "name")
+                own_name = next((str(one.value) for one in given if isinstance(one, ast.Constant)), own_name)
             case ast.keyword("setup_requires", ast.List() | ast.Tuple() as value):
                 with suppress(ValueError):
                     setup_requires += map(str, ast.literal_eval(value))
     names |= {part for module in imports for part in module.split(".")}
-    return Script(frozenset(names), frozenset(words), frozenset(imports), tuple(setup_requires), runs_hipcc)
+    return Script(frozenset(names), frozenset(words), frozenset(imports), tuple(setup_requires), own_name, runs_hipcc)
 
 
 def _contents(path: Path) -> bytes:
@@ -92,5 +97,6 @@ def read_setup_script(path: Path) -> Script:
         words=frozenset(word for script in scripts for word in script.words),
         imports=own.imports,
         setup_requires=own.setup_requires,
+        name=own.name,
         runs_hipcc=any(script.runs_hipcc for script in scripts),
     )

@@ -83,7 +83,7 @@ def _join_build() -> None:
         _hipext_module("entry").start_script(script)  # type: ignore[no-untyped-call]
     elif _program(script) in ("pip", "-mpip", "__pip-runner__.py"):
         _hipext_module("notices").share_stderr()  # type: ignore[no-untyped-call]
-        if not _IS_OWN_CALL and {"install", "uninstall"} & set(sys.argv):
+        if not _IS_OWN_CALL:
             _hipext_module("entry").start_pip(_FOLDERS)  # type: ignore[no-untyped-call]
 
 
