@@ -47,7 +47,11 @@ def _loss(candidate: Candidate, verdict: Verdict, told: Told | None, host: Host)
         lost = [one.name for one in verdict.extensions if one.load_failure]
         lost = lost or [candidate.module_of(path) for path, one in candidate.binaries.items() if one.targets]
         lost = lost or list(map(candidate.module_of, candidate.binaries))
-        cure = "" if candidate.is_built_here else "To build that code, name its repository: `hipext install git+URL`."
+        cure = (
+            ""
+            if candidate.is_built_here
+            else "If you need that code, look for a build for your GPU, or name its repository."
+        )
         return f"The GPU code in {join_some(lost)} will not run, since {verdict.problem}.", cure
     if not host.vendor:
         return "", ""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hipext import _console as console
@@ -199,6 +200,9 @@ class Selection:
         reports = []
         for name, (candidate, verdict) in self._verdicts.items():
             one = report.judged(candidate, verdict, stage.told.get(name), host)
+            if one.note and name in COMPANIONS:
+                installed = self._installer.installed | {name: candidate.package}
+                one = replace(one, cure=companion_cure(name, installed, is_pip=self._installer.is_pip))
             is_remarkable = one.extensions or one.compiles_when_run or one.note
             if name not in stage.foreseen and (is_remarkable or (of_all_native and candidate.has_native_code)):
                 reports.append(one)

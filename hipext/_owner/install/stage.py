@@ -1,5 +1,6 @@
 """Resolving, and getting what was resolved. Nothing here touches the environment."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,7 @@ from hipext._owner.install.refusals import Refusals
 from hipext._owner.installer.base import Installer, InstallerError, Pick, Staged
 from hipext._owner.installer.lines import Line, place_of
 from hipext._owner.installer.packages import Package
-from hipext._owner.installer.views import link_changes, site_in
+from hipext._owner.installer.views import link_changes, site_in, with_whole_packages
 from hipext._owner.shim.requirements import SHARED_WITH_HIPEXT
 from hipext._wheels.manifest import FILE_NAME as MANIFEST
 
@@ -201,8 +202,8 @@ class Stage:
         if not self._shown or any(wanted.get(name) is not one for name, one in self._shown.items()):
             self._view, self._shown = Path(tempfile.mkdtemp(dir=self._scratch)), {}
         site, new = site_in(self._view), (one for name, one in wanted.items() if name not in self._shown)
-        files = {path: file for one in new for path, file in one.files_for(site).items() if not path.is_symlink()}
-        link_changes(files, self._view, self._view)
+        files = {path: file for one in new for path, file in one.files_for(site).items() if not os.path.lexists(path)}
+        link_changes(with_whole_packages(files), self._view, self._view)
         self._shown, self._builds.briefing.staged = wanted, str(site) if wanted else ""
 
     def download(self, wheels: Sequence[Pick]) -> None:

@@ -14,6 +14,7 @@ from hipext._owner.installer.arguments import Arguments, OptionTable, options_in
 from hipext._owner.installer.base import Installer
 from hipext._system.files import stamp_of
 from hipext._system.process import last_line, probe
+from hipext._variables import OWN_CALL_VARIABLE
 
 
 def has_pip() -> bool:
@@ -21,7 +22,7 @@ def has_pip() -> bool:
 
 
 def _options_of(command: Sequence[str]) -> OptionTable:
-    answer = probe([*command, "--help"])
+    answer = probe([*command, "--help"], environ={**os.environ, OWN_CALL_VARIABLE: "1"})
     if answer.returncode:
         raise HipextError(f"`{' '.join(command)} --help` fails: {last_line(answer.stderr)}")
     return options_in_help(answer.stdout)

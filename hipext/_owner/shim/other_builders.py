@@ -21,4 +21,4 @@ def before_build(*, is_forecast: bool) -> None:
     if sources := left_out(tree):
         events.send("left-out", "all", named(sources), "")
     if is_forecast and tree.walk(str(tree.root), _COMPILED, deep=True):
-        end_forecast("by its own build system" + (", which hipext does not translate" if sources else ""))
+        end_forecast("by its own build system")
