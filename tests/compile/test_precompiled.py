@@ -95,7 +95,7 @@ def test_only_a_header_that_would_hide_one_of_torchs_rules_it_out(project, backe
 
 def test_a_file_that_is_edited_again_and_again_gets_one(project, cpu, monkeypatch, tmp_path):
     use_small_torch(tmp_path, monkeypatch)
-    project.configure(extension(sources=["a.cpp"], more='backends = ["cpu"]\ncxx-flags = ["-fno-ident"]'))
+    project.configure(extension(sources=["a.cpp"], more='backends = ["cpu"]\ncxx-flags = ["-fno-ident", "-lm"]'))
     counts = [served(project.write({"a.cpp": ANSWER + "\n" * index}).build()) for index in range(4)]
     assert counts == [(0, 0), (0, 0), (1, 1), (1, 0)]
 

@@ -51,7 +51,8 @@ class Header:
             leftover.unlink()
         with replacing(self.path) as temporary:
             if self.invocation.compiler == "gcc":
-                run_compiler([*self.command, TEXT, "-o", temporary], self.folder)
+                # Without `-c`, a stray `-lgomp` among the flags would make it link.
+                run_compiler([*self.command, "-c", TEXT, "-o", temporary], self.folder)
             else:
                 run_compiler([*self.command, *_CLANG_EMITS, "-Xclang", "-o", "-Xclang", temporary, TEXT], self.folder)
             if not self.scan.is_current():
