@@ -14,9 +14,18 @@ _EXTREME_TEMPLATE = re.compile(
     r"\btemplate\s*<[^;{}()]{1,300}>[^;{}()=]{0,200}?[\w&*>]\s*\b(min|max)"
     rf"\s*\({_PARAMETER},{_PARAMETER}\)[^;{{}}]{{0,200}}([;{{])"
 )
+_UNROLL_AS_A_MACRO = re.compile(
+    r"(?m)^[ \t]*#[ \t]*define[ \t]+\w+[ \t]+(#[ \t]*pragma[ \t]+(unroll(?:[ \t]+\w+)?))[ \t]*$"
+)
 STATIC_TEMPLATE = re.compile(
     r"\btemplate\s*<[^;{}()]{0,300}>\s*(?P<static>static)\b[^;{}()=]{1,200}?\b(?P<name>\w+)\s*\("
 )
+
+
+def spell_unroll_in_a_macro(text: Text, context: Context) -> Iterator[Edit]:
+    """nvcc reads the preprocessor's output again, so there a macro can be `#pragma unroll`."""
+    for found in _UNROLL_AS_A_MACRO.finditer(text.code):
+        yield Edit(*found.span(1), f'_Pragma("{found[2]}")')
 
 
 def join_launch_brackets(text: Text, context: Context) -> Iterator[Edit]:

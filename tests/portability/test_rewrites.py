@@ -15,6 +15,7 @@ CHANGED = [
     ("template <class T> T& max(T& a, T &b) {}", "template <class T> T& HIPEXT_OWN_TEMPLATE max(T& a, T &b) {}"),
     ("k<<<{a, b}, {2, 3}, f(1, {0})>>>(x, {});", "k<<<dim3{a, b}, dim3{2, 3}, f(1, {0})>>>(x, {});"),
     ("k<<<f(1, {0}),\n {n}>>>();", "k<<<f(1, {0}),\n dim3{n}>>>();"),
+    ("#define ONCE #pragma unroll 1 // why", '#define ONCE _Pragma("unroll 1") // why'),
     ("cudaFree(p); // cudaFree", "hipFree(p); // cudaFree"),
     ('m.def("cudaFree", cudaFree);', 'm.def("cudaFree", hipFree);'),
     ('dlsym(library, "cudaFree ");', 'dlsym(library, "hipFree ");'),
