@@ -11,8 +11,11 @@ from packaging.specifiers import SpecifierSet
 from benchmarks.cases import CASES, Bench
 from benchmarks.machines import UnavailableError
 from benchmarks.measure import medians
+from benchmarks.packages import PACKAGES
 from hipext._machine.cuda_toolkit import find_cuda
 from hipext._machine.torch_search import find_torch
+
+_ALL = PACKAGES | CASES
 
 
 def _environment(vendor: str) -> tuple[Path, dict[str, str]]:
@@ -36,7 +39,7 @@ def _rows(case: str, vendor: str, runs: int) -> list[list[str]]:
         scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hipext-bench-"))
         bench = Bench(Path(scratch), vendor, torch, variables, cleanup)
         try:
-            costs = medians(runs, CASES[case](bench))
+            costs = medians(runs, _ALL[case](bench))
         except UnavailableError as error:
             return [[f"skipped: {error}", "", "", ""]]
     return [[name, *map(_figure, astuple(cost))] for name, cost in costs.items()]
@@ -48,7 +51,7 @@ def _figure(value: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=list(_ALL), default=list(_ALL))
     parser.add_argument("--vendors", nargs="+", choices=["cuda", "rocm"], default=["cuda", "rocm"])
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()

@@ -17,7 +17,7 @@ Contenders = dict[str, Callable[[], Cost]]
 Variables = dict[str, str]
 
 _NO_LAUNCHER = {"HIPEXT_LAUNCHER": "none", "TORCH_NO_COMPILER_WRAPPER": "1"}
-_BUILD = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
+BUILD = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
 _LOAD = """
 from {} import load
 load("k", [{!r}], extra_cuda_cflags=["-O3"], is_python_module=False, build_directory=".")
@@ -58,7 +58,7 @@ class Bench:
         return root
 
     def build(self, root: Path, variables: Variables = _NO_LAUNCHER) -> Cost:
-        return self.run(_BUILD, root, variables)[0]
+        return self.run(BUILD, root, variables)[0]
 
     def cold(self, files: Files, variables: Variables | None = None) -> Callable[[], Cost]:
         """Each run has a new folder, and empty caches but for those that `variables` name."""
@@ -137,9 +137,9 @@ def eight(bench: Bench) -> Contenders:
 
 
 def once(bench: Bench) -> Contenders:
-    """One file gets no precompiled header, so this shows what looking for one costs."""
+    """One heavy device file, which is too little for a precompiled header."""
     files = Pair({"k.cu": projects.HEAVY_KERNEL}, {"k": ["k.cu"]}).hipext
-    return {"off": bench.cold(files, {"HIPEXT_PRECOMPILED_HEADERS": "0"}), "hipext": bench.cold(files)}
+    return {"off": bench.cold(files, {"HIPEXT_LEAN_HEADERS": "0"}), "hipext": bench.cold(files)}
 
 
 def _after_an_edit(bench: Bench, source: str, text: str, *, with_load: bool) -> Contenders:
@@ -156,7 +156,7 @@ def _after_an_edit(bench: Bench, source: str, text: str, *, with_load: bool) -> 
 
         return edit_and_build
 
-    contenders = {"stock": editing(pair.stock, _BUILD), "hipext": editing(pair.hipext, _BUILD)}
+    contenders = {"stock": editing(pair.stock, BUILD), "hipext": editing(pair.hipext, BUILD)}
     for _ in range(3):  # By then, a file that is compiled again and again has its header.
         contenders["hipext"]()
     if with_load:
