@@ -122,6 +122,13 @@ def let_the_host_construct(error: Diagnostic, files: Files) -> Iterator[Repair]:
                 yield from _marked(place, _space("host", "device"), files)
 
 
+def let_the_device_call(error: Diagnostic, files: Files) -> Iterator[Repair]:
+    """nvcc builds a `__host__ __device__` function that calls a plain one, as `max` does in glm 1.0."""
+    if found := re.fullmatch(r"reference to __host__ function '(.+)' in __host__ __device__ function", error.message):
+        for note in (note for note in error.notes if note.message.endswith("declared here")):
+            yield from _marked(_spelled_at(note, found[1], files), _space("host", "device"), files)
+
+
 def _outranking(function: Diagnostic, files: Files) -> Iterator[Repair]:
     for path, offset in function.locations:
         if path in files.own and (found := _FUNCTION_NAME.match(files.own[path].code, offset)):
@@ -236,6 +243,7 @@ _REPAIRS = (
     zero_vectors_with_braces,
     join_execution_spaces,
     let_the_host_construct,
+    let_the_device_call,
     outrank_hips_function,
     add_template_keyword,
     add_typename_keyword,

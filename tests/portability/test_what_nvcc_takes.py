@@ -52,6 +52,10 @@ __device__ int twice(int x);
 int twice(int x) { return 2 * x; }
 template <class T> __device__ typename T::value_type first(T list) { T::value_type x = list[0]; return x; }
 
+template <class T> struct Larger { T operator()(T a, T b) { return a < b ? b : a; } };
+template <class F> __host__ __device__ constexpr int applied(F f, int a) { return f(a, 0); }
+__global__ void clamped(int* x) { *x = applied(Larger<int>(), *x); }
+
 struct Sum {
   int total;
   __device__ Sum();
