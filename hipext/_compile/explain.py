@@ -1,6 +1,5 @@
 """Why a compile failed, with its first real error, or why it was slow."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from hipext._compile.analyses import compile_of, cure_for_unportable
 from hipext._compile.causes import likely_causes
 from hipext._compile.inputs import Inputs
-from hipext._compile.lean import LEAN_HEADERS
 from hipext._compile.ninja_file import Step
 from hipext._errors import Diagnosis
 from hipext._machine.facts import Host
@@ -88,19 +86,12 @@ def _advice(
         return [cure], Diagnosis("a limit of hipext", reason, cure)
     if cause := next(likely_causes("\n".join([status, *error]), whole, host, inputs, can_edit=can_edit), None):
         return [f"Likely cause: {cause.text}"], Diagnosis(cause.obstacle, reason, cause.text)
-    lines = []
-    if can_edit and inputs and inputs.lean is not None:
-        lines.append(
-            "lean-headers is on for this file. If it needs more of torch, include that header (such as "
-            "<ATen/ops/cat.h>), or turn lean-headers off for it:\n"
-            f"  [[tool.hipext.overrides]]\n  files = [{json.dumps(inputs.unit.source)}]\n  lean-headers = false"
-        )
     if inputs and host.backend == "rocm":
         cure = (
             "Try its newest release. If that builds for an NVIDIA GPU with this release of torch, report it to hipext."
         )
-        return lines, Diagnosis("the package, or a limit of hipext", reason, cure)
-    return lines, Diagnosis("the package", reason, "Try its newest release, or the torch that it was written for.")
+        return [], Diagnosis("the package, or a limit of hipext", reason, cure)
+    return [], Diagnosis("the package", reason, "Try its newest release, or the torch that it was written for.")
 
 
 def explain(
@@ -125,7 +116,7 @@ def slowest(steps: Sequence[Step], seconds: Mapping[str, float], *, can_edit: bo
             unit, header = step.inputs.unit, step.inputs.heavy_header
             causes = [f"{len(unit.targets)} targets"] if len(unit.targets) > 1 else []
             if header:
-                can_be_lean = unit.language == "device" and header in LEAN_HEADERS and not unit.options.lean_headers
+                can_be_lean = not unit.options.lean_headers
                 causes.append(f"includes {header}" + ("; try lean-headers" if can_be_lean and can_edit else ""))
             why = f" ({', '.join(causes)})" if causes else ""
             yield f"slow: {step.title} took {seconds[step.output]:.0f} s{why}"

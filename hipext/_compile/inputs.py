@@ -35,7 +35,6 @@ class Inputs:
     named_by_flags: tuple[str, ...] = ()
     """Response files and the like, which no compiler reports."""
     may_be_lean: bool = False
-    lean: tuple[str, ...] | None = None
     needs_compat: bool = False
     """Whether its extension's host files use what rocm_compat.h supplies."""
     is_suspect: bool = False

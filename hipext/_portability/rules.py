@@ -352,7 +352,7 @@ SPEED_RULE = Rule(
             search(source, _HEAVY_HEADER, source.whole.without_comments) if source.is_for_device else ()
         )
     ),
-    "<{}> costs a device file about a minute of compile time",
-    "Keep it in a .cpp file, include only what the kernel needs, or set lean-headers = true.",
+    "<{}> costs a device file 20 to 60 s of compile time",
+    "Keep it in a .cpp file, or include only what the kernel needs.",
 )
 IDLE_RULE = next(rule for rule in RULES if rule.name == "idle-on-rocm")

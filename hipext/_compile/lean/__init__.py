@@ -1,3 +1,1 @@
 """Lean headers: a file is compiled without those declarations of torch's that it has no way to reach."""
-
-LEAN_HEADERS = ("torch/extension.h", "torch/all.h", "torch/torch.h")
