@@ -16,6 +16,7 @@ REACH = 4
 _PLACES_BY_ORDER = 64
 _BYTES = {Stored.HALF: 2, Stored.BFLOAT: 2, Stored.FLOAT: 4, Stored.DOUBLE: 8}
 _EPSILONS = {Stored.HALF: 2**-10, Stored.BFLOAT: 2**-7, Stored.FLOAT: 2**-23, Stored.DOUBLE: 2**-52}
+_NAN_OF_X86 = np.uint32(0xFFC00000).view(np.int32)
 
 
 class Verdict(enum.IntEnum):
@@ -43,7 +44,12 @@ def _are_close(one, other, stored):
     x, y = ((bits & np.iinfo(bits.dtype).max).astype(np.int64) for bits in (a, b))
     is_near = np.where((a < 0) == (b < 0), abs(x - y) <= TOLERANCES[stored], (x == 0) & (y == 0))
     x, y = _numbers(one, stored), _numbers(other, stored)
-    return (is_near & np.isfinite(x) & np.isfinite(y)) | (x == y) | (np.isnan(x) & np.isnan(y))
+    are_nans = np.isnan(x) & np.isnan(y)
+    if stored == Stored.FLOAT:
+        # An index that __int_as_float put among floats looks subnormal, or like a NaN if it is negative.
+        is_near &= np.maximum(abs(x), abs(y)) >= np.finfo(np.float32).tiny
+        are_nans &= (a == b) | (a >= 0) | (b >= 0) | (a == _NAN_OF_X86)
+    return (is_near & np.isfinite(x) & np.isfinite(y)) | (x == y) | are_nans
 
 
 @dataclass
@@ -76,8 +82,12 @@ class Comparison:
     def by_rounding(self, variants):
         """A float may have been stored as an integer, or have decided one."""
         explained = np.zeros(self.got.size, bool)
+        moved = np.logical_or.reduce([variant != self.got for variant in variants])
         for size in (2, 4):
             near = self._within_reach(lambda content, size=size: _words(content, size).astype(np.float64), variants)
+            # The bytes below the lowest that moved may be narrower integers, which its reach must not cover.
+            moves, differences = (_words(mask, size, "u") for mask in (moved, self.got != self.wanted))
+            near &= differences & (moves - 1) & ~moves == 0
             explained |= self._bytes(near, size) & (self.types <= Stored.UNTYPED)
         for stored in self._floats():
             near = self._within_reach(lambda content, stored=stored: _numbers(content, stored), variants)

@@ -31,6 +31,11 @@ def template_of(name):
     return re.sub(r"<.*", "", name)
 
 
+def is_local(symbol):
+    """Whether it is static, or in a namespace without a name."""
+    return bool(re.match(r"_Z(N(\d+\w+?)?)?L\d|.*_GLOBAL__N_", symbol))
+
+
 def translated(symbols, parameters=False):
     """A name for each symbol, on which both builds agree."""
     # clang adds a suffix to the name of a static kernel or variable that the host uses.

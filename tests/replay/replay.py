@@ -1,6 +1,7 @@
 """Runs a recording's launches on the simulator, with the kernels of hipext's ROCm build, and compares the memory."""
 
 import argparse
+import lzma
 import os
 import shlex
 import shutil
@@ -11,13 +12,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from zipfile import BadZipFile
 
 from tests import downstream
 from tests.conformance.simulator import FaultError, HangError, NotRunError, Region, Simulator
 from tests.conformance.simulator_lowering import kernels_in
 from tests.replay import recording
 from tests.replay.compare import Verdict, judge
-from tests.replay.names import template_of, translated
+from tests.replay.names import is_local, template_of, translated
 
 WAVE_SIZES = {"gfx1100": 32, "gfx942": 64}
 
@@ -56,6 +58,7 @@ class Build:
 
     def __init__(self, folder, wave_size, launches):
         self.names = translated(launch.kernel for launch in launches)
+        self._signatures = set(translated(self.names, parameters=True).values())
         self._places, wanted = defaultdict(list), defaultdict(list)
         for path in sorted(folder.glob("*.ll")):
             for symbol, name in translated(kernels_in(path.read_text())).items():
@@ -65,19 +68,23 @@ class Build:
         self._simulator = cache(lambda path: Simulator(path, wave_size, wanted[path]))
 
     def find(self, launch):
-        """Overloads are told apart by their parameters, or else by the sizes of their arguments."""
+        """The kernels that it may be. Overloads are told apart by their parameters, or else by their sizes."""
         places = self._places[self.names[launch.kernel]]
+        signatures = translated([launch.kernel, *(symbol for _, symbol in places)], parameters=True)
+        exact = [place for place in places if signatures[place[1]] == signatures[launch.kernel]]
+        places = exact or [place for place in places if signatures[place[1]] not in self._signatures]
         if not places:
             raise NotRunError("the ROCm build has no kernel of this name")
-        signatures = translated([launch.kernel, *(symbol for _, symbol in places)], parameters=True)
-        places = [place for place in places if signatures[place[1]] == signatures[launch.kernel]] or places
         found = {symbol: self._simulator(path) for path, symbol in places}
         sizes = list(map(len, launch.arguments))
         fitting = [symbol for symbol, simulator in found.items() if simulator.argument_sizes(symbol) == sizes]
         if len(fitting) > 1:
             raise NotRunError("the ROCm build has several kernels of this name")
         symbol = fitting[0] if fitting else next(iter(found))
-        return found[symbol], symbol
+        if not is_local(symbol):
+            return [(found[symbol], symbol)]
+        # Each file has its own, and the recording does not say whose was launched.
+        return [(self._simulator(path), symbol) for path, other in places if other == symbol]
 
 
 def simulate(simulator, symbol, launch):
@@ -105,7 +112,8 @@ def in_whole_words(launch):
     """torch adds to a half by swapping the word around it, which may end past the tensor."""
 
     def padded(buffer):
-        padding = b"" if buffer.variable else bytes(-len(buffer.before) % 4)
+        # Zeros would hide a zero that is stored past the end.
+        padding = b"" if buffer.variable else b"\xa5" * (-len(buffer.before) % 4)
         return replace(buffer, before=buffer.before + padding, after=buffer.after + padding)
 
     return replace(launch, buffers=list(map(padded, launch.buffers)))
@@ -114,8 +122,9 @@ def in_whole_words(launch):
 def replay(launches, folder, target):
     build = Build(folder, WAVE_SIZES[target], launches)
     for launch in map(in_whole_words, launches):
+        wanted = [buffer.after for buffer in launch.buffers]
         try:
-            outcome = judge(simulate(*build.find(launch), launch), [buffer.after for buffer in launch.buffers])
+            outcome = max(judge(simulate(*kernel, launch), wanted) for kernel in build.find(launch))
         except NotRunError as error:
             outcome = Verdict.NOT_RUN, str(error)
         except (FaultError, HangError) as error:
@@ -131,7 +140,7 @@ def worst_of_each_template(results):
 
 
 def report(target, results):
-    """Gives whether every kernel ran, and has no unexplained difference."""
+    """Gives whether every kernel agrees."""
     worst = worst_of_each_template(results)
     for template, result in worst.items():
         print(f"{target} {result.name if result.detail else template}: {result.verdict}", end="")
@@ -139,7 +148,14 @@ def report(target, results):
     counts = Counter(result.verdict for result in worst.values())
     parts = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
     print(f"{target}: {len(results)} launches of {len(worst)} kernels: {parts}", flush=True)
-    return bool(counts) and max(counts) < Verdict.NOT_RUN
+    return bool(counts) and max(counts) < Verdict.UNSET_MEMORY
+
+
+def launches_in(path):
+    try:
+        return recording.load(path).launches or sys.exit(f"{path} has no launches.")
+    except (OSError, BadZipFile, lzma.LZMAError, KeyError, ValueError) as error:
+        sys.exit(f"{path} cannot be read as a recording: {error}")
 
 
 def main():
@@ -158,11 +174,15 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.archs.split()) - WAVE_SIZES.keys():
         parser.error(f"{', '.join(sorted(unknown))}: choose from {', '.join(WAVE_SIZES)}")
+    if not options.archs.split():
+        parser.error(f"--archs is empty: choose from {', '.join(WAVE_SIZES)}")
+    if options.sources and not options.sources.is_dir():
+        parser.error(f"{options.sources} is not a folder. The package's folder goes after the recording.")
+    launches, passed = launches_in(options.recording), []
     if "ROCM_HOME" not in os.environ:
         os.environ["ROCM_HOME"] = str(downstream.rocm_with_hiprand())
         paths = [str(downstream.torch_with_hipblas()), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    launches, passed = recording.load(options.recording).launches, []
     if least := options.shared_bytes:
         launches = [replace(one, shared_bytes=one.shared_bytes and max(one.shared_bytes, least)) for one in launches]
     for target in options.archs.split():

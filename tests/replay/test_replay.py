@@ -4,11 +4,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from tests.conformance.simulator import Region
+from tests.conformance.simulator_instructions import Stored
 from tests.replay import recording
-from tests.replay.compare import Verdict
-from tests.replay.replay import make_ir, replay, worst_of_each_template
+from tests.replay.compare import Verdict, judge
+from tests.replay.replay import Result, main, make_ir, replay, report, worst_of_each_template
 from tests.support import REPOSITORY, extension, run
 
 HERE = Path(__file__).parent
@@ -65,3 +68,86 @@ def test_native_warps_and_a_strict_compiler_are_found_out(rocm, project, tmp_pat
     found = differing(launches, tmp_path / "ir", "gfx942")
     assert found >= {"broadcast", "shuffle_of_unset", "missing_return", "type_punning"}
     assert found.isdisjoint({"weigh", "address_spaces", "compact", "cancel"})
+
+
+def verdict_of(stored, got, wanted, when_rounded=None):
+    def simulate(variation):
+        region = Region.holding(np.uint32(when_rounded if variation.rounding and when_rounded else got).tobytes())
+        region.types[:] = stored
+        return [region]
+
+    return judge(simulate, [np.uint32(wanted).tobytes()])[0]
+
+
+@pytest.mark.parametrize(
+    ("got", "wanted", "verdict"),
+    [
+        pytest.param(0x3F800010, 0x3F800000, Verdict.WITHIN_TOLERANCE, id="16 places"),
+        pytest.param(0x3F800011, 0x3F800000, Verdict.DIFFERS, id="17 places"),
+        pytest.param(0x7F800000, 0x7F7FFFFF, Verdict.DIFFERS, id="infinity"),
+        pytest.param(0xFFC00000, 0x3F800000, Verdict.DIFFERS, id="NaN"),
+        pytest.param(0xFFC00000, 0x7FFFFFFF, Verdict.WITHIN_TOLERANCE, id="each machine's NaN"),
+        pytest.param(0xFFC00000, 0xFFFFFFFF, Verdict.WITHIN_TOLERANCE, id="a negated NaN"),
+        pytest.param(0x80000000, 0, Verdict.WITHIN_TOLERANCE, id="zeros"),
+        pytest.param(1, 9, Verdict.DIFFERS, id="an index"),
+        pytest.param(2**32 - 1, 2**32 - 900, Verdict.DIFFERS, id="a negative index"),
+    ],
+)
+def test_what_is_stored_as_a_float(got, wanted, verdict):
+    assert verdict_of(Stored.FLOAT, got, wanted) == verdict
+
+
+def test_the_rounding_of_one_byte_does_not_explain_those_before_it():
+    assert verdict_of(Stored.UNTYPED, 0x69090909, 0x67090909, when_rounded=0x68090909) == Verdict.ROUNDING
+    assert verdict_of(Stored.UNTYPED, 0x69090909, 0x68824DC8, when_rounded=0x68090909) == Verdict.DIFFERS
+
+
+def test_only_the_verdicts_that_agree_pass():
+    passing = [verdict for verdict in Verdict if report("gfx942", [Result("kernel", verdict, "")])]
+    assert passing == [Verdict.SAME_BITS, Verdict.WITHIN_TOLERANCE, Verdict.ROUNDING, Verdict.ORDER]
+
+
+def test_a_namesake_and_a_zero_past_the_end_do_not_pass(rocm, tmp_path):
+    def kernel(symbol, value):
+        body = f"  store i32 {value}, ptr addrspace(1) %0, align 4\n  ret void\n"
+        return f"define amdgpu_kernel void @{symbol}(ptr addrspace(1) %0) {{\n{body}}}\n"
+
+    def launch(symbol, after):
+        buffer = recording.Buffer(1 << 40, "", b"\xa5" * len(after), after)
+        return recording.Launch(symbol, [1, 1, 1], [1, 1, 1], 0, [buffer.address.to_bytes(8, "little")], [buffer])
+
+    head = 'target triple = "amdgcn-amd-amdhsa"\n'
+    (tmp_path / "a.ll").write_text(head + kernel("_ZL3ownPi", 2))
+    (tmp_path / "b.ll").write_text(head + kernel("_ZL3ownPi", 0) + kernel("_Z4zeroPj", 0))
+    expected = [
+        (launch("_Z4zeroPj", bytes(4)), Verdict.SAME_BITS),
+        (launch("_Z4zeroPj", bytes(2)), Verdict.DIFFERS),
+        (launch("_Z4zeroPi", bytes(4)), Verdict.NOT_RUN),
+        (launch("_ZL3ownPi", bytes(4)), Verdict.DIFFERS),
+    ]
+    launches, verdicts = zip(*expected, strict=True)
+    assert tuple(result.verdict for result in replay(launches, tmp_path, "gfx1100")) == verdicts
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("absent.zip", "cannot be read as a recording"),
+        ("cut.zip", "cannot be read as a recording"),
+        ("damaged.zip", "cannot be read as a recording"),
+        ("empty.zip", "has no launches"),
+        ("whole.zip absent", "absent is not a folder"),
+        ("--archs= whole.zip", "--archs is empty"),
+    ],
+)
+def test_a_mistake_gets_a_sentence(words, message, tmp_path, monkeypatch, capsys):
+    whole = (HERE / "kernels.zip").read_bytes()
+    for name, content in {"whole": whole, "cut": whole[:9000], "damaged": whole[:300] + bytes(9) + whole[309:]}.items():
+        (tmp_path / f"{name}.zip").write_bytes(content)
+    recording.save(recording.Recording(), tmp_path / "empty.zip")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["replay", *words.split()])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    assert stop.value.code
+    assert message in f"{stop.value.code}{capsys.readouterr().err}"
