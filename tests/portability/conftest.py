@@ -27,6 +27,6 @@ def examine(project, tmp_path, monkeypatch):
         )
         plan = plan_for(request)
         analysis = analyses_of(request.host, plan, policy)["demo._C"]
-        return analysis, refusal(plan.extensions[0], analysis, request) or ""
+        return analysis, str(refusal(plan.extensions[0], analysis, request) or "")
 
     return call

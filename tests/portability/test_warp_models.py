@@ -110,7 +110,7 @@ def test_32_lanes_under_native_warps_stop_an_owner_and_warn_a_maintainer(examine
     analysis, refused = examine(source, warps="native")
     assert not refused and "[lane-32]" in analysis.notices[0]
     refused = examine(source, policy=OWNER, warps="native")[1]
-    assert "[lane-32]" in refused and "HIPEXT_ALLOW_UNPORTABLE=1" in refused
+    assert "assumes 32 lanes" in refused and "rocm.warps" not in refused and "HIPEXT_ALLOW_UNPORTABLE=1" in refused
     assert not examine(source, policy=OWNER, allow_unportable="1", warps="native")[1]
 
 

@@ -106,6 +106,11 @@ class _Script:
                     break
         return variables
 
+    def around_changes(self) -> set[str]:
+        """Of the conditions under which it touches its list of extensions, as to empty it again."""
+        branches = (one for one in self._nodes if isinstance(one, ast.If) and "ext_modules" in ast.unparse(one))
+        return {name for one in branches for name, _ in self._variables_in(one.test, set())}
+
 
 def _values_of_setup_script() -> Mapping[str, Any]:
     frame: FrameType | None = sys._getframe()
@@ -117,7 +122,8 @@ def _values_of_setup_script() -> Mapping[str, Any]:
 def switch_advice(script: Path, sources: Collection[str], not_the_users: Collection[str]) -> str:
     """A sentence, or nothing where no variable decides."""
     files = set(map(os.path.basename, sources))
-    deciding = _Script(script.read_bytes(), _values_of_setup_script()).deciding(files)
+    read = _Script(script.read_bytes(), _values_of_setup_script())
+    deciding = read.deciding(files) or dict.fromkeys(read.around_changes() & os.environ.keys(), "")
     variables = {name: value for name, value in sorted(deciding.items()) if name not in not_the_users}
     if given := [name for name in variables if name in os.environ]:
         return f"Its setup.py decides that by {join(given)}, which you have set."
