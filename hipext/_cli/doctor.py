@@ -183,15 +183,8 @@ def run(arguments: argparse.Namespace) -> Report:
     with tempfile.TemporaryDirectory(prefix="hipext-doctor-") as scratch:
         checks = _Checks(read_settings(given_settings(arguments), os.environ), Path(scratch).resolve())
         steps: list[Callable[[], str]] = [checks.system, checks.torch, checks.toolkit, checks.compiler, checks.gpus]
-        for step in [
-            *steps,
-            checks.cache,
-            checks.storage,
-            checks.memory,
-            checks.trial,
-            checks.packages,
-            checks.variables,
-        ]:
+        steps += [checks.cache, checks.storage, checks.memory, checks.trial, checks.packages, checks.variables]
+        for step in steps:
             try:
                 status, detail = "ok", step()
             except HipextError as problem:

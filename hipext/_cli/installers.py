@@ -11,9 +11,16 @@ from hipext import _console as console
 from hipext._archs.target import join
 from hipext._errors import HipextError, hiding_passwords
 from hipext._owner.installer import uv
-from hipext._owner.installer.arguments import Arguments, first_operand, split_words, words_of
+from hipext._owner.installer.arguments import (
+    Arguments,
+    OptionTable,
+    first_operand,
+    read_arguments,
+    split_words,
+    words_of,
+)
 from hipext._owner.installer.base import ElsewhereError
-from hipext._owner.installer.choose import has_pip, option_table, parse
+from hipext._owner.installer.choose import has_pip, option_table
 from hipext._owner.installer.companions import COMPANIONS
 from hipext._owner.installer.packages import installed_packages
 from hipext._owner.installer.torch_family import torch_family
@@ -39,10 +46,11 @@ class _Call:
     words: list[str]
     options: dict[str, str]
     has_operands: bool
+    table: OptionTable
     is_pip: bool
 
     def arguments(self) -> Arguments:
-        return parse(self.words, is_pip=self.is_pip, verb=[self.verb] if self.is_pip else ["pip", self.verb])
+        return read_arguments(self.words, self.table, abbreviates=self.is_pip)
 
 
 def _first_word(words: Sequence[str], *, is_pip: bool) -> tuple[str, list[str]]:
@@ -57,7 +65,7 @@ def _read(words: Sequence[str], *, is_pip: bool) -> _Call | None:
         return None
     table = option_table(is_pip=is_pip, verb=[verb] if is_pip else ["pip", verb])
     options, operands = split_words(others, table, abbreviates=is_pip)
-    return _Call(verb, others, {name: value or "" for name, value in options}, bool(operands), is_pip)
+    return _Call(verb, others, {name: value or "" for name, value in options}, bool(operands), table, is_pip)
 
 
 def _become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:

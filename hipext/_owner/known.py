@@ -37,6 +37,12 @@ def _table() -> list[Known]:
     return [Known(**row) for row in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["package"]]
 
 
+def advice_on(name: str, backend: str) -> Known | None:
+    """None is needed once the package's switch is set."""
+    known = known_as(name, backend)
+    return known if known and not known.is_switched_on else None
+
+
 def known_as(name: str, backend: str) -> Known | None:
     rows = _table() if backend == "rocm" else []
     return next((row for row in rows if any(fnmatchcase(canonicalize_name(name), one) for one in row.names)), None)

@@ -96,7 +96,7 @@ def _resolve(installer: Installer, stage: Stage, builds: Builds, choices: Choice
         return stage.resolve(reinstalls=reinstalls)
 
     skip(installer, choices.skipped)
-    if not (choices.ignores_torch_pins or choices.is_for_script):
+    if not choices.passes_over_pins:
         return resolve([])
     hold_companions(installer)
     if not choices.ignores_torch_pins:
@@ -162,9 +162,7 @@ def _install(installer: Installer, builds: Builds, choices: Choices, scratch: Pa
         reported=selection.reports(of_all_native=is_dry_run),
         refused=refusals.all,
         conflicts=list(conflicts(installer.installed, {one.name: one for one in packages})),
-        passed_over=pins_passed_over(installer, packages)
-        if choices.ignores_torch_pins or choices.is_for_script
-        else [],
+        passed_over=pins_passed_over(installer, packages) if choices.passes_over_pins else [],
         is_dry_run=is_dry_run,
     )
     if stage.packages and not is_dry_run:

@@ -21,6 +21,10 @@ class Choices:
     is_for_script: bool = False
     """In place of a script's own installer. Its pins on torch are ignored, and other packages' only if they must be."""
 
+    @property
+    def passes_over_pins(self) -> bool:
+        return self.ignores_torch_pins or self.is_for_script
+
 
 def skip(installer: Installer, names: Collection[str]) -> None:
     """A folder or repository of that name is not even asked for its metadata, which may be what fails."""

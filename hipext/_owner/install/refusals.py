@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from hipext import _console as console
-from hipext._errors import HipextError, Obstacle, diagnosed, diagnosis_of, without_passwords
+from hipext._errors import Diagnosis, HipextError, Obstacle, diagnosed, diagnosis_of, without_passwords
 from hipext._owner.installer.base import Installer, InstallerError, Pick
 from hipext._owner.installer.packages import Package
-from hipext._owner.known import known_as
+from hipext._owner.known import advice_on
 from hipext._owner.shim import events
 
 _LONGEST_REASON = 400
@@ -37,6 +37,11 @@ class Refusal:
         return f"{self.detail}\n{verdict.removesuffix('.')}."
 
 
+def diagnose(error: HipextError) -> Diagnosis:
+    is_of_a_build = isinstance(error, InstallerError) and error.is_of_a_build
+    return diagnosis_of(error, "the package" if is_of_a_build else "your set-up")
+
+
 def installers_log(name: str, error: InstallerError) -> str:
     with suppress(OSError):
         return f"The installer's whole output is in {events.keep_log(name, error.output)}"
@@ -53,10 +58,9 @@ class Refusals:
 
     def add(self, name: str, title: str, error: HipextError) -> None:
         """Without `--keep-going`, the install now only looks for further obstacles."""
-        is_of_a_build = isinstance(error, InstallerError) and error.is_of_a_build
-        obstacle, reason, cure = diagnosis_of(error, "the package" if is_of_a_build else "your set-up")
+        obstacle, reason, cure = diagnose(error)
         detail = str(error)
-        if (known := known_as(name, self._backend)) and not known.is_switched_on:
+        if known := advice_on(name, self._backend):
             cure = f"{known.advice} {cure} See {known.source}." if cure else f"{known}."
         if isinstance(error, InstallerError) and (
             log := installers_log(f"{os.path.basename(name)}-installer.log", error)

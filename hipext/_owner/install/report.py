@@ -7,7 +7,7 @@ from hipext._machine.facts import Host
 from hipext._owner.install.builds import LeftOut, Told
 from hipext._owner.install.judge import Candidate, Extension, Verdict
 from hipext._owner.installer.base import Pick
-from hipext._owner.known import known_as
+from hipext._owner.known import advice_on
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Reported:
 
 
 def _with_advice(reported: Reported, host: Host) -> Reported:
-    if not (known := known_as(reported.name, host.backend)) or known.is_switched_on:
+    if not (known := advice_on(reported.name, host.backend)):
         return reported
     if known.is_for_cuda and not reported.note:
         reported = replace(reported, note="Its GPU code will not run, since it is for CUDA.")

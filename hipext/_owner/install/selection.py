@@ -7,19 +7,19 @@ from pathlib import Path
 
 from hipext import _console as console
 from hipext._config.settings import read_settings
-from hipext._errors import Diagnosis, HipextError, Obstacle, diagnosis_of
+from hipext._errors import Diagnosis, HipextError, Obstacle
 from hipext._owner.install import report
 from hipext._owner.install.builds import BuildError, Builds
 from hipext._owner.install.candidates import installed_candidate, staged_candidate
 from hipext._owner.install.changes import Plan, UnplaceableError, plan_changes
 from hipext._owner.install.judge import Candidate, Verdict, judge, try_import
-from hipext._owner.install.refusals import Needs, Refusals
+from hipext._owner.install.refusals import Needs, Refusals, diagnose
 from hipext._owner.install.stage import Stage
 from hipext._owner.install.trial import Trial
 from hipext._owner.installer.base import Installer, InstallerError, Pick, Staged, require_writable
 from hipext._owner.installer.companions import COMPANIONS, companion_cure
 from hipext._owner.installer.packages import Package
-from hipext._owner.known import known_as
+from hipext._owner.known import advice_on, known_as
 from hipext._owner.shim.machine import requested_targets, this_host
 
 
@@ -144,7 +144,7 @@ class Selection:
         if imports and "--allow-no-kernels" not in str(error):
             cures.append("To install the wheel without that code, pass --allow-no-kernels.")
         message = "\n".join([f"{self._headline(name)}, and its source cannot be built:", str(error), *cures])
-        obstacle, reason, cure = diagnosis_of(error, "the package" if error.is_of_a_build else "your set-up")
+        obstacle, reason, cure = diagnose(error)
         reason = f"its wheel does not fit, and its source cannot be built: {reason}"
         diagnosis = Diagnosis(obstacle, reason, " ".join([cure, *cures]).strip())
         self._refuse(candidate.package, BuildError(message, error.output, None, diagnosis))
@@ -223,8 +223,8 @@ class Selection:
             else:
                 without_source.append(name)
         open_cases = [name for name in without_source if not self._settle(name, trial, may_lack_modules=bool(sources))]
-        for known in filter(None, (known_as(pick.name, self._host.backend) for pick in sources)):
-            if known.switch and not known.is_switched_on and not self._builds.briefing.is_forecast:
+        for known in filter(None, (advice_on(pick.name, self._host.backend) for pick in sources)):
+            if known.switch and not self._builds.briefing.is_forecast:
                 console.notice(str(known))
         if sources:
             self._stage.build(sources, self._after_failed_build)
