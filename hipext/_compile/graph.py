@@ -42,7 +42,8 @@ class Graph:
         # these variables into its key.
         digest = digest_of(self.identity, cc, inputs and [inputs.digest, inputs.is_lean])[:32]
         seeded = self.toolchain.seed_flags(name) if language == "device" else []
-        words = [*arguments, *seeded, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output]
+        compiler = self.toolchain.wrapped(arguments[0], inputs) if inputs else arguments[0]
+        words = [compiler, *arguments[1:], *seeded, "-MD", "-MF", f"{output}.d", "-c", source, "-o", output]
         variables = f"CCACHE_COMPILERCHECK=string:{digest} SCCACHE_C_CUSTOM_CACHE_BUSTER={digest}"
         if inputs and inputs.closure.has_computed_include:
             variables += " CCACHE_NODIRECT=1"  # That mode would not see a new file that hides the one that it knows.
@@ -114,8 +115,9 @@ class Graph:
             self._link_extension(extension, own, product)
 
     def shell_line(self, step: Step) -> str:
-        """For the log: it can be pasted into a shell after the build."""
-        words = self.toolchain.spelled_out(step.words, step.inputs.unit if step.inputs else None)
+        """For the log: it can be pasted into a shell after the build, and so names the compiler itself."""
+        unit = step.inputs.unit if step.inputs else None
+        words = self.toolchain.spelled_out([step.arguments[0], *step.words[1:]], unit)
         return f"cd {shlex.quote(str(self.toolchain.workspace.folder))} && {shlex.join(words)}"
 
     def remove_other_objects(self) -> None:

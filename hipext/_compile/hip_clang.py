@@ -8,6 +8,7 @@ from pathlib import Path
 from hipext import _console as console
 from hipext._archs.rocm import FIRST_HIP_WITH_GENERICS
 from hipext._archs.target import Release, Target
+from hipext._compile.helper.files import CLANG
 from hipext._compile.inputs import Inputs
 from hipext._compile.toolchain import INCLUDE, Toolchain, uses_rdc
 from hipext._machine.compilers import gcc_folder
@@ -137,6 +138,13 @@ class HipClang(Toolchain):
 
     def seed_flags(self, seed: str) -> list[str]:
         return [f"-cuid={seed}"]  # By default a hash of the file's real path.
+
+    def wrapped(self, compiler: str, inputs: Inputs) -> str:
+        """A port was tried on AMD's GPUs, and may count on what they do with a long shift."""
+        dialect = inputs.extension.dialect
+        if inputs.unit.language != "device" or not dialect or dialect.name != "cuda":
+            return compiler
+        return str(self.workspace.folder / CLANG) if self.has_server else CLANG
 
     def preprocess_only(self) -> list[str]:
         return ["-E", "--offload-host-only"]

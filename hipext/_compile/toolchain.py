@@ -74,6 +74,10 @@ class Toolchain:
         """Make a device compile repeatable. No two files may get one seed."""
         return []
 
+    def wrapped(self, compiler: str, inputs: Inputs) -> str:
+        """The program that a compile's step runs."""
+        return compiler
+
     def preprocess_only(self) -> list[str]:
         """The quickest way to have the device compiler open a file's headers."""
         return ["-E"]

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 
 from hipext import _console as console
 from hipext._compile.graph import Graph
-from hipext._compile.helper.files import JOURNAL, SCRIPT, TASKS, TWINS
+from hipext._compile.helper.files import AS_CLANG, CLANG, JOURNAL, SCRIPT, TASKS, TWINS
 from hipext._compile.lean.arrange import lean_compiles
 from hipext._compile.ninja_file import Step
 from hipext._compile.precompiled.arrange import invocations
@@ -40,15 +40,23 @@ def _script() -> str:
     return f'exec {shlex.join([sys.executable, "-I", "-S", "-c", start])} "$@"\n'
 
 
+def _write_clang(toolchain: Toolchain) -> None:
+    words = shlex.join([AS_CLANG, toolchain.program()])
+    script = f'#!/bin/sh\nexec /bin/sh "${{0%/*}}/{os.path.basename(SCRIPT)}" {words} "$@"\n'
+    (toolchain.workspace.folder / toolchain.workspace.write(CLANG, script)).chmod(0o755)
+
+
 def arrange(graph: Graph, pending: Sequence[Step], *, precompiles: bool) -> None:
     toolchain, workspace = graph.toolchain, graph.toolchain.workspace
+    workspace.write(SCRIPT, _script())
+    if any(step.words[0].endswith(CLANG) for step in pending):
+        _write_clang(toolchain)
     lean = {output: asdict(one) for output, one in lean_compiles(graph, pending).items()}
     precompiled = {output: asdict(one) for output, one in invocations(graph, pending if precompiles else []).items()}
     if not (lean or precompiled) or not _has_room_under_the_launcher(toolchain):
         return
     shutil.rmtree(workspace.folder / TWINS, ignore_errors=True)  # A build that was killed may have left some.
     workspace.write(TASKS, json.dumps({"lean": lean, "precompiled": precompiled}))
-    workspace.write(SCRIPT, _script())
     for output in lean | precompiled:
         step = graph.steps[output]
         helper = _UNDER_CCACHE if toolchain.launcher else f"/bin/sh {SCRIPT}"

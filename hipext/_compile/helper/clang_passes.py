@@ -3,11 +3,20 @@
 import os
 import re
 import subprocess
+import sys
+import tempfile
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from hipext._compile.helper.files import RefusedError
+from hipext._compile.helper.files import CLANG, RefusedError
+from hipext._translate.instructions import with_nvidias_results
 
 _QUOTED_WORD = re.compile(r'"((?:\\.|[^"\\])*)"')
+_ACTIONS = ("-emit-obj", "-emit-llvm-bc", "-emit-llvm", "-S")
+_FOR_THE_PREPROCESSOR = ("-include", "-imacros", "-D", "-U", "-dependency-file", "-MT")
+
+Outcome = tuple[int, bytes]
+"""An exit status, and what was said."""
 
 
 def passes_of(command: Sequence[str], scratch: str) -> list[list[str]]:
@@ -22,12 +31,69 @@ def reads_the_source(words: Sequence[str]) -> bool:
     return "-cc1" in words and list(words[-3:-1]) in (["-x", "hip"], ["-x", "c++"])
 
 
-def run_passes(passes: Iterable[Sequence[str]]) -> tuple[int, bytes]:
-    """Until one fails. Gives its status, and all that they said."""
+def first_half(words: Sequence[str], action: str, output: str) -> list[str]:
+    """The same pass, stopping after `action`."""
+    pairs = zip(["", *words], words, strict=False)
+    return [output if before == "-o" else action if word in _ACTIONS else word for before, word in pairs]
+
+
+def second_half(words: Sequence[str], *without: str) -> list[str]:
+    """The same pass, without its input, and without the options that only a source needs."""
+    dropped = {*_FOR_THE_PREPROCESSOR, *without}
+    return [word for before, word in zip(["", *words], words[:-3], strict=False) if not {before, word} & dropped]
+
+
+def _run(words: Sequence[str]) -> Outcome:
+    result = subprocess.run(words, stderr=subprocess.PIPE)
+    return result.returncode, result.stderr
+
+
+def _makes_device_code(words: Sequence[str]) -> bool:
+    is_from_source = words[-3:-1] in (["-x", "hip"], ["-x", "hip-cpp-output"])
+    return is_from_source and "-fcuda-is-device" in words and "-emit-pch" not in words and bool({*words} & {*_ACTIONS})
+
+
+def _run_with_nvidias_results(words: Sequence[str]) -> Outcome:
+    """Only the whole pass knows the line of an error of the back end's, as that of refused PTX is."""
+    with tempfile.TemporaryDirectory(prefix="hipext-passes-") as scratch:
+        path = Path(scratch, "device.ll")
+        front = ["-Wno-everything" if word == "-w" else word for word in first_half(words, "-emit-llvm", str(path))]
+        # A shift of one constant by another never reaches the IR. A repair answers this error.
+        status, said = _run([*front, "-disable-llvm-passes", "-Werror=shift-count-overflow"])
+        if status:
+            return status, said
+        ir = path.read_bytes()
+        if b'"dontcall-error"' in ir and (whole := _run(words))[0]:
+            return whole
+        path.write_bytes(with_nvidias_results(ir))
+        del ir
+        status, more = _run([*second_half(words, "-include-pch"), "-x", "ir", str(path)])
+    if status > 0 and (whole := _run(words))[0]:
+        return whole
+    return status, said + more
+
+
+def run_passes(passes: Iterable[list[str]], command: Sequence[str]) -> Outcome:
+    """Those of that command, until one fails."""
     said = b""
     for words in passes:
-        result = subprocess.run(words, stderr=subprocess.PIPE)
-        said += result.stderr
-        if result.returncode:
-            return result.returncode, said
+        is_cuda = command[0].endswith(CLANG) and _makes_device_code(words)
+        status, more = _run_with_nvidias_results(words) if is_cuda else _run(words)
+        said += more
+        if status:
+            return status, said
     return 0, said
+
+
+def run_as_clang(clang: str, arguments: list[str]) -> int | None:
+    """What `CLANG` does. `None` leaves it to clang itself."""
+    if {"-###", "-E"} & {*arguments} or not {"-c", "-S"} & {*arguments}:
+        return None
+    with tempfile.TemporaryDirectory(prefix="hipext-passes-") as scratch:
+        try:
+            passes = passes_of([clang, *arguments], scratch)
+        except RefusedError as reason:
+            return subprocess.call([clang, *arguments]) or sys.exit(str(reason))
+        status, said = run_passes(passes, [CLANG])
+    sys.stderr.buffer.write(said)
+    return status

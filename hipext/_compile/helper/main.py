@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from hipext._compile.helper.files import TASKS, RefusedError, note
+from hipext._compile.helper.clang_passes import run_as_clang
+from hipext._compile.helper.files import AS_CLANG, TASKS, RefusedError, note
 from hipext._compile.lean.compile import AFTER_PREPROCESSING, LeanCompile, compile_lean, make_lean
 from hipext._compile.precompiled.compile import beats_lean_headers, compile_with_headers
 from hipext._compile.precompiled.invocation import Invocation
@@ -53,11 +54,19 @@ def _compile(command: list[str], output: str, lean: LeanCompile | None, invocati
         status = subprocess.call(command)
     if status == 0:
         lean.remember_failure(output)
-    return status if status >= 0 else 128 - status
+    return status
+
+
+def _finish(command: list[str], status: int | None) -> NoReturn:
+    if status is None:
+        os.execvp(command[0], command)
+    sys.exit(status if status >= 0 else 128 - status)
 
 
 def main() -> NoReturn:
     command = sys.argv[1:]
+    if command[0] == AS_CLANG:
+        _finish(command[1:], run_as_clang(command[1], command[2:]))
     tasks = json.loads(Path(TASKS).read_bytes())
     if output := next((word for word in command if word in tasks["lean"] or word in tasks["precompiled"]), None):
         lean = LeanCompile(**tasks["lean"][output]) if output in tasks["lean"] else None
@@ -65,6 +74,5 @@ def main() -> NoReturn:
         if lean and command[0] == AFTER_PREPROCESSING:
             make_lean(command[-1], lean)
             sys.exit(0)
-        if (status := _compile(command, output, lean, invocation)) is not None:
-            sys.exit(status)
-    os.execvp(command[0], command)
+        _finish(command, _compile(command, output, lean, invocation))
+    _finish(command, None)

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from hipext._compile.helper.clang_passes import passes_of, reads_the_source, run_passes
+from hipext._compile.helper.clang_passes import first_half, passes_of, reads_the_source, run_passes, second_half
 from hipext._compile.helper.files import SCRIPT, RefusedError, note
 from hipext._compile.helper.twins import twin_of
 from hipext._compile.lean.preprocessed import Preprocessed
@@ -21,8 +21,6 @@ from hipext._plan.options import parse_command
 from hipext._system.files import replacing
 
 AFTER_PREPROCESSING = "--after-preprocessing"
-_CLANG_ACTIONS = ("-emit-obj", "-emit-llvm-bc", "-emit-llvm", "-S")
-_FOR_THE_PREPROCESSOR = ("-include", "-imacros", "-D", "-U", "-dependency-file", "-MT")
 # clang leaves the macros in a pragma to its second half, which has none. With these, that changes no meaning.
 _PRAGMA_WITH_MACROS = re.compile(
     rb"#pragma (?!(GCC|clang) (diagnostic|visibility|loop|fp|force_cuda)|(no)?unroll|omp|STDC|message|nv_|hd_"
@@ -89,11 +87,8 @@ def _clang_passes(command: list[str], text: str) -> Iterator[list[str]]:
         if not reads_the_source(words):
             yield words
             continue
-        first = ["-E" if word in _CLANG_ACTIONS else word for word in words]
-        yield [text if before == "-o" else word for before, word in zip(["", *first], first, strict=False)]
-        pairs = zip(["", *words], words[:-2], strict=False)
-        second = [word for before, word in pairs if not {before, word} & {*_FOR_THE_PREPROCESSOR}]
-        yield [*second, f"{words[-2]}-cpp-output", "-undef", text]
+        yield first_half(words, "-E", text)
+        yield [*second_half(words), "-undef", "-x", f"{words[-2]}-cpp-output", text]
 
 
 def _nvcc_passes(command: list[str], output: str) -> Iterator[list[str]]:
@@ -111,8 +106,8 @@ def _nvcc_passes(command: list[str], output: str) -> Iterator[list[str]]:
     yield [command[0], "-ccbin", str(script), *others]
 
 
-def _run(words: list[str]) -> bytes:
-    status, said = run_passes([words])
+def _run(words: list[str], command: list[str]) -> bytes:
+    status, said = run_passes([words], command)
     if status:
         raise RefusedError(f"the compile in two halves failed: {said[max(0, said.find(b'error') - 200) :][:600]!r}")
     return said
@@ -127,7 +122,7 @@ def compile_lean(command: list[str], output: str, lean: LeanCompile) -> None:
             passes = _nvcc_passes(command, output) if lean.compiler == "nvcc" else _clang_passes(command, text)
         said, twin = b"", None
         for words in passes:
-            said += _run(words)
+            said += _run(words, command)
             if "-E" not in words or text not in words:
                 continue
             if lean.compiler != "gcc" and (pragma := _PRAGMA_WITH_MACROS.search(Path(text).read_bytes())):

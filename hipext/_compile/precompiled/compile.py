@@ -97,7 +97,7 @@ def _compile(command: list[str], invocation: Invocation, headers: Mapping[str, H
             ]
         else:
             passes = _clang_passes(command, headers, scratch)
-        status, said = run_passes(passes)
+        status, said = run_passes(passes, command)
     for header in headers.values():
         said = said.replace(os.fsencode(f"{header.folder}/."), b".")
     return status, said

@@ -55,6 +55,39 @@ PROGRAM(floats_out_of_range) {
   PUT(int64_t(zero + 1e19f)), PUT(uint64_t(zero - 1)), PUT(int(double(zero) + 1e12));
 }
 
+template <class Float>
+__device__ void put_as_integers(Report& report, Float value) {
+  PUT(int8_t(value)), PUT(uint8_t(value)), PUT(int16_t(value)), PUT(uint16_t(value));
+  PUT(int32_t(value)), PUT(uint32_t(value)), PUT(int64_t(value)), PUT(uint64_t(value));
+}
+
+PROGRAM(floats_as_any_integer) {
+  const float zero = scratch[0], step = thread - 120 + zero;
+  const float value = thread == 0 ? zero / zero : thread == 1 ? -1 / zero : step * step * step * step * step / 7;
+  put_as_integers(report, value);
+  put_as_integers(report, double(value));
+}
+
+PROGRAM(long_shifts) {
+  const int count = scratch[0] + thread - 8;
+  const uint32_t word = noise(thread, 1) | 1;
+  const uint64_t pair = uint64_t(noise(thread, 2)) << 32 | word;
+  PUT((1u << count) - 1), PUT(~0u >> (32 - count)), PUT(word >> count), PUT(int(word) >> count);
+  PUT(pair << count), PUT(pair >> count), PUT(int64_t(pair) >> count), PUT(word << uint64_t(thread));
+  const uint32_t offset = (scratch[0] + thread) % 32;
+  PUT(word >> offset | noise(thread, 3) << (32 - offset));
+  uint32_t rest = word;
+  rest <<= count;
+  PUT(rest), PUT(uint16_t(word) >> count);
+}
+
+PROGRAM(any_byte_as_a_bool) {
+  reinterpret_cast<uint8_t*>(scratch + 1)[thread] = thread;
+  __syncthreads();
+  const bool* const flags = reinterpret_cast<const bool*>(scratch + 1 + scratch[0]);
+  PUT(flags[thread] ? 5 : 9), PUT(!flags[thread]), PUT(flags[thread] && flags[kThreads - 1 - thread]);
+}
+
 PROGRAM(signed_overflow) {
   const int cell = scratch[0] + thread;
   const int hash = cell * 73856093 ^ (cell + 1) * 19349663;

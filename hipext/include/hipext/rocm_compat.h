@@ -29,6 +29,7 @@
 #include <hipext/compat/min_max.h>
 #include <hipext/compat/profile.h>
 #include <hipext/compat/runtime_overloads.h>
+#include <hipext/compat/shifts.h>
 
 #ifdef HIPEXT_OLD_GEMM_OVERLOADS
 #include <hipext/compat/blas.h>

@@ -109,3 +109,18 @@ PROGRAM(sized_extern_shared) {
   __syncthreads();
   PUT(rows[thread % kLines][thread % kColumns]), PUT(last);
 }
+
+template <int bits>
+struct Field {
+  static const unsigned mask = (1u << bits) - 1;
+  static __device__ unsigned above() { return ~0u << bits; }
+};
+
+#define LOW_BITS(count) (~0ull >> (64 - (count)))
+
+PROGRAM(constant_shifts) {
+  PUT(Field<32>::mask), PUT(Field<33>::mask), PUT(Field<5>::mask), PUT(Field<32>::above()), PUT(Field<5>::above());
+  PUT(-8 >> 40), PUT(LOW_BITS(0)), PUT(LOW_BITS(40)), PUT(LOW_BITS(thread % 65));
+  unsigned unused = thread;
+  unused >>= 32;
+}
