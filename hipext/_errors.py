@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-FULL_DISK = "The disk is full. Free some space, or move the build with build-dir and TMPDIR."
+FULL_DISK = "The disk is full. Free some space, or move the build with build-dir, TMPDIR and XDG_CACHE_HOME."
 
 
 Obstacle = Literal["your set-up", "the package", "a limit of hipext", "the package, or a limit of hipext"]

@@ -70,6 +70,6 @@ def as_the_compiler_sees(
                 first = _finding(error, checkout.root)
                 is_predicted = any((one.file, one.line) == (first.file, first.line) for one in findings)
                 return list(findings) if is_predicted else [first, *findings]
-            if is_project:  # Loose sources need not link.
+            if is_project or not error.is_of_a_link:  # Loose sources need not link.
                 raise
     return [finding for finding in findings if finding.rule.kind != "compile"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from hipext._cache.entries import MARK, boot_id, is_entry, is_mark_of, is_temporary, temporary_path, turn
 
 # For where a lock cannot tell whether an entry is in use.
-_GRACE_SECONDS = 600
+GRACE_SECONDS = 600
 
 
 def entries_in(place: Path) -> list[Path]:
@@ -66,10 +66,10 @@ def remove(folder: Path, *, grace: float = 0) -> bool:
 
 def prune(place: Path, limit: int) -> None:
     """Removes leftovers, and then what was used longest ago, until the rest fits."""
-    folders = [one for one in entries_in(place) if not (is_temporary(one) and remove(one, grace=_GRACE_SECONDS))]
+    folders = [one for one in entries_in(place) if not (is_temporary(one) and remove(one, grace=GRACE_SECONDS))]
     sizes = {folder: size_of(folder) for folder in folders}
     excess = sum(sizes.values()) - limit
     # One that can never fit goes first, or all the others would go for its sake.
     for folder in sorted(folders, key=lambda one: (sizes[one] <= limit, _last_use(one))):
-        if excess > 0 and remove(folder, grace=_GRACE_SECONDS):
+        if excess > 0 and remove(folder, grace=GRACE_SECONDS):
             excess -= sizes[folder]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from hipext import __version__
@@ -33,6 +34,16 @@ _COMMANDS = {
 }
 
 
+def _command_module(name: str) -> ModuleType:
+    try:
+        return import_module(f"hipext._cli.{name}")
+    except ImportError as error:
+        raise SystemExit(
+            f"hipext: error: one of hipext's libraries is missing or too old ({error}). "
+            "`pip check` or `uv pip check` names it. After `hipext enable`, run `hipext disable` first."
+        ) from None
+
+
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="hipext", description="Build PyTorch extensions for CUDA, ROCm and the CPU.")
     parser.add_argument("--version", action="version", version=f"hipext {__version__}")
@@ -40,10 +51,11 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words and words[0] == name:  # Only the command that runs is imported.
-            module = import_module(f"hipext._cli.{name}")
+            module = _command_module(name)
             module.add_arguments(command)
-            command.add_argument("--json", action="store_true", help="print JSON")
-            command.set_defaults(run=module.run)
+            if name != "run":  # Its output is its command's.
+                command.add_argument("--json", action="store_true", help="print JSON")
+            command.set_defaults(run=module.run, json=False)
     arguments, others = parser.parse_known_args(words)
     if "passed_on" in arguments:
         arguments.passed_on = others

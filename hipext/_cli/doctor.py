@@ -31,6 +31,7 @@ from hipext._machine.resources import usable_cores, usable_memory
 from hipext._machine.rocm_packages import aten_headers_cure
 from hipext._machine.torch_install import release_of
 from hipext._machine.torch_search import find_torch
+from hipext._owner.install.journal import journals
 from hipext._owner.install.unfit import unfit_packages
 from hipext._plan.build_request import BuildRequest
 from hipext._sources.tree import Tree
@@ -132,6 +133,8 @@ class _Checks:
         return f"a small extension compiles and links for {join(targets or ['the CPU'])}"
 
     def packages(self) -> str:
+        if killed := next((one.site for one in journals() if one.is_unfinished), None):
+            raise HipextError(f"an install into {killed} is unfinished. If it was killed, run it again.")
         if self._settings.torch or not find_spec("torch"):
             return "none is checked, since the torch is not this Python's"
         if lines := list(unfit_packages(self._tree.root)):

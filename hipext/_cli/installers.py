@@ -36,6 +36,8 @@ import importlib.util, os, sys
 print(sys.version_info >= (3, 10) and bool(importlib.util.find_spec("torch")))
 print(sys.prefix != sys.base_prefix or sys.prefix == os.environ.get("CONDA_PREFIX"))
 """
+_WITHOUT_A_SYNC = {"--no-sync", "--no-project", "--isolated", "--script", "--dry-run", "--check", "--help"}
+_EDITS = ("--group", "--extra")  # For `add` and `remove`, these say what to edit.
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,32 @@ def _python_with_torch(program: str, options: Mapping[str, str]) -> str | None:
     return python if answers == ["True", "True"] or (answers[:1] == ["True"] and (request or is_system)) else None
 
 
+def _refuse_a_sync_of_torch(program: str, tool: str, words: Sequence[str], environ: Mapping[str, str]) -> None:
+    """uv makes a project's environment match its lock file, which may have another torch or none."""
+    table = option_table(is_pip=False, verb=[tool])
+    options, _ = split_words(words[: first_operand(words, table)] if tool == "run" else words, table, abbreviates=False)
+    given, of_sync = {name for name, _ in options}, option_table(is_pip=False, verb=["sync"])
+    if given & _WITHOUT_A_SYNC or (tool != "sync" and environ.get("UV_NO_SYNC", "").lower() in ("1", "true")):
+        return
+    shared = [one for one in options if one[0] in of_sync and (tool in ("sync", "run") or one[0] not in _EDITS)]
+    keeps_others = tool in ("run", "add") and "--exact" not in given and "--inexact" not in given
+    trial = [program, "sync", *words_of(shared), *["--inexact"] * keeps_others, "--dry-run", "--output-format=json"]
+    try:
+        changes = json.loads(probe(trial, environ=environ).stdout)["sync"]["changes"]
+    except (ValueError, LookupError, TypeError):  # There is no project, or the command itself will say what is wrong.
+        return
+    if any((change["name"], change["action"]) == ("torch", "uninstalled") for change in changes):
+        cure = "Use `hipext install .`" if tool == "sync" else "Pass --no-sync"
+        raise HipextError(f"`uv {tool}` would remove your torch. {cure}, or run it outside `hipext run`.")
+
+
 def run_uv(words: Sequence[str]) -> NoReturn:
     with console.short_errors(), hiding_passwords():
         if not (program := uv.on_path()):
             raise HipextError("uv is no longer on PATH.")
         environ, (tool, own) = without_guard(os.environ), _first_word(words, is_pip=False)
+        if tool in ("sync", "run", "add", "remove"):
+            _refuse_a_sync_of_torch(program, tool, own, environ)
         call = _read(own, is_pip=False) if tool == "pip" else None
         if call and (python := _python_with_torch(program, call.options)):
             command = command_for(python, __name__, own_folders())

@@ -14,7 +14,7 @@ from hipext._errors import HipextError
 from hipext._plan.facts import resolve_facts
 from hipext._plan.model import ExtensionPlan
 from hipext._plan.planner import make_plan
-from hipext._portability.analysis import Analysis
+from hipext._portability.analysis import Analysis, listed
 from hipext._wheels.labels import make_label
 
 _LISTED_SOURCES = 12
@@ -77,6 +77,10 @@ def run(arguments: argparse.Namespace) -> Report:
     if plan.needs_toolkit and isinstance(host.toolkit_search, HipextError):
         notices.append(f"a build would stop: {host.toolkit_search}")
     analyses = analyses_of(host, plan)
+    for name, found in analyses.items():
+        notices += [f"{name}: {notice}" for notice in found.notices]
+        causes = [*(() if settings.allow_unportable else found.blockers), *filter(None, [found.conflict])]
+        notices += [f"a build of {name} would stop:{listed(causes)}"] if causes else []
     extensions = [_data(extension, analyses.get(extension.name)) for extension in plan.extensions]
     data = {
         "backend": plan.backend,

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from hipext import _console as console
 from hipext._cli.common import add_settings, given_settings
 from hipext._config.kinds import keys_of
-from hipext._config.settings import Settings, read_settings, variable_for
+from hipext._config.settings import Settings, given_text, read_settings, variable_for
 from hipext._errors import HipextError, quoted, without_passwords
 from hipext._owner.shim.environment import CHOICES_VARIABLE, for_command
 from hipext._owner.shim.guard import with_guard
@@ -56,12 +56,10 @@ def given_choices(arguments: argparse.Namespace) -> dict[str, Any]:
 def export_settings(arguments: argparse.Namespace) -> None:
     """As variables, which reach every build that the command starts."""
     given = given_settings(arguments)
-    settings = read_settings(given, os.environ)
-    for name in given:
-        value = getattr(settings, keys_of(Settings)[name].name)
-        if value is not None:
-            text = os.path.abspath(os.path.expanduser(value)) if name == "build-dir" else str(value)
-            os.environ[variable_for(name)] = text
+    read_settings(given, os.environ)  # A bad value is refused here, under the name that it was given by.
+    for name, values in given.items():
+        if text := given_text(name, values).strip():
+            os.environ[variable_for(name)] = os.path.abspath(os.path.expanduser(text)) if name == "build-dir" else text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

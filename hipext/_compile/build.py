@@ -38,7 +38,7 @@ from hipext._compile.runner import run_ninja, step_seconds
 from hipext._compile.stage import stage, translation_digest
 from hipext._compile.toolchain import INCLUDE, Toolchain
 from hipext._compile.workspace import Workspace, open_workspace
-from hipext._errors import HipextError
+from hipext._errors import HipextError, diagnosis_of
 from hipext._machine.compilers import Compiler, find_compiler, find_launcher, python_headers, system_header_folders
 from hipext._machine.facts import Host, require_linux
 from hipext._machine.resources import usable_cores, usable_memory
@@ -145,9 +145,8 @@ class _Build:
             message, diagnosis = explain(
                 f"{title} failed:", failure.output, host, failed, failure.status, can_edit=request.policy.can_edit
             )
-            raise StepError(
-                f"{message}\nThe full log is {self._workspace.folder / 'build.log'}", diagnosis, failed, failure.output
-            )
+            message += f"\nThe full log is {self._workspace.folder / 'build.log'}"
+            raise StepError(message, diagnosis, failure.step, failure.output)
         for line in slowest(pending, step_seconds(graph), can_edit=request.policy.can_edit):
             console.say(line)
 
@@ -170,7 +169,9 @@ class _Build:
             if error.inputs.unit.options.hipify and self._repairs.try_for(error.inputs, error.output):
                 console.say(f"{error.inputs.unit.source} has code that only nvcc takes; its copy is edited for clang")
                 return False
-            may_fall_back = self._analyses.profile_of(error.inputs.extension) == PROFILE
+            # A compiler that was killed, or a full disk, says nothing against the code.
+            is_of_the_code = diagnosis_of(error).obstacle != "your set-up"
+            may_fall_back = is_of_the_code and self._analyses.profile_of(error.inputs.extension) == PROFILE
             if may_fall_back and self._fallbacks.try_for(graph, error.inputs, error.output, read):
                 return False
             raise

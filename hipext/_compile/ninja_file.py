@@ -35,9 +35,10 @@ class Step:
 
 
 class StepError(HipextError):
-    def __init__(self, message: str, diagnosis: Diagnosis, inputs: Inputs | None, output: Sequence[str]) -> None:
+    def __init__(self, message: str, diagnosis: Diagnosis, step: Step | None, output: Sequence[str]) -> None:
         super().__init__(message, diagnosis)
-        self.inputs, self.output = inputs, output
+        self.inputs, self.output = step.inputs if step else None, output
+        self.is_of_a_link = bool(step and step.objects)
 
 
 def _statement(step: Step, pending: Collection[str]) -> str:

@@ -23,12 +23,15 @@ _TRIALS = {
 _NEEDS_THE_OBJECTS = re.compile(r"--hip-link|-(defsym|require-defined|no-undefined-version)")
 
 
-def _run(graph: Graph, command: Sequence[str], headline: str, inputs: Inputs | None = None) -> bool:
+def _run(graph: Graph, command: Sequence[str], headline: str, step: Step | None = None) -> bool:
+    """`step` is the one whose failure this would be."""
     host, workspace = graph.toolchain.host, graph.toolchain.workspace
     result = probe(command, environ=graph.toolchain.ambient.environ, cwd=workspace.folder)
     if result.returncode:
         output = workspace.restore_names(result.stderr).splitlines()
-        raise StepError(*explain(headline, output, host, inputs, can_edit=graph.can_edit), inputs, output)
+        raise StepError(
+            *explain(headline, output, host, step.inputs if step else None, can_edit=graph.can_edit), step, output
+        )
     return True
 
 
@@ -63,9 +66,7 @@ def _try_headers(graph: Graph, compiles: Sequence[Step], jobs: int) -> None:
         only = graph.toolchain.preprocess_only() if unit.language == "device" else ["-E"]
         command = [*step.arguments, *only, step.source, "-o", os.devnull]
         headline = f"{unit.source} cannot be compiled:"
-        remembered(
-            "headers", [graph.identity, unit.source, outside], lambda: _run(graph, command, headline, step.inputs)
-        )
+        remembered("headers", [graph.identity, unit.source, outside], lambda: _run(graph, command, headline, step))
 
     opened: dict[str, set[str]] = defaultdict(set)
     chosen = []
@@ -88,7 +89,7 @@ def _try_suspects(graph: Graph, compiles: Sequence[Step]) -> None:
         command = graph.commands.compile(replace(step.inputs, unit=unit))
         command += ["--offload-device-only", "-c", step.source, "-o", "support/trial.o"]
         headline = f"{unit.source} cannot be compiled:"
-        remembered("suspects", [graph.identity, unit.source], lambda: _run(graph, command, headline, step.inputs))
+        remembered("suspects", [graph.identity, unit.source], lambda: _run(graph, command, headline, step))
 
 
 def preflight(graph: Graph, pending: Sequence[Step], jobs: int) -> None:

@@ -6,8 +6,6 @@ from pathlib import Path
 from hipext._system.files import load_checked, save_checked
 from hipext._system.fingerprints import Fingerprint, Snapshot
 
-_FORMAT = 1
-
 
 class Record:
     """Files go by the names that the commands use, which hold no path of the checkout or the environment.
@@ -16,10 +14,10 @@ class Record:
     take little room, and each header is looked at once.
     """
 
-    def __init__(self, path: Path, snapshot: Snapshot, path_of: Callable[[str], str], *, forget: bool = False) -> None:
+    def __init__(self, path: Path, snapshot: Snapshot, path_of: Callable[[str], str], *, forget: bool) -> None:
         self._path, self._snapshot, self._path_of = path, snapshot, path_of
         stored = None if forget else load_checked(path)
-        if not stored or stored["format"] != _FORMAT or not stored["steps"]:
+        if not stored or not stored["steps"]:
             stored = {"files": [], "steps": {}, "learned": {}}
         self._numbers = {name: number for number, (name, _, _) in enumerate(stored["files"])}
         self._fingerprints = [Fingerprint(digest, stamp) for _, digest, stamp in stored["files"]]
@@ -62,4 +60,4 @@ class Record:
     def save(self) -> None:
         files = [[name, *fingerprint] for name, fingerprint in zip(self._numbers, self._fingerprints, strict=True)]
         steps = {output: [key, f"{bits:x}"] for output, (key, bits) in self._steps.items()}
-        save_checked(self._path, {"format": _FORMAT, "files": files, "steps": steps, "learned": self.learned})
+        save_checked(self._path, {"files": files, "steps": steps, "learned": self.learned})

@@ -79,6 +79,14 @@ def setting_name(config_key: str) -> str | None:
     return name if name in keys_of(Settings) else None
 
 
+def given_text(name: str, value: str | list[str]) -> str:
+    """Of a setting that is given several times, a list takes all the values and any other the last."""
+    kind = keys_of(Settings)[name].metadata["kind"]
+    if isinstance(value, list):
+        value = " ".join(value if kind is _WORDS else value[-1:])
+    return str(value) or ("1" if kind is SWITCH else "")
+
+
 def read_settings(
     given: ConfigSettings, environ: Mapping[str, str], defaults: Mapping[str, str] | None = None
 ) -> Settings:
@@ -89,13 +97,8 @@ def read_settings(
     values: dict[str, Any] = {}
     for name, item in keys_of(Settings).items():
         kind = item.metadata["kind"]
-        value = named.get(name, "")
-        if isinstance(value, list):
-            value = " ".join(value if kind is _WORDS else value[-1:])
-        if kind is SWITCH and name in named:
-            value = value or "1"
         for text, where in [
-            (str(value), f"the {name} setting"),
+            (given_text(name, named[name]) if name in named else "", f"the {name} setting"),
             (environ.get(variable_for(name), ""), variable_for(name)),
             ((defaults or {}).get(name, ""), name),
         ]:

@@ -3,7 +3,7 @@
 import ctypes
 import lzma
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,11 +25,6 @@ def sources() -> list[Path]:
 
 def programs_in(source: Path) -> list[Program]:
     return [Program(name, source) for name in re.findall(r"(?m)^PROGRAM\((\w+)\)", source.read_text("utf-8"))]
-
-
-def one_source(parts: Iterable[Path], folder: str) -> str:
-    """The compilers' own headers take most of the time, so they are read once."""
-    return "".join(f'#include "{folder}/{part.name}"\n' for part in parts)
 
 
 def run_on_the_gpu(library: ctypes.CDLL, name: str) -> bytes:

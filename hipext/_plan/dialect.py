@@ -1,11 +1,15 @@
 """What the table and the settings say about an extension's dialect and warp model on ROCm."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from hipext._config.model import Block, Override, RocmBlock
 from hipext._config.settings import Settings
 from hipext._errors import HipextError
 from hipext._plan.model import Dialect
+
+# The manual advises these for code that nobody has ported, so they must not change what it means.
+_TUNING_FLAG = re.compile(r"--gpu-max-threads-per-block=\d+|-fstrict-(aliasing|return|float-cast-overflow)|-fno-wrapv")
 
 
 def _rocm_blocks(blocks: Sequence[Block]) -> list[RocmBlock]:
@@ -37,7 +41,7 @@ def _signs_of_a_port(blocks: Sequence[Block], settings: Settings) -> Iterator[st
         yield "its warps are set to native"
     for block in filter(_is_for_rocm_alone, blocks):
         for key in ("sources", "device_sources", "defines", "flags"):
-            if getattr(block, key):
+            if any(not _TUNING_FLAG.fullmatch(word) for word in getattr(block, key)):
                 yield f"{block.where} has {key.replace('_', '-')} for ROCm alone"
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 from hipext._archs.target import join
@@ -20,7 +19,7 @@ from hipext._portability.findings import (
     shown_name,
     wave_sizes,
 )
-from hipext._portability.idle_code import dropped_stores, idle_functions
+from hipext._portability.idle_code import idle_code
 from hipext._portability.places import Place
 from hipext._portability.program import Program
 from hipext._portability.rules import IDLE_RULE, RULES, LintInput
@@ -148,11 +147,7 @@ def _compile_findings(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _idle_code(linted: LintInput, base: Path) -> list[Finding]:
-    def find(linted: LintInput) -> Iterator[Place]:
-        for source in linted.program.sources:
-            yield from chain(idle_functions(source), dropped_stores(source))
-
-    found = findings_of(linted, [replace(IDLE_RULE, find=find, is_for_ports=False)], base)
+    found = findings_of(linted, [replace(IDLE_RULE, is_for_ports=False)], base)
     return [finding for finding in found if _blocks(finding, linted.program, is_strict=True)]
 
 
@@ -166,7 +161,7 @@ def _idle_vendored_code(sources: Sources, linted: LintInput) -> Iterator[Finding
     rule = replace(
         IDLE_RULE, cure="Move its folder from system-include-dirs to include-dirs, so that it is translated."
     )
-    for place in (place for source in program.sources if source.is_vendored for place in idle_functions(source)):
+    for place in (place for source in program.sources if source.is_vendored for place in idle_code(source)):
         finding = Finding(
             shown_name(place.source.path, sources.base), place.line, rule, rule.reason.format(place.what), place
         )

@@ -83,7 +83,7 @@ def check_files(paths: Iterable[Path], base: Path) -> list[Finding]:
         )
         for is_for_device in (True, False)
     ]
-    return _check(Sources(roots=roots, base=base), [*RULES, SPEED_RULE])
+    return _check(Sources(roots=roots, base=base), RULES)
 
 
 def _allowed_wave_sizes(blocks: Sequence[Block]) -> frozenset[int]:
@@ -109,7 +109,7 @@ def _compiles(blocks: Sequence[Block], backend: str, predictor: Predictor) -> It
 
 
 def check_project(project: Project, tree: Tree, base: Path) -> list[Finding]:
-    """ROCm's rules for what a ROCm build could compile, and the speed rule for every device file."""
+    """ROCm's rules for what a ROCm build could compile, and the speed rule where lean headers are off."""
     predictor = Predictor(Scanner(tree))
     findings: list[Finding] = []
     for extension in project.extensions:
@@ -125,7 +125,7 @@ def check_project(project: Project, tree: Tree, base: Path) -> list[Finding]:
                 wave_sizes=_allowed_wave_sizes(always),
             )
             rules = list(RULES) if backend == "rocm" else []
-            if not any(block.lean_headers for block in blocks):
+            if any(block.lean_headers is False for block in blocks):
                 rules.append(SPEED_RULE)
             findings += _check(sources, rules)
     return sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line))

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from hipext._portability.conditions import NVIDIA_LEVEL
 from hipext._portability.places import Place
@@ -94,7 +95,7 @@ def _macros_for_the_cpu(source: Source, guards: list[Branch]) -> Iterator[Place]
                 yield Place(source, branch.opening.start, branch.opening.start, found[1], True)
 
 
-def idle_functions(source: Source) -> Iterator[Place]:
+def _idle_functions(source: Source) -> Iterator[Place]:
     guards = [branch for branch in source.branches if branch.tells == "level"]
     yield from _macros_for_the_cpu(source, guards)
     within: dict[Function, list[Branch]] = {}
@@ -120,7 +121,7 @@ def idle_functions(source: Source) -> Iterator[Place]:
                 yield _place(source, branch, stub)
 
 
-def dropped_stores(source: Source) -> Iterator[Place]:
+def _dropped_stores(source: Source) -> Iterator[Place]:
     """Conditions with no other branch, without which a function no longer writes some of its results."""
     branch_counts = Counter(branch.opening for branch in source.branches)
     for branch in source.branches:
@@ -130,3 +131,7 @@ def dropped_stores(source: Source) -> Iterator[Place]:
             # After a shortcut that returns, the rest of the function is the other branch.
             if _STORE.search(skipped) and not re.search(r"\breturn\b", skipped):
                 yield _place(source, branch, function)
+
+
+def idle_code(source: Source) -> Iterable[Place]:
+    return {place.start: place for place in chain(_dropped_stores(source), _idle_functions(source))}.values()

@@ -7,7 +7,7 @@ from typing import Literal
 
 from hipext._plan.model import Dialect
 from hipext._portability.conditions import ROCM_MACROS
-from hipext._portability.idle_code import idle_functions
+from hipext._portability.idle_code import idle_code
 from hipext._portability.places import Place, search
 from hipext._portability.program import Program
 from hipext._portability.source import Source
@@ -139,14 +139,14 @@ def _nvidia_intrinsics(linted: LintInput) -> Iterator[Place]:
             yield place
 
 
-def _conditions_on(pattern: str, *, unless_rocm_is_named: bool = True) -> Finder:
+def _conditions_on(pattern: str) -> Finder:
     compiled = re.compile(pattern)
 
     def find(linted: LintInput, source: Source) -> Iterator[Place]:
         for branch in source.conditions():
             directive = branch.directive
             found = compiled.search(source.whole.code, directive.start, directive.end)
-            is_deliberate = unless_rocm_is_named and ROCM_MACROS.search(directive.rest)
+            is_deliberate = ROCM_MACROS.search(directive.rest)
             if found and not is_deliberate and found[0] not in linted.program.macros:
                 yield Place(source, directive.start, found.start(), found[0])
 
@@ -314,7 +314,7 @@ RULES = (
     Rule(
         "idle-on-rocm",
         "numbers",
-        _each_source(lambda linted, source: idle_functions(source)),
+        _each_source(lambda linted, source: idle_code(source)),
         "ROCm does not meet this condition, so `{}` builds and leaves its work undone",
         "Give ROCm a branch that does the work, under `defined(USE_ROCM)`.",
         is_for_ports=True,

@@ -1,10 +1,12 @@
 """Joining hipext's part of each setuptools command to the project's own."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hipext._build.checkout import Checkout
+from hipext._cache.pruning import entries_in, remove
 from hipext._errors import HipextError
 from hipext._setup.build_ext import BuildExtension
 from hipext._setup.sdist import Sdist
@@ -57,7 +59,10 @@ def join_clean(distribution: Any, checkout: Checkout) -> None:
             if not getattr(self, "dry_run", False):
                 if own_entries(database := database_of(checkout.tree)):
                     database.unlink()
-                shutil.rmtree(checkout.tree.build_base, ignore_errors=True)
+                for folder in entries_in(checkout.tree.build_base):
+                    remove(folder)
+                with suppress(OSError):
+                    checkout.tree.build_base.rmdir()
             super().run()
 
     distribution.cmdclass["clean"] = clean

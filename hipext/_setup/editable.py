@@ -18,6 +18,8 @@ from hipext._variables import HELD_BACK_VARIABLE
 from hipext._wheels import stale_check
 from hipext._wheels.manifest import Manifest
 
+_NOT_FOR_A_REBUILD = ("cache-limit", "prebuilt", "prebuilt-urls")  # The last may hold a password.
+
 
 def _record_of(checkout: Checkout) -> Path:
     return checkout.tree.build_base / "in-place.json"
@@ -68,7 +70,7 @@ def record_in_place(checkout: Checkout, manifest: Manifest, binaries: Mapping[Pa
 def _rebuild_command(checkout: Checkout) -> str:
     words = ["hipext", "rebuild", str(checkout.root)]
     for name, item in keys_of(Settings).items():
-        if (value := getattr(checkout.settings, item.name)) != item.default and name != "cache-limit":
+        if (value := getattr(checkout.settings, item.name)) != item.default and name not in _NOT_FOR_A_REBUILD:
             words.append(f"--{name}" if value is True else f"--{name}={value}")
     return shlex.join(words)
 

@@ -4,5 +4,5 @@ Each kind of rewrite has a file, and `rewrite.py` lists them. Every line keeps i
 torch.
 """
 
-TRANSLATION = 3
+TRANSLATION = 4
 """Goes up whenever the same source may compute something else than before. A prebuilt wheel needs this one."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from hipext._sources.text import Span, Text, arguments
-from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit, Rewrite
+from hipext._translate.edits import CUDA_SUFFIXES, Context, Edit
 
 HEADERS = {r"mma\.h": "hipext/ptx/wmma.h", r"cuda/pipeline": "hipext/ptx/pipeline.h"}
 """For a pattern of CUDA's headers, the one of hipext's that takes their place."""
@@ -182,9 +182,6 @@ def rewrite_ptx(text: Text, context: Context) -> Iterator[Edit]:
     if context.has_compat:
         is_device_header = context.suffix not in (".c", ".hip") and bool(_DEVICE_FUNCTION.search(text.code))
         yield from _edits(text, is_device_code=context.suffix in CUDA_SUFFIXES or is_device_header)
-
-
-REWRITES: tuple[Rewrite, ...] = (rewrite_ptx,)
 
 
 def needs_ptx_header(text: Text) -> bool:

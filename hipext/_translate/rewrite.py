@@ -20,7 +20,7 @@ REWRITES: tuple[Rewrite, ...] = (
     profile.answer_questions,
     profile.rename_torch_helpers,
     locks.guard_spin_locks,
-    *ptx.REWRITES,
+    ptx.rewrite_ptx,
     names.correct_functions,
     names.respell_names,
     names.respell_half_switches,

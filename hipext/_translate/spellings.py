@@ -9,10 +9,10 @@ from hipext._translate.edits import Context, Edit
 _LAUNCH = re.compile(
     r"(?P<operator>\boperator\s*)?(?P<open><[\s\\]*<[\s\\]*<)[^;]{1,2000}?(?P<close>(?:>[\s\\]*){2}>)[\s\\]*\("
 )
-_PARAMETER = r"[^;{}(),]{0,80}[\w>][\s&]+\w+\s*"
+_NAMED, _ANY = r"[^;{}(),]{0,80}[\w>][\s&]+\w+\s*", r"[^;{}(),]{1,100}"
 _EXTREME_TEMPLATE = re.compile(
     r"\btemplate\s*<[^;{}()]{1,300}>[^;{}()=]{0,200}?[\w&*>]\s*\b(min|max)"
-    rf"\s*\({_PARAMETER},{_PARAMETER}\)[^;{{}}]{{0,200}}([;{{])"
+    rf"\s*\((?:{_NAMED},{_NAMED}\)[^;{{}}]{{0,200}}(?P<body>\{{)|{_ANY},{_ANY}\)[^;{{}}]{{0,200}};)"
 )
 _UNROLL_AS_A_MACRO = re.compile(
     r"(?m)^[ \t]*#[ \t]*define[ \t]+\w+[ \t]+(#[ \t]*pragma[ \t]+(unroll(?:[ \t]+\w+)?))[ \t]*$"
@@ -52,9 +52,9 @@ def name_launch_sizes(text: Text, context: Context) -> Iterator[Edit]:
 def prefer_own_min_and_max(text: Text, context: Context) -> Iterator[Edit]:
     """clang has a `__device__` template of each, which a kernel prefers to one that is for the host too."""
     templates = list(_EXTREME_TEMPLATE.finditer(text.code)) if context.has_compat and "template" in text.code else []
-    declared = {found[1] for found in templates if found[2] == ";"}  # The mark would make two functions of one.
+    defined = {found[1] for found in templates if found["body"]}
     for found in templates:
-        if found[1] not in declared:
+        if found[1] in defined:  # With a mark on only one, a declaration and its definition would be two functions.
             yield Edit(found.start(1), found.start(1), "HIPEXT_OWN_TEMPLATE ")
 
 

@@ -34,8 +34,8 @@ class WheelWriter:
         encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
         self._rows.append((name, f"sha256={encoded}", entry.file_size))
 
-    def add(self, name: str, content: bytes, date: DateTime, mode: int = 0o644) -> None:
-        self.add_stream(name, io.BytesIO(content), len(content), date, mode)
+    def add(self, name: str, content: bytes, date: DateTime) -> None:
+        self.add_stream(name, io.BytesIO(content), len(content), date)
 
     def add_record(self, dist_info: str, date: DateTime) -> None:
         """Lists every member so far, so it comes last."""

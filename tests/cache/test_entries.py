@@ -99,6 +99,15 @@ def test_only_entries_are_counted_and_removed(cache, cli, tmp_path, monkeypatch,
     assert MB <= report["freed"] < 2 * MB and report["in_use"] == []
 
 
+def test_clean_finds_the_builds_within_torchs_folders(cache, cli, monkeypatch):
+    monkeypatch.delenv("TORCH_EXTENSIONS_DIR", raising=False)
+    (theirs := cache.with_name("torch_extensions") / "py311_cu130/plugin").mkdir(parents=True)
+    (theirs / "plugin.so").touch()
+    with entries.entry(theirs / "hipext", "jit-work", 1, filling(MB)) as folder:
+        pass
+    assert cli("clean")["freed"] >= MB and not folder.exists() and (theirs / "plugin.so").exists()
+
+
 @pytest.mark.parametrize("holder", [lambda: made("kind", 1, filling()), lambda: opened("kind", 1)])
 def test_an_entry_stays_until_its_last_user_is_done(cache, cli, holder):
     with holder() as folder:

@@ -27,7 +27,8 @@ os.execvp(command[0], command)
 
 def simulators(project, tmp_path, sources, targets, more=""):
     shutil.copytree(suite.PROGRAMS, project.root / "programs", dirs_exist_ok=True)
-    project.configure(extension(more=more), {"k.cu": suite.one_source(sources, "programs")})
+    # The compilers' own headers take most of the time, so they are read once.
+    project.configure(extension(more=more), {"k.cu": "".join(f'#include "programs/{one.name}"\n' for one in sources)})
     (tmp_path / "keep_ir.py").write_text(_KEEP_IR)
     launcher = executable(tmp_path / "keep-ir", f'exec {sys.executable} {tmp_path}/keep_ir.py {tmp_path} "$@"')
     wheel = project.build("--archs", " ".join(targets), "--launcher", launcher)
@@ -115,10 +116,13 @@ def test_the_warps_of_torch_and_cub_have_32_lanes(rocm, project, tmp_path):
 
 
 @pytest.mark.any_rocm
-def test_without_the_forgiving_flags_the_values_differ(rocm, project, tmp_path):
-    sources = [suite.PROGRAMS / "undefined.cu"]
-    _, built = simulators(project, tmp_path, sources, ["gfx1100"], 'rocm.flags = ["-fstrict-aliasing"]')
-    assert any(line.startswith("undefined.cu:") for line in differences(built["gfx1100"], sources))
+def test_without_the_forgiving_flags_and_the_cuda_dialect_the_values_differ(rocm, project, tmp_path):
+    source = suite.PROGRAMS / "undefined.cu"
+    table = 'rocm.flags = ["-fstrict-aliasing"]\nrocm.dialect = "hip"'
+    _, built = simulators(project, tmp_path, [source], ["gfx1100"], table)
+    programs = {program.name: program for program in suite.programs_in(source)}
+    for name in ("punned_types", "long_shifts", "floats_as_any_integer"):
+        assert list(suite.differences(programs[name], built["gfx1100"].run(name))), name
 
 
 @pytest.mark.any_rocm

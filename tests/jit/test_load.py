@@ -52,7 +52,7 @@ def test_a_call_written_for_nvcc(project, gpu):
 
 def test_a_warm_call_starts_no_process_and_any_change_is_seen(project, cuda, script):
     assert python(script) == python(NO_PROCESS + script) == "42"
-    for variable, value in [("HIPEXT_ARCHS", "9.0"), ("CXXFLAGS", "-DX"), ("CXX", "g++")]:
+    for variable, value in [("HIPEXT_ARCHS", "9.0"), ("CXXFLAGS", "-DX"), ("CXX", "g++"), ("HIPEXT_DIALECT", "hip")]:
         assert "a process was started" in python(NO_PROCESS + script, fails=True, **{variable: value})
     edit = "path = root / 'csrc/answer.h'\npath.write_text(path.read_text().replace('42', '43'))"
     assert python(script + edit + script) == "42\n43"

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from hipext._owner.installer.companions import companion_cure
-from hipext._owner.installer.packages import installed_packages
+from hipext._owner.installer.packages import packages_in
 from tests.owner.owners import binary, commit_all, differences, only_pip, only_uv
 from tests.owner.test_verdicts import OPTIONAL
 from tests.support import Project
@@ -223,7 +223,7 @@ def test_the_cure_for_torchvision_pins_both_and_names_torchs_own_index(light, ve
     (light.site / f"torch-{light.torch_version}.dist-info/METADATA").unlink()
     for name, number in {"torch": version, **more}.items():
         light.has(name, number, {})
-    cure = companion_cure("torchvision", installed_packages([light.site]), is_pip=True)
+    cure = companion_cure("torchvision", {one.name: one for one in packages_in(light.site)}, is_pip=True)
     if options:
         assert shlex.split(cure.split("`")[1]) == ["pip", "install", f"torch=={version}", *options.split()]
     else:

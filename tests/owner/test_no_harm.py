@@ -90,6 +90,28 @@ def test_torch_and_its_runtime_are_never_replaced(light):
     assert light.install("--force-reinstall", "--upgrade", "current").stdout == "Installed current==1.0\n"
 
 
+def test_an_old_pin_does_not_take_a_library_from_hipext(light):
+    light.has("hipext", "0.2.0", {}, requires=["needed>=2", "other>=1"])
+    for name in ("needed", "other"):
+        light.has(name, "2.0")
+        light.publish(name, "1.0")
+    light.publish("app", "1.0", requires=["needed<2"])
+    said = light.install("app", "needed==1.0", "other==1.0").stderr
+    assert "needed stays at 2.0, since hipext needs needed>=2" in said
+    assert light.ask("import app, needed, other; print(app.version, needed.version, other.version)") == "1.0 2.0 1.0"
+
+
+def test_the_temporary_folder_of_a_killed_install_goes_with_the_next(light, tmp_path):
+    (place := tmp_path / "tmp").mkdir()
+    (place / ".mine").mkdir()
+    killer = light.source("killer", on_build="os.kill(int(open('../../pid').read()), 9)")
+    start = f'echo $$ >pid; exec "$0" -m hipext install --no-index "{killer}"'
+    run("sh", "-c", start, light.python, cwd=tmp_path, TMPDIR=place, fails=True)
+    assert list(place.glob(".hipext-*"))
+    light.install(light.publish("plain", "1.0"), TMPDIR=place)
+    assert [path.name for path in place.glob(".*")] == [".mine"]
+
+
 def test_what_the_user_adds_during_a_build_stays(light):
     theirs = [light.folder / "bin/mine", light.site / "mine.pth"]
     adds = f"[open(path, 'w').close() for path in {list(map(str, theirs))}]; {FAILS}"

@@ -193,6 +193,16 @@ def test_arguments_that_are_refused(words, message):
 
 
 @only_uv
+@pytest.mark.parametrize("mark", "/?#")
+def test_a_password_that_would_be_taken_for_a_port_is_not_shown(light, mark):
+    message = light.refuses("--index-url", f"http://me:SECRET{mark}1@127.0.0.1:1/simple", "absent", offline=False)
+    assert "%23" in message and "SECRET" not in message
+
+
+def test_gits_own_reason_is_shown(light, tmp_path):
+    assert "does not appear to be a git repository" in light.refuses(f"git+file://{tmp_path}/absent.git")
+
+
 def test_it_says_when_another_environment_is_active(light, tmp_path):
     light.publish("plain", "1.0")
     assert "notice" not in light.install("plain", VIRTUAL_ENV=light.folder).stderr

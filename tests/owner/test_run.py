@@ -69,6 +69,13 @@ def test_only_the_documented_variables_are_added(locale):
     assert len(lines) == len(changed | given.keys())
 
 
+def test_settings_reach_the_command_as_they_were_given():
+    code = "import os; from hipext._config.settings import read_settings as read; s = read({}, os.environ); "
+    code += "print(s.cache_limit >> 20, s.archs, s.debug, s.lean_headers)"
+    options = ["--cache-limit=512MB", "--archs=gfx942", "--archs=gfx1100", "--debug", "--lean-headers=0"]
+    assert run(*RUN, *options, "--", sys.executable, "-c", code).stdout == "512 gfx942 gfx1100 True False\n"
+
+
 _BUILDS_NOTHING = """\
 import copy, importlib, inspect, json, os, pickle, subprocess, sys, types
 from unittest import mock

@@ -106,6 +106,25 @@ def test_torch_stays_where_the_installer_runs_by_itself(light, script):
     assert light.ask(_TORCH).startswith(light.torch_version)
 
 
+@only_uv
+def test_a_uv_project_does_not_replace_torch(light, script):
+    table = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [{}]\n'
+    table += '[tool.uv]\nno-index = true\nfind-links = ["links"]\n'
+    project, variables = (
+        light.folder.parent / "pyproject.toml",
+        {"UV_PROJECT_ENVIRONMENT": light.folder, "UV_NO_CONFIG": "0"},
+    )
+    project.write_text(table.format('"torch==2.4.1"'))
+    for command in ("sync", "run python -c pass", "add torchvision"):
+        assert "would remove your torch" in script(f"uv {command}", fails=True, **variables).stderr
+    assert script("uv run --no-sync python -c 'print(6 * 7)'", **variables).stdout == "42\n"
+    light.publish("plain", "1.0")
+    project.write_text(table.format('"plain"'))
+    assert "would remove your torch" in script("uv sync", fails=True, **variables).stderr
+    assert script("uv run python -c 'import plain; print(plain.version)'", **variables).stdout == "1.0\n"
+    assert light.ask(_TORCH).startswith(light.torch_version)
+
+
 @only_pip
 def test_the_environment_need_not_have_hipext(light):
     (light.site / "hipext").unlink()

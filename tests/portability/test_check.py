@@ -36,7 +36,6 @@ def check(project, cli):
         ("#ifdef __HIP_PLATFORM_HCC__\n#endif", "removed-platform-macro"),
         ("#if __CUDA_ARCH__ >= 800\n#endif", "cuda-arch-guard"),
         ("#ifdef __CUDA_ARCH__\n#endif", "cuda-arch-guard"),
-        ("#include <torch/extension.h>", "heavy-header"),
     ],
 )
 def test_each_rule_and_its_silencer(check, line, rule):
@@ -113,6 +112,7 @@ def test_branches_that_rocm_may_take(check):
         ("__device__ void f(int* p) {\n#ifdef __CUDA_ARCH__\natomicAdd(p, 1);\n#else\n++*p;\n#endif\n}", True),
         ("#if __CUDA_ARCH__ >= 800\n__global__ void k() { f(); }\n#else\n__global__ void k() {}\n#endif", True),
         ("#if __CUDA_ARCH__ > 1\n#define NEW\n#endif\n__global__ void k() {\n#ifdef NEW\nf();\n#endif\n}", True),
+        ("__global__ void k(int* p) { *p = 1;\n#if __CUDA_ARCH__ >= 700\natomicAdd(p + 1, 2);\n#endif\n}", True),
         ("__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = f();\n#else\n*p = g();\n#endif\n}", False),
         ("__device__ int f(int* p) {\n#if __CUDA_ARCH__ >= 350\nreturn __ldg(p);\n#else\nreturn *p;\n#endif\n}", False),
         ("__device__ int f() {\n#if __CUDA_ARCH__ >= 800\nreturn 4;\n#else\nreturn 2;\n#endif\n}", False),
@@ -145,10 +145,17 @@ def test_headers_are_followed_only_where_rocm_includes_them(project, cli):
     assert cli("check", project.root)["findings"] == []
 
 
-def test_speed_findings_can_be_passed_over(project, cli):
-    project.write({"k.cu": "#include <torch/extension.h>", "bad.cu": "#include <cuda/barrier>"})
-    statuses = [cli("check", project.root / name, "--fail-on", "error")["status"] for name in ("k.cu", "bad.cu")]
-    assert statuses == [0, 1]
+def test_a_heavy_header_is_slow_only_in_a_device_file_without_lean_headers(project, cli):
+    def statuses(more, files):
+        project.configure(extension(more=more), files)
+        return [cli("check", project.root, *words)["status"] for words in ([], ["--fail-on", "error"])]
+
+    heavy = "#include <torch/extension.h>\n"
+    assert statuses("lean-headers = false", {"k.cu": "", "bindings.cpp": heavy}) == [0, 0]
+    assert statuses("", {"k.cu": heavy}) == [0, 0]
+    assert statuses("lean-headers = false", {"k.cu": heavy}) == [1, 0]
+    assert statuses("lean-headers = false", {"k.cu": f"// hipext: ignore[heavy-header]\n{heavy}"}) == [0, 0]
+    assert statuses("", {"k.cu": "#include <cuda/barrier>"}) == [1, 1]
 
 
 @pytest.mark.any_rocm
@@ -159,6 +166,9 @@ def test_the_compiler_has_the_last_word(rocm, project, cli, monkeypatch):
     project.write({"k.cu": "\n__global__ void k() { __pm0(); }"})
     [finding] = cli("check", "k.cu", "--compile")["findings"]
     assert (finding["file"], finding["line"], finding["rule"]) == ("k.cu", 2, "compiler")
+    monkeypatch.setenv("CXXFLAGS", "--no-such-option")
+    project.write({"host.cpp": "#include <cuda/barrier>\n"})
+    assert "cannot compile a few lines" in cli("check", "host.cpp", "--compile")["error"]
 
 
 def test_a_file_as_windows_saves_it(check):
@@ -168,12 +178,8 @@ def test_a_file_as_windows_saves_it(check):
     ]
 
 
-def test_the_heavy_header_is_fine_in_host_files(check):
-    assert check("#include <torch/extension.h>", "bindings.cpp") == []
-
-
 def test_a_project_is_checked_as_it_is_built(project, cli, monkeypatch):
-    table = extension(more='system-include-dirs = ["vendor"]\ncuda.sources = ["fast.cu"]')
+    table = extension(more='system-include-dirs = ["vendor"]\ncuda.sources = ["fast.cu"]\nlean-headers = false')
     files = {
         "k.cu": '#include "a.h"\n#include <v.h>',
         "a.h": "#include <cuda/barrier>",

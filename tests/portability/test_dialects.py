@@ -89,6 +89,11 @@ def test_a_port_is_hip_and_the_reason_is_given(examine, source, more, reason):
     assert analysis.dialect == "hip" and reason in analysis.reason
 
 
+def test_a_flag_that_the_manual_advises_makes_no_port(plan):
+    table = extension(more='rocm.flags = ["--gpu-max-threads-per-block=512", "-fstrict-aliasing"]')
+    assert plan(table, torch="rocm", gpus="gfx942")["extensions"][0]["dialect"]["name"] == "cuda"
+
+
 def test_a_vendored_header_that_would_take_the_cpus_branch_is_refused(examine):
     header = "__device__ void count(int* p) {\n#ifdef __CUDA_ARCH__\natomicAdd(p, 1);\n#else\n++*p;\n#endif\n}\n"
     source, files = "#include <count.h>\n__global__ void k(int* p) { count(p); }", {"vendor/count.h": header}
@@ -115,3 +120,11 @@ def test_the_plan_gives_the_dialect(plan):
     report = plan(extension(), torch="rocm", gpus="gfx942", files={"k.cu": "\n\n#ifdef USE_ROCM\n#endif"})
     assert report["extensions"][0]["dialect"] == {"name": "hip", "reason": "k.cu:3 has `USE_ROCM`", "warps": "native"}
     assert plan(extension(), gpus="8.0")["extensions"][0]["dialect"] is None
+
+
+def test_the_plan_says_that_a_port_would_lose_a_store(plan):
+    source = (
+        "#ifdef USE_ROCM\n#endif\n__global__ void k(int* p) { *p = 1;\n#if __CUDA_ARCH__ >= 700\np[1] = 2;\n#endif\n}"
+    )
+    notice = plan(extension(), torch="rocm", gpus="gfx942", files={"k.cu": source})["notices"][-1]
+    assert "would stop" in notice and "k.cu:4:" in notice

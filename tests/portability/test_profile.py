@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.portability.test_dialects import LIKE_EIGEN, LIKE_GLM
-from tests.support import extension, run, runtime_path
+from tests.support import executable, extension, run, runtime_path
 
 QUESTIONS = """\
 #include <cuda_runtime.h>
@@ -159,6 +159,14 @@ def test_what_does_not_compile_for_8_0_is_compiled_for_7_0(rocm, project, call):
     assert "k.cu:4:" in project.fail()
     project.edit("k.cu", "only_nvidia_has_this", "expf")
     project.edit("k.cu", "nor_this", "2")
+    assert project.build().manifest["extensions"][0]["capability"] == "8.0"
+
+
+@pytest.mark.any_rocm
+def test_a_killed_compiler_is_no_reason_to_fall_back(rocm, project, tmp_path):
+    project.configure(extension(), {"k.cu": FALLS_BACK.replace("only_nvidia_has_this", "expf"), "questions.h": ""})
+    launcher = executable(tmp_path / "killed", 'echo "clang++: error: unable to execute command: Killed" >&2; exit 1')
+    assert "The compiler was killed" in project.fail("--launcher", launcher)
     assert project.build().manifest["extensions"][0]["capability"] == "8.0"
 
 

@@ -47,7 +47,7 @@ UNCHANGED = [
     "at::cuda::cub::inclusive_scan(x); at::cuda::cub::BlockLoad y;",
     "#if defined(__CUDACC__)\n#elif defined(__HIP__)\n#endif",
     "#ifdef __CUDACC__\n#define MY_CUDACC\n#endif\n#ifdef __HIPCC__\n#define MY_HIPCC\n#endif",
-    "template <class T> T min(T a, T b); template <class T> T min(T a, T b) {}",
+    "struct Box { template <class T> T min(T a, T b); }; template <class T> T Box::min(T a, T b) {}",
     "template <class T> T Box<T>::max(T a, T b) { return max(a, b); }",
     "template <int a, int b> struct Size : Number<2 * max(a, b)> {};",
     "#undef __CUDA_NO_HALF_OPERATORS__",

@@ -98,6 +98,13 @@ def test_a_strict_editable_install_and_a_changed_header(project, cpu, tmp_path, 
         assert user.ask("twins.answer(), list(twins._hipext.skipped)") == f"{answer} ['_nvidia']"
 
 
+def test_an_editable_install_keeps_no_password(project, cpu, tmp_path, wheelhouse):
+    user = Environment(tmp_path / "user", wheelhouse)
+    user.install("--editable", project.fixture("twins").root, HIPEXT_PREBUILT_URLS="http://me:SECRET@127.0.0.1:1/x")
+    [check] = user.folder.rglob("__editable___twins_hipext.py")
+    assert "hipext rebuild" in check.read_text() and "SECRET" not in check.read_text()
+
+
 def test_uv_sync_twice(project, cpu, wheelhouse):
     user = Environment(project.fixture("twins").root / ".venv", wheelhouse)
     # The folder of uv itself, which may lie in an environment with a torch, is left off the path.

@@ -76,6 +76,14 @@ def test_it_goes_on_without_its_kernels(project, cpu, base, kind):
     assert wheel.python("from demo import _hipext; print(list(_hipext.skipped))") == "['_C']"
 
 
+def test_clean_removes_only_what_hipext_made(project, cpu):
+    with_command(project, "hipext", "pass").write({"a.cpp": "int answer;"}).build()
+    project.write({"build/hipext/notes.txt": "mine"})
+    assert list(project.root.glob("build/hipext/cpu-*"))
+    run(sys.executable, "setup.py", "clean", cwd=project.root)
+    assert not list(project.root.glob("build/hipext/cpu-*")) and (project.root / "build/hipext/notes.txt").exists()
+
+
 def test_a_failure_leaves_setup_as_an_exception_and_shows_no_traceback(project, cpu):
     setup = """
         import sys

@@ -150,19 +150,34 @@ def test_all_or_nothing(seed, installer, tmp_path, monkeypatch):
         assert differences(now, finished if is_finished else old) == {}, (stop, stops, after, said)
 
 
-@pytest.mark.slow
-def test_a_file_that_was_edited_after_a_kill_stays_and_is_named(tmp_path, monkeypatch):
+@pytest.fixture
+def killed(tmp_path, monkeypatch):
     monkeypatch.setenv("HIPEXT_ARCHS", "gfx942")
     scene = Scene(tmp_path / "scene", "uv", "edited")
     shutil.copytree(scene.root, tmp_path / "start", symlinks=True)
     scene.install({})
-    written = scene.owner.site / "alpha/__init__.py"
     for change in range(int((tmp_path / "count").read_text()), 0, -1):  # Back to the last at which it is unfinished.
         shutil.rmtree(scene.root)
         shutil.copytree(tmp_path / "start", scene.root, symlinks=True)
         scene.install({change: "SIGKILL"})
         if (scene.owner.site / ".hipext-install/record.json").exists():
             break
-    written.write_text("mine")
-    assert f"{written} has changed since then" in scene.owner.install("absent", fails=True).stderr
+    return scene
+
+
+@pytest.mark.slow
+def test_a_file_that_was_edited_after_a_kill_stays_and_is_named(killed):
+    (written := killed.owner.site / "alpha/__init__.py").write_text("mine")
+    assert f"stay as they are: {written}" in killed.owner.install("absent", fails=True).stderr
     assert written.read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_what_the_user_installs_after_a_kill_stays_whole(killed):
+    owner = killed.owner
+    files = {"alpha/__init__.py": (owner.site / "alpha/__init__.py").read_text(), "alpha/third.py": ""}
+    owner.own_installer("install", "--no-index", owner.publish("alpha", "3.0", files))
+    assert "is unfinished" in owner.hipext("doctor", fails=True).stdout
+    assert "has been undone" in owner.install("absent", fails=True).stderr
+    assert [info.name for info in owner.site.glob("alpha-*")] == ["alpha-3.0.dist-info"]
+    assert {name: (owner.site / name).read_text() for name in files} == files

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -45,7 +46,10 @@ def second_half(words: Sequence[str], *without: str) -> list[str]:
 
 def _run(words: Sequence[str]) -> Outcome:
     result = subprocess.run(words, stderr=subprocess.PIPE)
-    return result.returncode, result.stderr
+    ending = (
+        f"error: the compiler was stopped: {signal.strsignal(-result.returncode)}\n" if result.returncode < 0 else ""
+    )
+    return result.returncode, result.stderr + ending.encode()
 
 
 def _makes_device_code(words: Sequence[str]) -> bool:

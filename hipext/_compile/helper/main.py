@@ -29,14 +29,14 @@ def _precompiled(
     return None
 
 
-def _is_done_lean(command: list[str], output: str, lean: LeanCompile) -> bool:
+def _failure_of_lean(command: list[str], output: str, lean: LeanCompile) -> Exception | None:
     try:
         compile_lean(command, output, lean)
     except (RefusedError, OSError) as reason:
         with suppress(OSError):
             note("whole", f"{output}: {reason}")
-        return False
-    return True
+        return reason
+    return None
 
 
 def _compile(command: list[str], output: str, lean: LeanCompile | None, invocation: Invocation | None) -> int | None:
@@ -47,12 +47,12 @@ def _compile(command: list[str], output: str, lean: LeanCompile | None, invocati
         if (status := _precompiled(command, output, invocation, is_wanted=True)) is not None:
             return status
         invocation = None
-    if _is_done_lean(command, output, lean):
+    if not (failure := _failure_of_lean(command, output, lean)):
         return 0
     # Only the whole headers can tell whose fault the error is, and only their errors are shown.
     if (status := _precompiled(command, output, invocation)) is None:
         status = subprocess.call(command)
-    if status == 0:
+    if status == 0 and isinstance(failure, RefusedError):
         lean.remember_failure(output)
     return status
 

@@ -26,6 +26,7 @@ _PRAGMA_WITH_MACROS = re.compile(
     rb"#pragma (?!(GCC|clang) (diagnostic|visibility|loop|fp|force_cuda)|(no)?unroll|omp|STDC|message|nv_|hd_"
     rb"|(end)?region|pack[ (]+(push|pop|[\d, ])*\)).*"
 )
+_OF_THE_MACHINE = re.compile(rb"Killed|No space left|Disk quota")
 # A lean compile needs under 1 GB even if gcc frees nothing, and collecting would take a tenth of its time.
 _RARE_COLLECTIONS = ("--param", "ggc-min-heapsize=524288")
 # nvcc has its host compiler preprocess the file, once for the host and once for each target.
@@ -108,6 +109,8 @@ def _nvcc_passes(command: list[str], output: str) -> Iterator[list[str]]:
 
 def _run(words: list[str], command: list[str]) -> bytes:
     status, said = run_passes([words], command)
+    if status and _OF_THE_MACHINE.search(said):
+        raise OSError("the compile in two halves was killed, or had no room")
     if status:
         raise RefusedError(f"the compile in two halves failed: {said[max(0, said.find(b'error') - 200) :][:600]!r}")
     return said

@@ -5,25 +5,25 @@ import os
 import re
 import shlex
 import signal
-import site
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from hipext import _console as console
-from hipext._archs.target import join
+from hipext._archs.target import join, join_some
 from hipext._cache import prune_cache
+from hipext._cache.entries import is_temporary, temporary
+from hipext._cache.pruning import GRACE_SECONDS, remove
 from hipext._config.settings import read_settings
-from hipext._errors import HipextError
+from hipext._errors import FULL_DISK, HipextError
 from hipext._owner.install.builds import Builds
 from hipext._owner.install.changes import Plan
-from hipext._owner.install.choices import Choices, hold_companions, pins_passed_over, skip
-from hipext._owner.install.journal import Journal
+from hipext._owner.install.choices import Choices, hold_companions, needed_by_hipext, pins_passed_over, skip
+from hipext._owner.install.journal import Journal, journals
 from hipext._owner.install.refusals import Refusal, Refusals, installers_log
 from hipext._owner.install.report import Reported
 from hipext._owner.install.selection import Selection
@@ -40,6 +40,8 @@ from hipext._owner.shim.machine import this_host
 _ELSEWHERE = ("--target", "--prefix", "--root", "--python", "--system", "--ignore-installed", "--directory")
 _UNSUPPORTED = ("--exact", "--report", "--check")
 _NAMED_FILES = 5
+# The installer would take the password's start for a port, and print it.
+_CUT_PASSWORD = re.compile(r"https?://[^\s:/@\[]+:(?!\d*[/?#])[^\s/?#@]+[/?#]\S*@")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,9 @@ def _check(arguments: Arguments) -> None:
             raise ElsewhereError(name)
         if name in _UNSUPPORTED:
             raise HipextError(f"{name} is not supported. Give it to the installer itself, outside `hipext run`.")
+    values = (value for _, value in [*arguments.options, *arguments.file_options] if value)
+    if any(map(_CUT_PASSWORD.search, [*values, *(line.text for line in arguments.lines)])):
+        raise HipextError("a URL has a password with /, ? or # in it. Write those as %2F, %3F and %23.")
 
 
 @contextmanager
@@ -82,11 +87,27 @@ def _own_turn() -> Iterator[None]:
 
 
 def _undo_killed_install() -> None:
-    for folder in [sysconfig.get_path("purelib"), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]:
-        if os.access(folder, os.W_OK) and (changed := Journal(Path(folder)).recover()) is not None:
-            console.notice(f"an earlier install into {folder} was killed halfway, and has been undone.")
-            for path in changed:
-                console.notice(f"{path} has changed since then, and stays as it is.")
+    for journal in journals():
+        if os.access(journal.site, os.W_OK) and (changed := journal.recover()) is not None:
+            console.notice(
+                f"an earlier install into {journal.site} was killed halfway, and has been undone. "
+                "What pip or uv has installed since then stays."
+            )
+            if changed:
+                console.notice(f"these have changed since then, and stay as they are: {join_some(changed)}.")
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """Only its owner can read it. That of a killed install may hold gigabytes, so the next one removes it."""
+    place = Path(tempfile.gettempdir())
+    for leftover in filter(is_temporary, place.glob(".*")):
+        with suppress(OSError):
+            if leftover.lstat().st_uid == os.getuid():
+                remove(leftover, grace=GRACE_SECONDS)
+    with temporary(place) as folder:
+        (private := folder / "install").mkdir(mode=0o700)
+        yield private
 
 
 def _resolve(installer: Installer, stage: Stage, builds: Builds, choices: Choices, *, reinstalls: bool) -> list[Pick]:
@@ -144,6 +165,14 @@ def _install(installer: Installer, builds: Builds, choices: Choices, scratch: Pa
         installer.check_destination()
     console.say(f"resolving, for torch {host.torch.version}")
     picks = _resolve(installer, stage, builds, choices, reinstalls=reinstalls)
+    if kept := needed_by_hipext(installer, picks):
+        for pick, need in kept.items():
+            console.notice(
+                f"{pick.name} stays at {installer.installed[pick.name].version}, since hipext needs {need}. "
+                f"To have {pick.version} all the same, install it last, with pip or uv itself."
+            )
+        skipped = (*choices.skipped, *(pick.name for pick in kept))
+        picks = _resolve(installer, stage, builds, replace(choices, skipped=skipped), reinstalls=reinstalls)
     for warning in sorted(installer.warnings):
         console.notice(warning)
     if picks and not is_dry_run:
@@ -178,7 +207,9 @@ def _explained(error: InstallerError, installer: Installer) -> str:
         cure = companion_cure(name, installer.installed, is_pip=installer.is_pip)
         lines.append(f"{name} is not installed, and must fit your torch. {cure}")
     pinned = [name for name in sorted(family, key=len) if re.search(rf"(?<![\w-]){name} ?[=<>~!]", str(error))]
-    if pinned and not error.is_of_a_build:
+    if error.is_of_a_full_disk:
+        lines.append(FULL_DISK)
+    elif pinned and not error.is_of_a_build:
         lines.append(f"hipext never replaces your {pinned[0]}. To try with it anyway, pass --ignore-torch-pins.")
     elif len(lines) == 1 and len(installer.arguments.lines) > 1 and not error.is_of_a_build:
         lines.append("To do without a package, pass --skip NAME.")
@@ -232,8 +263,8 @@ def install(arguments: Arguments, choices: Choices, *, is_pip: bool) -> Outcome:
         if signal.getsignal(number) == signal.SIG_DFL:  # Not under `nohup`.
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     limit = read_settings({}, os.environ).cache_limit
-    with _own_turn(), tempfile.TemporaryDirectory(prefix="hipext-install-", ignore_cleanup_errors=True) as scratch:
+    with _own_turn(), _scratch() as scratch:
         _undo_killed_install()
-        outcome = _run(arguments, choices, Path(scratch), is_pip=is_pip)
+        outcome = _run(arguments, choices, scratch, is_pip=is_pip)
     prune_cache(limit)
     return outcome

@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from hipext._errors import Diagnosis, HipextError, Obstacle
-from hipext._owner.install.journal import bytecode_of
+from hipext._owner.install.journal import SPARE_SUFFIX, bytecode_of
 from hipext._owner.installer.base import Staged
 from hipext._owner.installer.packages import Package, packages_in, path_in
 from hipext._owner.installer.views import prefix_of
@@ -46,10 +46,6 @@ def _sites_beside(site: Path) -> list[Path]:
     return list({os.path.realpath(folder): folder for folder in reversed(sites)}.values())
 
 
-def _paths_of(package: Package) -> list[Path]:
-    return [path_in(package.site, file) for file in package.files or ()]
-
-
 class _Environment:
     def __init__(self, site: Path, scratch: Path) -> None:
         self._sites, self._prefix, self._scratch = _sites_beside(site), prefix_of(site), scratch
@@ -64,9 +60,9 @@ class _Environment:
     def files_to_remove(self, package: Package) -> Iterator[Path]:
         if package.files is None:
             reason = f"{package.title} {package.version} has no list of its files in {package.info}"
-            cure = "Remove it with the tool that installed it."
+            cure = f"Remove it first, with `pip uninstall {package.name}` or the tool that installed it."
             raise UnplaceableError(package.name, "your set-up", f"{reason}, so hipext cannot replace it.", cure)
-        for path in _paths_of(package):
+        for path in package.paths:
             if self._prefix in path.parents and not self.is_behind_link(path) and (path.is_symlink() or path.is_file()):
                 yield from (path, *bytecode_of(path))
 
@@ -100,7 +96,7 @@ def _files_of_torch(family: Collection[str], installed: Mapping[str, Package]) -
 
 
 def _spare_name(path: Path) -> Path:
-    names = (path.with_name(f"{path.name}.before-hipext{number or ''}") for number in count())
+    names = (path.with_name(f"{path.name}{SPARE_SUFFIX}{number or ''}") for number in count())
     return next(name for name in names if not os.path.lexists(name))
 
 
@@ -113,7 +109,7 @@ def plan_changes(
             reason = f"{name} is installed as an egg, which would hide the new one."
             raise UnplaceableError(name, "your set-up", reason, f"Run `pip uninstall {name}`.")
     old = [package for package in environment.packages if package.name in names]
-    of_others = {path for package in environment.packages if package.name not in names for path in _paths_of(package)}
+    of_others = {path for package in environment.packages if package.name not in names for path in package.paths}
     removed = {path for package in old for path in environment.files_to_remove(package)} - of_others
     plan = Plan(dict.fromkeys(sorted(removed)) | environment.without_egg_links(names, installed))
     of_torch = _files_of_torch(family, installed)

@@ -3,14 +3,16 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from hipext._owner.installer.base import Installer
+from hipext._owner.installer.base import Installer, Pick
 from hipext._owner.installer.companions import COMPANIONS, requirement_for
 from hipext._owner.installer.lines import Line, expanded
 from hipext._owner.installer.packages import Package
+from hipext._owner.shim.environment import own_folders
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,21 @@ def hold_companions(installer: Installer) -> None:
             arguments.remove(lambda line: line.name == name and _is_from_an_index(line))  # noqa: B023
             fitting = Line(requirement_for(name, family["torch"]))
             (arguments.lines if own else arguments.constraints).append(fitting)
+
+
+def needed_by_hipext(installer: Installer, picks: Iterable[Pick]) -> dict[Pick, Requirement]:
+    """Those that would replace one of hipext's own libraries by a version on which it cannot run, as old pins do."""
+    own = next(iter(metadata.distributions(name="hipext", path=own_folders())), None)
+    needs = {canonicalize_name(need.name): need for need in map(Requirement, (own and own.requires) or ())}
+    return {
+        pick: need
+        for pick in picks
+        if pick.version
+        and pick.name in installer.installed
+        and (need := needs.get(canonicalize_name(pick.name)))
+        and (not need.marker or need.marker.evaluate())
+        and not need.specifier.contains(pick.version, prereleases=True)
+    }
 
 
 def _requirements(installer: Installer, packages: Iterable[Package]) -> Iterator[tuple[Requirement, str]]:

@@ -6,14 +6,18 @@ import json
 import os
 import shutil
 import signal
+import site
+import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from hipext._owner.installer.packages import Package, packages_in
 from hipext._owner.installer.views import Changes, prefix_of
 from hipext._system.files import hash_file
 
+SPARE_SUFFIX = ".before-hipext"
 _FOLDER = ".hipext-install"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _MAY_STAY = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EBUSY, errno.EACCES, errno.EPERM)
@@ -28,6 +32,10 @@ class _Record:
     new_folders: list[str]
     old_folders: dict[str, int]
     """Those that may be left empty and removed, with their modes."""
+    old_packages: dict[str, list[str]]
+    """The files of each package that is replaced."""
+    known_lists: list[str]
+    """The stamp of each RECORD that was there or is written. Any other is from a later install."""
 
 
 @contextmanager
@@ -41,6 +49,16 @@ def signals_waiting() -> Iterator[None]:
 
 def _is_file(path: Path) -> bool:
     return path.is_symlink() or path.is_file()
+
+
+def _stamp(record: Path) -> str:
+    """In whole seconds, as a container's image keeps them."""
+    return f"{hash_file(record)} {int(record.stat().st_mtime)}"
+
+
+def _listed_packages(folder: Path) -> dict[Path, Package]:
+    """By their RECORD."""
+    return {one.info / "RECORD": one for one in packages_in(folder) if os.access(one.info / "RECORD", os.R_OK)}
 
 
 def _duplicate(source: Path, target: Path) -> None:
@@ -88,8 +106,8 @@ def bytecode_of(path: Path) -> list[Path]:
 class Journal:
     """It lies in site-packages, so that moving a file takes no room, and whoever installs there next finds it."""
 
-    def __init__(self, site: Path) -> None:
-        self._site, self._folder = site, site / _FOLDER
+    def __init__(self, folder: Path) -> None:
+        self.site, self._folder = folder, folder / _FOLDER
         self._record = self._folder / "record.json"
 
     def _prepare(self, changes: Changes) -> _Record:
@@ -104,12 +122,16 @@ class Journal:
                 files.append((str(path), hash_file(new) if new else "", had_file))
         parents = {(Path(path).parent, bool(digest)) for path, digest, _ in files}
         above = {(folder, is_written) for parent, is_written in parents for folder in (parent, *parent.parents)}
-        prefix = prefix_of(self._site)
+        prefix = prefix_of(self.site)
         emptied = [folder for folder, is_written in above if not is_written and prefix in folder.parent.parents]
+        packages = _listed_packages(self.site)
+        new_lists = [new for path, new in changes.items() if new and path.name == "RECORD"]
         return _Record(
             files,
             [str(folder) for folder, is_written in above if is_written and not folder.is_dir()],
             {str(folder): folder.stat().st_mode for folder in emptied if (folder, True) not in above},
+            {one.name: list(map(str, one.paths)) for path, one in packages.items() if path in changes},
+            list(map(_stamp, [*packages, *new_lists])),
         )
 
     def _write(self, record: _Record) -> None:
@@ -121,14 +143,21 @@ class Journal:
             if digest:
                 _move(self._folder / f"{index}.new", Path(path))
 
+    def _settled_since(self, record: _Record) -> set[str]:
+        """The files of what pip or uv has installed after a kill, and those of the versions that this has replaced."""
+        later = [one for path, one in _listed_packages(self.site).items() if _stamp(path) not in record.known_lists]
+        paths = {str(path) for one in later for path in [*one.paths, *record.old_packages.get(one.name, ())]}
+        spares = (name for name, _, _ in record.files if name.rpartition(SPARE_SUFFIX)[0] in paths)
+        return {*paths, *spares}
+
     def _undo(self, record: _Record) -> list[Path]:
         """It can be interrupted and repeated. Gives the files that somebody else has changed since."""
-        changed, restored = [], []
+        changed, restored, settled = [], [], self._settled_since(record)
         for index, (name, digest, had_file) in enumerate(record.files):
             path, old = Path(name), self._folder / f"{index}.old"
             with suppress(OSError):
                 _halfway(path).unlink()
-            if had_file and not os.path.lexists(old):
+            if (had_file and not os.path.lexists(old)) or name in settled:
                 continue
             is_ours = bool(digest) and path.is_file() and not path.is_symlink() and hash_file(path) == digest
             if is_ours and not had_file:
@@ -139,7 +168,8 @@ class Journal:
             elif _is_file(path) and not (had_file and _is_same(path, old)):
                 changed.append(path)
         _remove_if_empty([*record.new_folders, *(f"{folder}/__pycache__" for folder in record.new_folders)])
-        for folder, mode in sorted(record.old_folders.items()):
+        needed = {str(folder) for _, path in restored for folder in path.parents}
+        for folder, mode in sorted(item for item in record.old_folders.items() if not settled or item[0] in needed):
             with suppress(FileExistsError, NotADirectoryError):
                 os.mkdir(folder)
                 os.chmod(folder, mode)
@@ -183,6 +213,12 @@ class Journal:
                 yield
         finally:
             self.recover()
+
+
+def journals() -> list[Journal]:
+    """Of each folder that this Python installs into."""
+    folders = [sysconfig.get_path("purelib"), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    return [Journal(Path(folder)) for folder in folders]
 
 
 def _is_same(path: Path, old: Path) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from hipext._archs.target import Target, join
+from hipext._archs.target import Target
 from hipext._binary.summary import Binary, read_binary
 from hipext._binary.trial_import import Loaded
 from hipext._errors import naming
@@ -203,6 +203,5 @@ def judge(candidate: Candidate, host: Host, gpus: Sequence[Target], trial: Trial
         return replace(verdict, problem=problem, is_usable_in_part=some_load and not candidate.is_built_here)
     if fit.unserved:
         serves_some = len(fit.unserved) < len(gpus)
-        problem = f"it has no code for {join(fit.unserved)}"
-        return replace(verdict, problem=problem, is_usable_in_part=serves_some or not candidate.is_built_here)
+        return replace(verdict, problem=fit.problem, is_usable_in_part=serves_some or not candidate.is_built_here)
     return verdict

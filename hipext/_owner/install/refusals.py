@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from hipext import _console as console
-from hipext._errors import Diagnosis, HipextError, Obstacle, diagnosed, diagnosis_of, without_passwords
+from hipext._errors import FULL_DISK, Diagnosis, HipextError, Obstacle, diagnosed, diagnosis_of, without_passwords
 from hipext._owner.installer.base import Installer, InstallerError, Pick
 from hipext._owner.installer.packages import Package
 from hipext._owner.known import advice_on
@@ -38,6 +38,8 @@ class Refusal:
 
 
 def diagnose(error: HipextError) -> Diagnosis:
+    if isinstance(error, InstallerError) and error.is_of_a_full_disk:
+        return Diagnosis("your set-up", diagnosis_of(error).reason, FULL_DISK)
     is_of_a_build = isinstance(error, InstallerError) and error.is_of_a_build
     return diagnosis_of(error, "the package" if is_of_a_build else "your set-up")
 

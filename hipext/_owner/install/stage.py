@@ -138,11 +138,13 @@ class Stage:
         """No index's package may take its place, and so its name is needed."""
         installer = self._installer
         name = line.name or self._names.get(line) or line.likely_name
-        name = line.text if name in installer.torch_family else name  # As for a folder `bindings/torch`.
+        name = (
+            without_passwords(line.text) if name in installer.torch_family else name
+        )  # As for a folder `bindings/torch`.
         self._lines[:] = [one for one in self._lines if one != line and (line.location or one.name != name)]
         if name in installer.left_out:
             return
-        if name != line.text or line.name:
+        if name != without_passwords(line.text) or line.name:
             installer.left_out |= {name} - {one.likely_name for one in self._lines}
         if not self._waits_for_a_build(Pick(name, "", False, line.location and line.url), error):
             self._refusals.add(name, line.name or line.text, error)

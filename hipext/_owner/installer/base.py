@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import errno
 import hashlib
 import os
 import re
@@ -31,6 +32,7 @@ from hipext._variables import OWN_CALL_VARIABLE
 _POLL_SECONDS = 0.25
 _ABOUT_A_PACKAGE = re.compile(r"(?im)^\s*warning: (.*\b(?:extra|yanked)\b.*)")
 _CMAKE_ERROR = re.compile(r"(?m)^( *)CMake Error\b.*(?:\n\1  .*){0,4}")
+_GIT_ERROR = re.compile(r"Running command git (?:clone|fetch).*\n(?:.*\n){0,3}? *fatal: (.*)")
 _COMPILER_ERROR = re.compile(r"(?m)^ *([\w./+@~-]+(?:(?::\d+){1,2}|\(\d+\)): (?:fatal )?error: .*)")
 
 
@@ -44,7 +46,13 @@ class InstallerError(HipextError):
     @property
     def is_of_a_build(self) -> bool:
         """A hook that exits by itself tells hipext nothing, and the installers report it in words alone."""
+        if _GIT_ERROR.search(self.output):
+            return False
         return "subprocess-exited-with-error" in self.output or "build backend returned an error" in self.output
+
+    @property
+    def is_of_a_full_disk(self) -> bool:
+        return any(os.strerror(number) in self.output for number in (errno.ENOSPC, errno.EDQUOT))
 
     @property
     def tools_error(self) -> str:
@@ -55,6 +63,8 @@ class InstallerError(HipextError):
 
 
 def _cause(output: str) -> str:
+    if failed := _GIT_ERROR.search(output):
+        return f"git fails: {failed[1]}"
     if conflict := re.search(r"The conflict is caused by:\n((?: +\S.*\n)+)", output):
         return f"the requirements conflict:\n{conflict[1].rstrip()}"
     if printed := re.search(

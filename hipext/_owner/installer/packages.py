@@ -70,6 +70,10 @@ class Package:
             return None
         return Path(unquote(urlsplit(self.origin["url"]).path), self.origin.get("subdirectory", "")).resolve()
 
+    @property
+    def paths(self) -> list[Path]:
+        return [path_in(self.site, file) for file in self.files or ()]
+
     def requirements(self, extras: Iterable[str] = ()) -> Iterator[Requirement]:
         """Those that apply here. One that cannot be read is passed over."""
         for text in self.distribution.requires or ():
@@ -115,10 +119,10 @@ def search_path() -> list[Path]:
     return [Path(folder) for folder in dict.fromkeys([*sys.path, *own]) if folder and folder != os.getcwd()]
 
 
-def installed_packages(folders: Iterable[Path] | None = None) -> dict[str, Package]:
+def installed_packages() -> dict[str, Package]:
     """Those that Python finds first."""
     found: dict[str, Package] = {}
-    for folder in search_path() if folders is None else folders:
+    for folder in search_path():
         for package in packages_in(folder):
             found.setdefault(package.name, package)
     return found

@@ -91,7 +91,7 @@ def _load(name: str, build_directory: str, **options: Any) -> ModuleType | str:
         options |= _flags(options, os.path.abspath(build_directory))
         with _jit.in_place_of_torch():
             result = _jit.load(identifier, build_directory=build_directory, **options)
-    except HipextError as failure:
+    except (HipextError, OSError) as failure:
         console.error(failure)  # Many packages catch it, and go on in silence without their kernels.
         raise failure.with_traceback(None) from None
     if isinstance(result, str):

@@ -112,15 +112,31 @@ PROGRAM(sized_extern_shared) {
 
 template <int bits>
 struct Field {
-  static const unsigned mask = (1u << bits) - 1;
+  static __device__ unsigned mask() { return (1u << bits) - 1; }
   static __device__ unsigned above() { return ~0u << bits; }
 };
 
 #define LOW_BITS(count) (~0ull >> (64 - (count)))
 
 PROGRAM(constant_shifts) {
-  PUT(Field<32>::mask), PUT(Field<33>::mask), PUT(Field<5>::mask), PUT(Field<32>::above()), PUT(Field<5>::above());
+  PUT(Field<32>::mask()), PUT(Field<33>::mask()), PUT(Field<5>::mask());
+  PUT(Field<32>::above()), PUT(Field<5>::above());
   PUT(-8 >> 40), PUT(LOW_BITS(0)), PUT(LOW_BITS(40)), PUT(LOW_BITS(thread % 65));
   unsigned unused = thread;
   unused >>= 32;
+}
+
+struct Cost {
+  int value;
+  __host__ __device__ bool operator<(Cost other) const { return value < other.value; }
+};
+
+template <class T>
+__host__ __device__ T min(T, T);
+
+PROGRAM(declared_minimum) { PUT(min(Cost{thread}, Cost{100}).value); }
+
+template <class T>
+__host__ __device__ T min(T a, T b) {
+  return b < a ? a : b;
 }
