@@ -19,7 +19,7 @@ def test_repaired_code_gives_nvidias_values(each_rocm, project, tmp_path, monkey
     shutil.copytree(LENIENT, project.root / "programs")
     monkeypatch.setattr(suite, "RECORDED", LENIENT)
     sources = [LENIENT / "lenient.cu"]
-    wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES))
+    wheel, built = simulators(project, tmp_path, sources, list(WAVE_SIZES), 'flags = ["-w"]')
     assert REPAIRED in wheel.log
     assert [differences(simulator, sources) for simulator in built.values()] == [[], []]
     assert (project.root / "programs/lenient.cu").read_bytes() == sources[0].read_bytes()

@@ -61,7 +61,9 @@ def _run_with_nvidias_results(words: Sequence[str]) -> Outcome:
     """Only the whole pass knows the line of an error of the back end's, as that of refused PTX is."""
     with tempfile.TemporaryDirectory(prefix="hipext-passes-") as scratch:
         path = Path(scratch, "device.ll")
-        front = ["-Wno-everything" if word == "-w" else word for word in first_half(words, "-emit-llvm", str(path))]
+        # A list of each value's uses would not survive the edits, and `-w` would hide the error below.
+        front = [word for word in first_half(words, "-emit-llvm", str(path)) if word != "-emit-llvm-uselists"]
+        front = ["-Wno-everything" if word == "-w" else word for word in front]
         # A shift of one constant by another never reaches the IR. A repair answers this error.
         status, said = _run([*front, "-disable-llvm-passes", "-Werror=shift-count-overflow"])
         if status:
