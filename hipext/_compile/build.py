@@ -170,9 +170,10 @@ class _Build:
                 console.say(f"{error.inputs.unit.source} has code that only nvcc takes; its copy is edited for clang")
                 return False
             # A compiler that was killed, or a full disk, says nothing against the code.
-            is_of_the_code = diagnosis_of(error).obstacle != "your set-up"
+            obstacle, reason, _ = diagnosis_of(error)
+            is_of_the_code = obstacle != "your set-up" and any("error: " in line for line in error.output)
             may_fall_back = is_of_the_code and self._analyses.profile_of(error.inputs.extension) == PROFILE
-            if may_fall_back and self._fallbacks.try_for(graph, error.inputs, error.output, read):
+            if may_fall_back and self._fallbacks.try_for(graph, error.inputs, reason, read):
                 return False
             raise
         self._unrecorded = recorder.unrecorded

@@ -62,10 +62,9 @@ class Fallbacks:
             if (name, key) in keys
         }
 
-    def try_for(self, graph: Graph, failed: Inputs, output: Sequence[str], inputs: Sequence[Inputs]) -> bool:
+    def try_for(self, graph: Graph, failed: Inputs, cause: str, inputs: Sequence[Inputs]) -> bool:
         """`inputs` are as they were read, and `failed` is one of them as it was compiled."""
-        cause = next((line for line in output if re.search(r"\berror: ", line)), None)
-        if not cause or not (profile := next((p for p in _worth_trying(failed) if compile_as(graph, failed, p)), None)):
+        if not (profile := next((p for p in _worth_trying(failed) if compile_as(graph, failed, p)), None)):
             return False
         name = failed.extension.name
         key = next(self._key(one) for one in inputs if (one.extension.name, one.unit) == (name, failed.unit))

@@ -151,7 +151,7 @@ def _idle_code(linted: LintInput, base: Path) -> list[Finding]:
     return [finding for finding in found if _blocks(finding, linted.program, is_strict=True)]
 
 
-def _idle_vendored_code(sources: Sources, linted: LintInput) -> Iterator[Finding]:
+def idle_vendored_code(sources: Sources, linted: LintInput) -> Iterator[Finding]:
     """Such a header is not translated, so it does not hear the profile. One that knows HIP has its own way."""
     vendored = [source for source in linted.program.sources if source.is_vendored]
     asks = any(source.path in linted.program.level_files for source in vendored)
@@ -221,7 +221,7 @@ def analyse(
     elif blockers and has_a_fallback(sources, linted):
         blockers = []  # The compiler will fail, and then that is tried.
     if is_cuda:
-        blockers += _idle_vendored_code(sources, linted)
+        blockers += idle_vendored_code(sources, linted)
     if blockers:  # The user should learn the whole extent of the port at once.
         blockers += [one for one in _compile_findings(findings) if one not in blockers]
     for_32_lanes = [

@@ -18,7 +18,7 @@ from hipext._plan.headers import Predictor
 from hipext._plan.layers import base_blocks, blocks_of, may_hold
 from hipext._plan.sources import Files, choose_sources, files_before_generators
 from hipext._plan.targets import Limits
-from hipext._portability.analysis import has_a_fallback
+from hipext._portability.analysis import has_a_fallback, idle_vendored_code
 from hipext._portability.findings import (
     EITHER_WAVE,
     Compile,
@@ -30,7 +30,7 @@ from hipext._portability.findings import (
     wave_sizes,
 )
 from hipext._portability.program import Root, read_text
-from hipext._portability.rules import RULES, SPEED_RULE, Rule
+from hipext._portability.rules import IDLE_RULE, RULES, SPEED_RULE, Rule
 from hipext._sources.scanner import Scanner
 from hipext._sources.text import Include
 from hipext._sources.tree import HEADER_SUFFIXES, SOURCE_SUFFIXES, Tree
@@ -52,6 +52,8 @@ def loose_sources(path: Path) -> list[Path]:
 def _check(sources: Sources, rules: Sequence[Rule]) -> list[Finding]:
     linted = lint_input(sources)
     findings = list(findings_of(linted, rules, sources.base))
+    if IDLE_RULE in rules and linted.dialect.name == "cuda":
+        findings += idle_vendored_code(sources, linted)
     without_compile = [finding for finding in findings if finding.rule.kind != "compile"]
     if without_compile != findings and has_a_fallback(sources, linted):
         return without_compile

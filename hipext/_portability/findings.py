@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from hipext._sources.tree import is_inside
 from hipext._translate.profile import PROFILE, Profile
 
 EITHER_WAVE = frozenset([32, 64])
+_UNPORTED = Dialect("cuda", "nothing in it is written for ROCm")
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def lint_input(sources: Sources, profile: Profile = PROFILE) -> LintInput:
         if not dialect and (place := next(code_for_amd(as_cuda), None)):
             dialect = _ported_at(place, base)
         else:
-            program, dialect = as_cuda, dialect or Dialect("cuda", "nothing in it is written for ROCm")
+            program, dialect = as_cuda, dialect or _UNPORTED
     evidence = Evidence(program)
     chosen = "cuda" if dialect.name == "cuda" else sources.warps
     return LintInput(program, dialect, evidence, decide(evidence, chosen, sources.wave_sizes))
@@ -139,7 +140,10 @@ def lint_input(sources: Sources, profile: Profile = PROFILE) -> LintInput:
 def findings_of(linted: LintInput, rules: Iterable[Rule], base: Path) -> Iterator[Finding]:
     """In the order of the files and their lines."""
     found: dict[tuple[str, int, str], Finding] = {}
+    is_unported = linted.dialect == _UNPORTED
     for rule in (rule for rule in rules if linted.dialect.name == "hip" or not rule.is_for_ports):
+        if is_unported and "USE_ROCM" in rule.cure:
+            rule = replace(rule, cure=f'{rule.cure} That would count as a port, so also set rocm.dialect = "cuda".')
         for place in rule.find(linted):
             if not place.source.is_vendored and not place.is_silenced(rule.name):
                 name = shown_name(place.source.path, base)

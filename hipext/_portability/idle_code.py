@@ -19,7 +19,11 @@ _HARMLESS = re.compile(
     re.DOTALL,
 )
 _DECLARATION = re.compile(r"(?!return\b)(?:[A-Za-z_][\w:]*(?:<[^;]{0,200}>)?[\s*&]+)+\w+\s*(?:[=\[,].*)?", re.DOTALL)
-_HINT = re.compile(r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg")
+# With these, the waits for copies that are themselves left out, and for lanes that run in step anyway.
+_HINT = re.compile(
+    r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg"
+    r"|(cp[._]async|pipeline)[._](commit|wait|fence)|__syncwarp"
+)
 _COOPERATES = re.compile(r"\b(?:atomic[A-Z]\w*|__(?:shfl|ballot|reduce|sync|threadfence)\w*|threadIdx|blockIdx)\b")
 _STORE = re.compile(r"\batomic[A-Z]|<<<|(?:\]|[;{)]\s*\*\s*\w+|^\s*\*\s*\w+|->\s*\w+)\s*[-+*/|&^]?=(?!=)|[-+*/|&^]=")
 _MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*")
@@ -61,14 +65,17 @@ def _skipped_code(source: Source, branches: list[Branch]) -> str:
     return blanked(text.raw, [(one.start, one.end) for one in text.directives])
 
 
-def _is_idle(source: Source, function: Function, skipped: list[Branch]) -> bool:
-    body, missed = source.statements[slice(*function.body)], _skipped_code(source, skipped)
-    only_hints = all(
-        _HINT.search(statement) or not statement.strip()
-        for branch in skipped
+def _has_only_hints(source: Source, branches: list[Branch]) -> bool:
+    return all(
+        _HINT.search(statement) or not statement.strip("{} \t\n")
+        for branch in branches
         for statement in re.split(r";\s*$", source.whole.without_comments[slice(*branch.body)], flags=re.MULTILINE)
     )
-    if only_hints and skipped:
+
+
+def _is_idle(source: Source, function: Function, skipped: list[Branch]) -> bool:
+    body, missed = source.statements[slice(*function.body)], _skipped_code(source, skipped)
+    if skipped and _has_only_hints(source, skipped):
         return False
     # `#ifdef __CUDA_ARCH__` may part the threads' way from the host's, which then runs on the GPU.
     if "__device__" in function.head and _COOPERATES.search(missed) and not _COOPERATES.search(body):
@@ -121,17 +128,35 @@ def _idle_functions(source: Source) -> Iterator[Place]:
                 yield _place(source, branch, stub)
 
 
-def _dropped_stores(source: Source) -> Iterator[Place]:
-    """Conditions with no other branch, without which a function no longer writes some of its results."""
-    branch_counts = Counter(branch.opening for branch in source.branches)
-    for branch in source.branches:
-        is_dropped = branch.tells == "level" and branch.is_taken is False and branch_counts[branch.opening] == 1
-        if is_dropped and (function := source.outline.function_at(branch.directive.start)):
-            skipped = _skipped_code(source, [branch])
-            # After a shortcut that returns, the rest of the function is the other branch.
-            if _STORE.search(skipped) and not re.search(r"\breturn\b", skipped):
-                yield _place(source, branch, function)
+def _is_work(source: Source, branch: Branch, function: Function) -> bool:
+    """On the host only a store counts, since much there is an option for a newer toolkit."""
+    code = _skipped_code(source, [branch])
+    if re.search(r"\breturn\b", code):  # After a shortcut, the rest of the function is the other branch.
+        return False
+    is_for_the_gpu = function.is_kernel or "__CUDA_ARCH" in branch.opening.rest
+    return bool(_STORE.search(code)) or (
+        is_for_the_gpu and not _does_nothing(code) and not _has_only_hints(source, [branch])
+    )
+
+
+def _dropped_work(source: Source) -> Iterator[Place]:
+    """Conditions with nothing in their place, without which a function computes or writes less."""
+    conditionals: dict[Directive, list[Branch]] = {}
+    for branch in (branch for branch in source.branches if branch.tells == "level"):
+        conditionals.setdefault(branch.opening, []).append(branch)
+    counts = Counter(branch.opening for branch in source.branches)
+    dropped, replaced = [], set()
+    for opening, branches in conditionals.items():
+        if len(branches) < counts[opening] or not (function := source.outline.function_at(opening.start)):
+            continue
+        if not _skipped_code(source, [branch for branch in branches if branch.is_taken is not False]).strip():
+            dropped += [(branch, function) for branch in branches if branch.is_taken is False]
+        elif len(branches) == 1 and _is_work(source, branches[0], function):  # A condition for the older GPUs.
+            replaced.add(function)
+    for branch, function in dropped:
+        if function not in replaced and _is_work(source, branch, function):
+            yield _place(source, branch, function)
 
 
 def idle_code(source: Source) -> Iterable[Place]:
-    return {place.start: place for place in chain(_dropped_stores(source), _idle_functions(source))}.values()
+    return {place.start: place for place in chain(_dropped_work(source), _idle_functions(source))}.values()

@@ -96,7 +96,8 @@ def _refused_instruction(linted: LintInput, source: Source, statement: ptx.State
             or (linted.warps.has_64_lanes and _PTX_FOR_32_LANES.match(instruction))
         )
         if is_refused and (opcode := re.match(r"\w[\w.:]*", instruction)):
-            return opcode[0]
+            register = re.search(r"%[a-z]\w*", instruction) if opcode[0].startswith("mov.") else None
+            return f"{opcode[0]} {register[0]}" if register else opcode[0]
     return None
 
 

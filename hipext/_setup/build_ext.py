@@ -240,7 +240,8 @@ class BuildExtension(build_ext):
             path = beside = Path(self.build_lib, *package.split("."), guard_file.FILE_NAME)
             write_if_changed(path, source)
             if self._in_place:
-                write_if_changed(held_back(beside := self._source_folder(f"{package}._") / path.name), source)
+                guard_file.refuse_anothers(beside := self._source_folder(f"{package}._") / path.name)
+                write_if_changed(held_back(beside), source)
             self._placed[str(path)] = str(beside)
 
     def _has_binary(self, name: str) -> bool:

@@ -69,11 +69,12 @@ def probe(
 
 
 def script_command(script: Path) -> list[str]:
-    """Runs one of hipext's files by itself, without putting its neighbours on `sys.path`."""
+    """Runs one of hipext's files by itself, with neither its neighbours nor the current folder on `sys.path`."""
     return [
         sys.executable,
         "-c",
-        "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')",
+        "import sys; sys.path[:] = filter(None, sys.path); "
+        "import runpy; runpy.run_path(sys.argv.pop(1), run_name='__main__')",
         str(script),
     ]
 

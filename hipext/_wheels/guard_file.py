@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from hipext._archs.rocm import GENERIC_MEMBERS
+from hipext._errors import HipextError
 from hipext._machine.torch_install import Torch
 from hipext._wheels import guard
 from hipext._wheels.labels import file_name_of
 from hipext._wheels.manifest import Manifest
 
 FILE_NAME = "_hipext.py"
+_MARK = b"# Written by hipext"
 _FIELDS = ("backend", "label", "torch", "toolkit", "abi", "extensions", "skipped")
 
 
@@ -33,6 +35,11 @@ def _source(project: str, builds: list[dict[str, Any]], **more: object) -> bytes
 
 def guard_source(manifest: Manifest, project: str) -> bytes:
     return _source(project, [_build_facts(manifest)], merged=False)
+
+
+def refuse_anothers(path: Path) -> None:
+    if path.is_file() and (content := path.read_bytes()).strip() and _MARK not in content[:200]:
+        raise HipextError(f"{path} is not hipext's, and hipext writes a file of that name. Rename yours.")
 
 
 def merged_guard_source(builds: Sequence[tuple[Manifest, Mapping[str, str]]], project: str, version: str) -> bytes:

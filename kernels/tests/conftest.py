@@ -57,7 +57,7 @@ def pytest_runtest_call(item):
 @pytest.fixture(autouse=True)
 def path(request):
     torch.manual_seed(0)
-    _dispatch._forget_plans()  # A plan keeps its allocator and its GPU, which a test may have replaced.
+    _dispatch._forget_plans()  # A plan keeps its allocator, which a test may have replaced.
     if not hasattr(request, "param"):
         yield None
         return

@@ -137,7 +137,7 @@ def test_keys_that_grow_share_one_plan(agree, device, path):
     for keys in (20, 21, 70):
         k, v = torch.randn(2, 1, keys, 2, 64, device=device, dtype=torch.bfloat16)
         agree(kernels.flash_attn_func, lambda *x: reference.attention(*x)[0], q, k, v)
-    assert len(_attention.FORWARD.plans) == (path != "reference")
+    assert len(_attention.FORWARD._plans) == (path != "reference")
     assert torch.equal(kernels.flash_attn_func(q, k, v), kernels.flash_attn_func(q, k, v, return_attn_probs=True)[0])
 
 
@@ -171,7 +171,7 @@ def test_training_with_changing_lengths_makes_one_plan(agree, device, path):
         inputs = torch.randn(3, batch, length, 2, 64, device=device, dtype=torch.bfloat16)
         agree(kernels.flash_attn_func, lambda *x: reference.attention(*x)[0], *inputs)
     for name in ("attention", "attention_backward"):
-        assert len(_dispatch._operators[name].plans) == (path != "reference")
+        assert len(_dispatch._operators[name]._plans) == (path != "reference")
 
 
 @pytest.mark.parametrize("return_attn_probs", [False, True], ids=["shortcut", "operator"])

@@ -89,6 +89,15 @@ def test_a_fallback_that_does_nothing_is_no_cure(check):
     assert check(source, is_ported=False) == [(3, "nvidia-intrinsic")]
 
 
+def test_the_cure_for_unported_code_keeps_its_dialect(project, cli):
+    mma = '__global__ void k(int* x) { asm("ldmatrix.sync.aligned.m8n8.x1.b16 {%0}, [%1];" : "=r"(*x) : "l"(x)); }\n'
+    smid = '__global__ void s(int* x) { asm("mov.u32 %0, %%smid;" : "=r"(*x)); }\n'
+    [finding] = cli("check", project.configure(extension(), {"k.cu": mma + smid}).root)["findings"]
+    assert "%smid" in finding["reason"] and 'rocm.dialect = "cuda"' in finding["cure"]
+    project.configure(extension(more='rocm.dialect = "cuda"'), {"k.cu": f"{mma}#ifndef USE_ROCM\n{smid}#endif\n"})
+    assert cli("check", project.root)["findings"] == []
+
+
 def test_warp_size_is_followed_through_macros(check):
     source = "#define LANES warpSize\n#define WARPS (1024 / LANES)\n__shared__ float sums[WARPS];"
     assert check(source) == [(3, "warp-size-constant")]
@@ -113,6 +122,11 @@ def test_branches_that_rocm_may_take(check):
         ("#if __CUDA_ARCH__ >= 800\n__global__ void k() { f(); }\n#else\n__global__ void k() {}\n#endif", True),
         ("#if __CUDA_ARCH__ > 1\n#define NEW\n#endif\n__global__ void k() {\n#ifdef NEW\nf();\n#endif\n}", True),
         ("__global__ void k(int* p) { *p = 1;\n#if __CUDA_ARCH__ >= 700\natomicAdd(p + 1, 2);\n#endif\n}", True),
+        ('__global__ void k(int* p) { int c = 0;\n#if __CUDA_ARCH__ > 1\nasm("a" : "+r"(c));\n#endif\n*p = c; }', True),
+        ("__global__ void k(int* p) { int c = 0;\n#if __CUDA_ARCH__ > 1\nf(c);\n#else\n#endif\n*p = c; }", True),
+        ("__global__ void k() { f();\n#if __CUDA_ARCH__ >= 700\n__syncwarp();\n#endif\n}", False),
+        ("__global__ void k() {\n#if __CUDA_ARCH__ > 1\nf();\n#endif\n#if __CUDA_ARCH__ < 2\ng();\n#endif\n}", False),
+        ("void host() { f();\n#if CUDA_VERSION >= 11000\nallow_tf32();\n#endif\n}", False),
         ("__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = f();\n#else\n*p = g();\n#endif\n}", False),
         ("__device__ int f(int* p) {\n#if __CUDA_ARCH__ >= 350\nreturn __ldg(p);\n#else\nreturn *p;\n#endif\n}", False),
         ("__device__ int f() {\n#if __CUDA_ARCH__ >= 800\nreturn 4;\n#else\nreturn 2;\n#endif\n}", False),

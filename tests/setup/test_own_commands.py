@@ -76,6 +76,14 @@ def test_it_goes_on_without_its_kernels(project, cpu, base, kind):
     assert wheel.python("from demo import _hipext; print(list(_hipext.skipped))") == "['_C']"
 
 
+def test_a_file_of_the_guards_name_is_not_overwritten(project, cpu):
+    mine = project.fixture("twins").write({"twins/_hipext.py": "mine = 1\n"}).root / "twins/_hipext.py"
+    assert "Rename yours" in hipext("rebuild", project.root, fails=True).stderr and mine.read_text() == "mine = 1\n"
+    mine.unlink()
+    for _ in range(2):
+        hipext("rebuild", project.root)
+
+
 def test_clean_removes_only_what_hipext_made(project, cpu):
     with_command(project, "hipext", "pass").write({"a.cpp": "int answer;"}).build()
     project.write({"build/hipext/notes.txt": "mine"})

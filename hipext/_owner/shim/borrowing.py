@@ -8,9 +8,11 @@ from types import FrameType
 
 _IMPORT_MACHINERY = ("importlib", "importlib._bootstrap", "_frozen_importlib")
 _MAIN = """\
-import importlib, os, sys
+import sys
+sys.path[:] = filter(None, sys.path)
+import importlib, os
 module, folders = sys.argv[1], sys.argv[2].split(os.pathsep)
-sys.path[:] = [*filter(None, sys.path), folders[0]]
+sys.path.append(folders[0])
 from hipext._owner.shim.borrowing import borrow_from
 sys.path.pop()
 borrow_from(folders)

@@ -131,7 +131,7 @@ class Plan:
 
 def _describe(arguments: tuple[Any, ...]) -> tuple[Hashable, bool]:
     """The options, shapes, dtypes and devices, or None unless all are plain. And whether a gradient is needed."""
-    parts: list[object] = []
+    parts: list[object] = [_gpu.gpu_of]  # Each key has it, since a simulator or a test may replace it.
     with_gradients, needs_gradient = is_grad_enabled(), False
     for argument in arguments:
         if argument is None:
@@ -186,7 +186,7 @@ class Operator:
         self._name = name = outputs.__name__.lstrip("_")
         self._outputs, self._quick_check, self._reference = outputs, quick_check, reference
         self._paths: list[_Path] = []
-        self.plans: dict[Hashable, Plan] = {}
+        self._plans: dict[Hashable, Plan] = {}
         self._repeats: dict[Hashable, tuple[Plan, list[Layout]]] = {}  # By `_describe`.
         self._run_with_gradient: Function | None = None
         parameters = inspect.signature(outputs).parameters
@@ -260,19 +260,21 @@ class Operator:
                 results = self._torch_operator(*arguments)
         return results[0] if first_only else results
 
-    def keep_plan(self, key: Hashable, arguments: tuple[Any, ...]) -> Plan | None:
-        """Puts a call's plan into `plans` under the caller's own key, which must tell apart all that a signature does.
+    def plan_for(self, key: Hashable, arguments: tuple[Any, ...]) -> Plan | None:
+        """A call's plan by the caller's own key, which must tell apart all that a signature does.
 
         The reference has no plan, and nor has a call whose arguments are not plain.
         """
+        if plan := self._plans.get(key := (key, _gpu.gpu_of)):
+            return plan
         if _describe(arguments)[0] is None:
             return None
         if plan := self._new_plan(arguments):
-            _keep(self.plans, key, plan)
+            _keep(self._plans, key, plan)
         return plan
 
     def forget_plans(self) -> None:
-        self.plans.clear()
+        self._plans.clear()
         self._repeats.clear()
 
     def launch(self, plan: Plan, arguments_and_outputs: tuple[Any, ...]) -> None:
@@ -296,12 +298,12 @@ class Operator:
             return None
         others = self._without_lengths(arguments)
         kinds = [(one.dtype, one.device) if type(one) in _PLAIN_TENSORS else one for one in others]
-        return (sizes[0], *kinds), sizes[1]
+        return (_gpu.gpu_of, sizes[0], *kinds), sizes[1]
 
     def _find_plan(self, description: Hashable, arguments: tuple[Any, ...]) -> tuple[Plan, list[Layout]] | None:
         """For lengths that are new: the plan that their signature has, and the outputs' layouts."""
         inspected = self._inspect(arguments) if description else None
-        if inspected is None or (plan := self.plans.get(inspected[0])) is None:
+        if inspected is None or (plan := self._plans.get(inspected[0])) is None:
             return None
         found = plan, list(map(_dense_layout, inspected[1], plan.dtypes))
         _keep(self._repeats, description, found)
@@ -346,7 +348,7 @@ class Operator:
         if (plan := self._new_plan(arguments)) is None:
             return self._run_reference(arguments)
         if description and (inspected := self._inspect(arguments)):
-            _keep(self.plans, inspected[0], plan)
+            _keep(self._plans, inspected[0], plan)
         layouts = [_dense_layout(output.shape, output.dtype) for output in _as_tuple(self._outputs(*arguments))]
         return self._run((plan, layouts), arguments, False)
 

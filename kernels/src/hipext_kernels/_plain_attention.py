@@ -35,7 +35,7 @@ class _Attention(torch.autograd.Function):
         if type(grad) is Tensor and not (is_transformed() or is_grad_enabled()):
             # The forward pass has checked what it saved, and autograd has checked `grad`.
             key = forward_plan, deterministic
-            plan = BACKWARD.plans.get(key) or BACKWARD.keep_plan(key, arguments)
+            plan = BACKWARD.plan_for(key, arguments)
         if plan is None:
             return *BACKWARD.call(*arguments), None, None
         grad_q, grad_k, grad_v = plan.allocate(*q_layout), plan.allocate(*k_layout), plan.allocate(*k_layout)
@@ -76,7 +76,7 @@ def attend_plainly(
     sizes = heads, size, k_heads, k_size, rows > DECODING_ROWS * k_heads
     tensors = dtype, k.dtype, v.dtype, q.device, k.device, v.device
     key = sizes, tensors, before, after, scale, softcap, deterministic, dropout_p
-    plan = FORWARD.plans.get(key) or FORWARD.keep_plan(key, (q, k, v, *options, deterministic, dropout_p, seed, None))
+    plan = FORWARD.plan_for(key, (q, k, v, *options, deterministic, dropout_p, seed, None))
     if plan is None:
         return None
 
