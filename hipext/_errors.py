@@ -53,10 +53,10 @@ def naming(place: str) -> Iterator[None]:
 
 
 def without_passwords(text: str) -> str:
-    """A URL's user name may be a token, and its query may hold one."""
+    """A URL's user name may be a token, and its query may hold one. One that was taken for a path has lost a slash."""
     import re
 
-    text = re.sub(r"(?<=://)(?!git@)[^/\s]+@", "****@", text)
+    text = re.sub(r"(?:(?<=://)|(?<=http:/)|(?<=https:/))(?!git@)[^/\s]+@", "****@", text)
     return re.sub(r"(\bhttps?://[^\s?]+\?)[^\s#'\"`)]+", r"\1****", text)
 
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 from hipext import _console as console
 from hipext._archs.target import join
 from hipext._errors import HipextError, hiding_passwords
-from hipext._owner.installer import uv
+from hipext._owner.installer import pip, uv
 from hipext._owner.installer.arguments import (
     Arguments,
     OptionTable,
@@ -137,7 +137,7 @@ def _variables_by_itself(call: _Call) -> dict[str, str] | None:
     is_elsewhere, is_blind = bool(given & {"--prefix", "--root"}), "--ignore-installed" in given
     if "--target" in given or (is_elsewhere and is_blind):
         return dict(os.environ)
-    if is_elsewhere or is_blind or "--report" in given:
+    if is_elsewhere or is_blind or "--report" in given or (call.is_pip and pip.is_too_old()):
         return with_guard(os.environ, forbids=is_blind or "--force-reinstall" in given)
     return None
 

@@ -1,10 +1,12 @@
 """`hipext install` of packages that are written for torch's builder, through real pip and uv."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+from hipext._wheels.manifest import FILE_NAME as MANIFEST
 from tests.owner.conftest import MODULE
 from tests.owner.owners import binary, commit_all, only_pip, only_uv
 from tests.support import run
@@ -105,10 +107,15 @@ def test_a_refused_editable_keeps_the_binary_that_works(owner, package, tmp_path
     owner.publish("dependency", "2.0")
     assert "_C: gfx942; loads" in owner.install("-e", package.setup().root).stdout
     package.setup("options['install_requires'] = ['dependency>=2']", {"module.cpp": _DOES_NOT_LOAD})
-    assert "not today" in owner.refuses("-e", package.root)
+    assert "not today" in owner.refuses("--allow-no-kernels", "-e", package.root)
     assert owner.ask(_ANSWER) == "42"
     owner.install("-e", package.write({"module.cpp": MODULE.replace("42", "43")}).root)
     assert owner.ask(_ANSWER) == "43"
+    [manifest] = owner.site.glob(f"theirs-*.dist-info/{MANIFEST}")
+    manifest.write_text(re.sub(r'"2\.\d+\.\d+\+', '"2.3.0+', manifest.read_text()))
+    assert "theirs 1.0 does not fit" in owner.hipext("doctor").stdout
+    next((package.root / "theirs").glob("_C*.so")).touch()  # As if it had been built again in another way.
+    assert "does not fit" not in owner.hipext("doctor").stdout
 
 
 @only_uv

@@ -199,6 +199,12 @@ def test_a_password_that_would_be_taken_for_a_port_is_not_shown(light, mark):
     assert "%23" in message and "SECRET" not in message
 
 
+@only_pip
+def test_a_module_of_the_current_folder_is_not_taken_for_pythons(light):
+    (light.folder.parent / "optparse.py").write_text("raise SystemExit('of the application')")
+    assert "Installed plain" in light.install("--skip", "other", light.publish("plain", "1.0")).stdout
+
+
 def test_gits_own_reason_is_shown(light, tmp_path):
     assert "does not appear to be a git repository" in light.refuses(f"git+file://{tmp_path}/absent.git")
 

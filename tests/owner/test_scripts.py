@@ -107,6 +107,13 @@ def test_torch_stays_where_the_installer_runs_by_itself(light, script):
 
 
 @only_uv
+def test_a_scripts_pip_serves_an_environment_that_has_none(light, script):
+    light.publish("pinned", "1.0", requires=["torch==2.4.1"])
+    script("unset VIRTUAL_ENV; command pip3 install --no-cache-dir --no-index --find-links links pinned")
+    assert names_in(light) == {"torchvision", "pinned"}
+
+
+@only_uv
 def test_a_uv_project_does_not_replace_torch(light, script):
     table = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [{}]\n'
     table += '[tool.uv]\nno-index = true\nfind-links = ["links"]\n'

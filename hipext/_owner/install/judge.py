@@ -127,10 +127,16 @@ class Candidate:
                 names.append(self.module_of(around[-1] if around else path))
         return sorted(set(names))
 
+    def _is_rebuilt_since(self, manifest: Path) -> bool:
+        """An editable package's binaries may be made again in other ways."""
+        times = (self.files[path].stat().st_mtime for path in self.binaries)
+        return bool(self.package.project) and max(times, default=0) > manifest.stat().st_mtime
+
     def contents(self) -> Contents:
         manifest = self.package.info / MANIFEST
         with naming(self.package.title):
-            builds = read_builds(manifest.read_bytes()) if manifest.is_file() else []
+            is_current = manifest.is_file() and not self._is_rebuilt_since(manifest)
+            builds = read_builds(manifest.read_bytes()) if is_current else []
         binaries = {self.name_of(path): binary for path, binary in self.binaries.items()}
         name = WheelName(self.package.title, self.package.version, "", "")
         return Contents(name, self.package.version, builds, binaries, self.root)

@@ -1,5 +1,6 @@
 """The packages that an install cannot have, and those that must go with them."""
 
+import errno
 import os
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
@@ -40,6 +41,8 @@ class Refusal:
 def diagnose(error: HipextError) -> Diagnosis:
     if isinstance(error, InstallerError) and error.is_of_a_full_disk:
         return Diagnosis("your set-up", diagnosis_of(error).reason, FULL_DISK)
+    if isinstance(error, InstallerError) and os.strerror(errno.EACCES) in (reason := diagnosis_of(error).reason):
+        return Diagnosis("your set-up", reason, "Give yourself access to that, or install from a copy of your own.")
     is_of_a_build = isinstance(error, InstallerError) and error.is_of_a_build
     return diagnosis_of(error, "the package" if is_of_a_build else "your set-up")
 

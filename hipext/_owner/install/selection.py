@@ -115,6 +115,8 @@ class Selection:
         if imported.lacks_module and may_lack_modules:
             return False
         fails = imported.fails and not (imported.lacks_module and self._stage.foreseen)
+        # The import of an editable package finds the old binary, which still lies in its folder.
+        fails |= bool(candidate.package.project) and any(one.load_failure for one in verdict.extensions)
         if not fails and (verdict.is_usable_in_part or self._allows_no_kernels):
             return True
         obstacle: Obstacle = "the package"

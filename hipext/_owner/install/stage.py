@@ -231,10 +231,8 @@ class Stage:
         finally:
             briefing.kept_as = ""
         told = self.told[source.name] = self._builds.told
-        # It says which torch the binaries are for. An editable package's may be rebuilt in other ways.
-        self.packages[source.name] = (
-            staged.with_metadata(MANIFEST, told.manifest) if told.manifest and not project else staged
-        )
+        # It says which torch the binaries are for.
+        self.packages[source.name] = staged.with_metadata(MANIFEST, told.manifest) if told.manifest else staged
         self.in_projects[source.name] = changes
 
     def build(self, sources: Sequence[Pick], on_failure: Callable[[Pick, InstallerError], None]) -> None:

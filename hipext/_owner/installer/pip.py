@@ -34,6 +34,10 @@ _NOT_FOR_A_LOOKUP = ("--no-binary", "--only-binary", "--prefer-binary", "--break
 _EMPTY_LIST = " "  # pip ignores an empty variable, and would turn to its configuration files.
 
 
+def is_too_old() -> bool:
+    return Version(metadata.version("pip")) < Version(_OLDEST)
+
+
 def _pick_of(item: Any) -> Pick:
     source, fields = item["download_info"], item["metadata"]
     vcs, is_wheel = source.get("vcs_info", {}), unquote(urlsplit(source["url"]).path).endswith(".whl")
@@ -57,7 +61,7 @@ class Pip(Installer):
         self, arguments: Arguments, scratch: Path, environ: Mapping[str, str], while_waiting: Callable[[], None]
     ) -> None:
         super().__init__(arguments, scratch, environ, while_waiting)
-        if Version(metadata.version("pip")) < Version(_OLDEST):
+        if is_too_old():
             raise HipextError(f"this needs pip {_OLDEST} or later. Run `python -m pip install --upgrade pip`.")
         # A quiet pip prints no settings and no versions.
         self._environ |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_QUIET": "0"}

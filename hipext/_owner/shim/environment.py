@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 import hipext
@@ -42,5 +43,6 @@ def for_command(environ: Mapping[str, str]) -> dict[str, str]:
     """The user's own command, which may run uv."""
     own, path = under_shim(environ), environ.get("PATH", os.defpath)
     if shutil.which("uv", path=path):
-        own |= {"PATH": os.pathsep.join([PROGRAMS, path]), PYTHON_VARIABLE: sys.executable}
+        folders = [PROGRAMS] if find_spec("pip") else [PROGRAMS, str(_STARTUP / "without_pip")]
+        own |= {"PATH": os.pathsep.join([*folders, path]), PYTHON_VARIABLE: sys.executable}
     return own

@@ -9,7 +9,8 @@ from hipext._sources.tree import Tree
 
 DEVICE_SUFFIXES = (".cu", ".hip")
 _NO_PART_OF_IT = re.compile(
-    r"(unit_?)?test(s|ing)?|examples?|samples?|demos?|bench(marks?)?|docs?|tools|(third|3rd)[_-]?party|extern(als?)?",
+    r"(unit_?)?test(s|ing)?|_?conformance|examples?|samples?|demos?|bench(marks?)?|docs?|tools"
+    r"|(third|3rd)[_-]?party|extern(als?)?",
     re.IGNORECASE,
 )
 _VENDOR = re.compile(r"[_-]?(cuda|hip|rocm)")
