@@ -140,7 +140,7 @@ def lint_input(sources: Sources, profile: Profile = PROFILE) -> LintInput:
 def findings_of(linted: LintInput, rules: Iterable[Rule], base: Path) -> Iterator[Finding]:
     """In the order of the files and their lines."""
     found: dict[tuple[str, int, str], Finding] = {}
-    is_unported = linted.dialect == _UNPORTED
+    is_unported = linted.dialect.reason == _UNPORTED.reason
     for rule in (rule for rule in rules if linted.dialect.name == "hip" or not rule.is_for_ports):
         if is_unported and "USE_ROCM" in rule.cure:
             rule = replace(rule, cure=f'{rule.cure} That would count as a port, so also set rocm.dialect = "cuda".')

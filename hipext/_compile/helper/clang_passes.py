@@ -57,8 +57,14 @@ def _makes_device_code(words: Sequence[str]) -> bool:
     return is_from_source and "-fcuda-is-device" in words and "-emit-pch" not in words and bool({*words} & {*_ACTIONS})
 
 
+def _refusal(words: Sequence[str]) -> Outcome | None:
+    """Of PTX that a kernel still reaches once it is optimised. That shows before the slow passes of the back end."""
+    status, said = _run([*first_half(words, "-S", os.devnull), "-mllvm", "-stop-after=finalize-isel"])
+    return (status, said) if status and b"with 'error' attribute" in said else None
+
+
 def _run_with_nvidias_results(words: Sequence[str]) -> Outcome:
-    """Only the whole pass knows the line of an error of the back end's, as that of refused PTX is."""
+    """Only a pass that reads the source knows the line of an error in the back end."""
     with tempfile.TemporaryDirectory(prefix="hipext-passes-") as scratch:
         path = Path(scratch, "device.ll")
         # A list of each value's uses would not survive the edits, and `-w` would hide the error below.
@@ -69,8 +75,8 @@ def _run_with_nvidias_results(words: Sequence[str]) -> Outcome:
         if status:
             return status, said
         ir = path.read_bytes()
-        if b'"dontcall-error"' in ir and (whole := _run(words))[0]:
-            return whole
+        if b'"dontcall-error"' in ir and (refusal := _refusal(words)):
+            return refusal
         path.write_bytes(with_nvidias_results(ir))
         del ir
         status, more = _run([*second_half(words, "-include-pch"), "-x", "ir", str(path)])
