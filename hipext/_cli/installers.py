@@ -92,6 +92,8 @@ def _refuse_a_sync_of_torch(program: str, tool: str, words: Sequence[str], envir
     given, of_sync = {name for name, _ in options}, option_table(is_pip=False, verb=["sync"])
     if given & _WITHOUT_A_SYNC or (tool != "sync" and environ.get("UV_NO_SYNC", "").lower() in ("1", "true")):
         return
+    if tool == "add":  # Only then does the project have what may bring another torch. Adding it twice is harmless.
+        probe([program, "add", "--no-sync", *words], environ=environ)
     shared = [one for one in options if one[0] in of_sync and (tool in ("sync", "run") or one[0] not in _EDITS)]
     keeps_others = tool in ("run", "add") and "--exact" not in given and "--inexact" not in given
     trial = [program, "sync", *words_of(shared), *["--inexact"] * keeps_others, "--dry-run", "--output-format=json"]
@@ -137,7 +139,8 @@ def _variables_by_itself(call: _Call) -> dict[str, str] | None:
     is_elsewhere, is_blind = bool(given & {"--prefix", "--root"}), "--ignore-installed" in given
     if "--target" in given or (is_elsewhere and is_blind):
         return dict(os.environ)
-    if is_elsewhere or is_blind or "--report" in given or (call.is_pip and pip.is_too_old()):
+    is_cure_for_old_pip = call.is_pip and pip.is_too_old() and "pip" in call.words
+    if is_elsewhere or is_blind or "--report" in given or is_cure_for_old_pip:
         return with_guard(os.environ, forbids=is_blind or "--force-reinstall" in given)
     return None
 

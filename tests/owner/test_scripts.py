@@ -122,13 +122,14 @@ def test_a_uv_project_does_not_replace_torch(light, script):
         {"UV_PROJECT_ENVIRONMENT": light.folder, "UV_NO_CONFIG": "0"},
     )
     project.write_text(table.format('"torch==2.4.1"'))
-    for command in ("sync", "run python -c pass", "add torchvision"):
+    for command in ("sync", "run python -c pass"):
         assert "would remove your torch" in script(f"uv {command}", fails=True, **variables).stderr
     assert script("uv run --no-sync python -c 'print(6 * 7)'", **variables).stdout == "42\n"
     light.publish("plain", "1.0")
     project.write_text(table.format('"plain"'))
     assert "would remove your torch" in script("uv sync", fails=True, **variables).stderr
     assert script("uv run python -c 'import plain; print(plain.version)'", **variables).stdout == "1.0\n"
+    assert "would remove your torch" in script("uv add torchvision", fails=True, **variables).stderr
     assert light.ask(_TORCH).startswith(light.torch_version)
 
 

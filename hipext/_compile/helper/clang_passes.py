@@ -46,10 +46,9 @@ def second_half(words: Sequence[str], *without: str) -> list[str]:
 
 def _run(words: Sequence[str]) -> Outcome:
     result = subprocess.run(words, stderr=subprocess.PIPE)
-    ending = (
-        f"error: the compiler was stopped: {signal.strsignal(-result.returncode)}\n" if result.returncode < 0 else ""
-    )
-    return result.returncode, result.stderr + ending.encode()
+    if result.returncode < 0:  # The driver would have said so.
+        result.stderr += f"error: the compiler was stopped: {signal.strsignal(-result.returncode)}\n".encode()
+    return result.returncode, result.stderr
 
 
 def _makes_device_code(words: Sequence[str]) -> bool:
