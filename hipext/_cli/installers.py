@@ -24,6 +24,7 @@ from hipext._owner.installer.choose import has_pip, option_table
 from hipext._owner.installer.companions import COMPANIONS
 from hipext._owner.installer.packages import installed_packages
 from hipext._owner.installer.torch_family import torch_family
+from hipext._owner.installer.uv_projects import SYNCING_TOOLS, guarded_sync
 from hipext._owner.shim import events
 from hipext._owner.shim.borrowing import command_for
 from hipext._owner.shim.environment import CHOICES_VARIABLE, own_folders
@@ -36,8 +37,6 @@ import importlib.util, os, sys
 print(sys.version_info >= (3, 10) and bool(importlib.util.find_spec("torch")))
 print(sys.prefix != sys.base_prefix or sys.prefix == os.environ.get("CONDA_PREFIX"))
 """
-_WITHOUT_A_SYNC = {"--no-sync", "--no-project", "--isolated", "--script", "--dry-run", "--check", "--help"}
-_EDITS = ("--group", "--extra")  # For `add` and `remove`, these say what to edit.
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,7 @@ def _read(words: Sequence[str], *, is_pip: bool) -> _Call | None:
     if verb not in ("install", "uninstall", "sync") or {"-h", "--help"} & set(words):
         return None
     table = option_table(is_pip=is_pip, verb=[verb] if is_pip else ["pip", verb])
+    table = {"-y": ("--yes", False), **table}  # uv takes it as pip does, and does not list it.
     options, operands = split_words(others, table, abbreviates=is_pip)
     return _Call(verb, others, {name: value or "" for name, value in options}, bool(operands), table, is_pip)
 
@@ -85,34 +85,13 @@ def _python_with_torch(program: str, options: Mapping[str, str]) -> str | None:
     return python if answers == ["True", "True"] or (answers[:1] == ["True"] and (request or is_system)) else None
 
 
-def _refuse_a_sync_of_torch(program: str, tool: str, words: Sequence[str], environ: Mapping[str, str]) -> None:
-    """uv makes a project's environment match its lock file, which may have another torch or none."""
-    table = option_table(is_pip=False, verb=[tool])
-    options, _ = split_words(words[: first_operand(words, table)] if tool == "run" else words, table, abbreviates=False)
-    given, of_sync = {name for name, _ in options}, option_table(is_pip=False, verb=["sync"])
-    if given & _WITHOUT_A_SYNC or (tool != "sync" and environ.get("UV_NO_SYNC", "").lower() in ("1", "true")):
-        return
-    if tool == "add":  # Only then does the project have what may bring another torch. Adding it twice is harmless.
-        probe([program, "add", "--no-sync", *words], environ=environ)
-    shared = [one for one in options if one[0] in of_sync and (tool in ("sync", "run") or one[0] not in _EDITS)]
-    keeps_others = tool in ("run", "add") and "--exact" not in given and "--inexact" not in given
-    trial = [program, "sync", *words_of(shared), *["--inexact"] * keeps_others, "--dry-run", "--output-format=json"]
-    try:
-        changes = json.loads(probe(trial, environ=environ).stdout)["sync"]["changes"]
-    except (ValueError, LookupError, TypeError):  # There is no project, or the command itself will say what is wrong.
-        return
-    if any((change["name"], change["action"]) == ("torch", "uninstalled") for change in changes):
-        cure = "Use `hipext install .`" if tool == "sync" else "Pass --no-sync"
-        raise HipextError(f"`uv {tool}` would remove your torch. {cure}, or run it outside `hipext run`.")
-
-
 def run_uv(words: Sequence[str]) -> NoReturn:
     with console.short_errors(), hiding_passwords():
         if not (program := uv.on_path()):
             raise HipextError("uv is no longer on PATH.")
         environ, (tool, own) = without_guard(os.environ), _first_word(words, is_pip=False)
-        if tool in ("sync", "run", "add", "remove"):
-            _refuse_a_sync_of_torch(program, tool, own, environ)
+        if tool in SYNCING_TOOLS:
+            words = guarded_sync(program, tool, own, environ) or words
         call = _read(own, is_pip=False) if tool == "pip" else None
         if call and (python := _python_with_torch(program, call.options)):
             command = command_for(python, __name__, own_folders())

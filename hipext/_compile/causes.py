@@ -163,6 +163,10 @@ _ONLY_FOR_NVCC: dict[str, _Cause] = {
         "nvcc skips the constructor of a `__shared__` variable, and clang refuses it. "
         "Give the type an empty constructor and no default values, or declare the variable outside a macro."
     ),
+    r"shift count >= width of type": (
+        "nvcc clamps a constant count that is too large for a shift, and clang leaves the result undefined. "
+        "Write that case out, as in `bits < 32 ? (1u << bits) - 1 : ~0u`."
+    ),
     r"function '([^']+)' cannot overload __\w+__": (
         r"nvcc joins the `__host__` and `__device__` of all the declarations of `\1`, and clang does not. "
         "Write the same on each."

@@ -37,6 +37,8 @@ _FORGIVING = (
 _LENIENT = ("-Wno-c++11-narrowing", "-Wno-register")
 # Each round of repairs answers the errors that were shown, and costs a compile.
 _ERROR_LIMIT = "-ferror-limit=200"
+# What the translation writes for device code, in a header that a host file may read too.
+_MARKS = ("-DHIPEXT_OWN_TEMPLATE=", "-D__hipext_clamp=0")
 # `compat/launches.h` has the wrappers.
 _WRAPPED = (
     "hipLaunchKernel",
@@ -129,8 +131,8 @@ class HipClang(Toolchain):
 
     def host_flags(self, inputs: Inputs) -> list[str]:
         if inputs.unit.language != "c++":
-            return []
-        flags = ["-DHIPEXT_OWN_TEMPLATE=", *self._vector_types] if has_compat(inputs.unit.options) else []
+            return list(_MARKS)
+        flags = [*_MARKS, *self._vector_types] if has_compat(inputs.unit.options) else []
         if inputs.needs_compat:
             return flags + self._compat_header()
         is_bypassed = flags and any(map(_HALF_HEADER.fullmatch, inputs.closure.external))

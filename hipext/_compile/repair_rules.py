@@ -50,7 +50,7 @@ _MISSING_TEMPLATE = re.compile(
     r"|reference to (?:non-static member function must be called|overloaded function could not be resolved)"
 )
 _LONE_ZERO = re.compile(r"0(?:\.0*)?[fF]?(?=\s*\})")
-_SHIFT = re.compile(r"(<<|>>)=?(?![= ]*::hipext)")
+_SHIFT = re.compile(r"(<<|>>)=?(?![= ]*__hipext_clamp)")
 _VARIABLE = re.compile(r"\s*(\w+)\s*(?:\[[^;]*?\]\s*)*([,;])")
 
 
@@ -241,12 +241,12 @@ def zero_vectors_with_braces(error: Diagnostic, files: Files) -> Iterator[Repair
 
 
 def clamp_constant_shift(error: Diagnostic, files: Files) -> Iterator[Repair]:
-    """For nvcc, `1u << 32` is zero. The marks, which `compat/shifts.h` defines, leave both operands where they are."""
+    """For nvcc, `1u << 32` is zero. The mark, which `compat/shifts.h` defines, leaves both operands where they are."""
     if error.message.startswith("shift count >= width of type"):
         for path, offset in (one for one in error.locations if one.path in files.own):
             if found := _SHIFT.match(files.own[path].code, offset):
                 mark = "+" if found[0].endswith("=") else found[0]
-                yield path, Edit(found.end(), found.end(), f" ::hipext::compat::Clamp() {mark} ")
+                yield path, Edit(found.end(), found.end(), f" __hipext_clamp {mark} ")
 
 
 _REPAIRS = (

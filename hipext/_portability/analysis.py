@@ -161,7 +161,9 @@ def idle_vendored_code(sources: Sources, linted: LintInput) -> Iterator[Finding]
     rule = replace(
         IDLE_RULE, cure="Move its folder from system-include-dirs to include-dirs, so that it is translated."
     )
-    for place in (place for source in program.sources if source.is_vendored for place in idle_code(source)):
+    for place in (
+        place for source in program.sources if source.is_vendored for place in idle_code(source, is_port=True)
+    ):
         finding = Finding(
             shown_name(place.source.path, sources.base), place.line, rule, rule.reason.format(place.what), place
         )

@@ -1,7 +1,6 @@
 """Functions whose work is under a condition that only NVIDIA's compiler meets. They build, and compute nothing."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -22,8 +21,11 @@ _DECLARATION = re.compile(r"(?!return\b)(?:[A-Za-z_][\w:]*(?:<[^;]{0,200}>)?[\s*
 # With these, the waits for copies that are themselves left out, and for lanes that run in step anyway.
 _HINT = re.compile(
     r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg"
-    r"|(cp[._]async|pipeline)[._](commit|wait|fence)|__syncwarp"
+    r"|(cp[._]async|pipeline)[._](commit|wait|fence)|__syncwarp|__activemask|__builtin_assume|dependent_grids"
 )
+_STATEMENT = re.compile(r"[^;{}]+")
+# After these, the rest of the function is the other branch.
+_SHORTCUT = re.compile(r"(?:\breturn\b[^;]*;[\s}]*|\belse[\s{]*)\Z")
 _COOPERATES = re.compile(r"\b(?:atomic[A-Z]\w*|__(?:shfl|ballot|reduce|sync|threadfence)\w*|threadIdx|blockIdx)\b")
 _STORE = re.compile(r"\batomic[A-Z]|<<<|(?:\]|[;{)]\s*\*\s*\w+|^\s*\*\s*\w+|->\s*\w+)\s*[-+*/|&^]?=(?!=)|[-+*/|&^]=")
 _MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*")
@@ -65,17 +67,17 @@ def _skipped_code(source: Source, branches: list[Branch]) -> str:
     return blanked(text.raw, [(one.start, one.end) for one in text.directives])
 
 
-def _has_only_hints(source: Source, branches: list[Branch]) -> bool:
-    return all(
-        _HINT.search(statement) or not statement.strip("{} \t\n")
-        for branch in branches
-        for statement in re.split(r";\s*$", source.whole.without_comments[slice(*branch.body)], flags=re.MULTILINE)
-    )
+def _without_hints(source: Source, branches: list[Branch]) -> str:
+    """A hint may stand in a string of PTX, which the code does not show."""
+    statements = (found for branch in branches for found in _STATEMENT.finditer(source.whole.code, *branch.body))
+    hints = [one.span() for one in statements if _HINT.search(source.whole.without_comments, *one.span())]
+    text = Text("\n".join(blanked(source.whole.code, hints)[slice(*branch.body)] for branch in branches))
+    return blanked(text.raw, [(one.start, one.end) for one in text.directives])
 
 
 def _is_idle(source: Source, function: Function, skipped: list[Branch]) -> bool:
     body, missed = source.statements[slice(*function.body)], _skipped_code(source, skipped)
-    if skipped and _has_only_hints(source, skipped):
+    if skipped and _does_nothing(_without_hints(source, skipped)):
         return False
     # `#ifdef __CUDA_ARCH__` may part the threads' way from the host's, which then runs on the GPU.
     if "__device__" in function.head and _COOPERATES.search(missed) and not _COOPERATES.search(body):
@@ -128,35 +130,36 @@ def _idle_functions(source: Source) -> Iterator[Place]:
                 yield _place(source, branch, stub)
 
 
-def _is_work(source: Source, branch: Branch, function: Function) -> bool:
-    """On the host only a store counts, since much there is an option for a newer toolkit."""
-    code = _skipped_code(source, [branch])
-    if re.search(r"\breturn\b", code):  # After a shortcut, the rest of the function is the other branch.
+def _is_work(source: Source, branch: Branch, function: Function, *, is_port: bool) -> bool:
+    """On the host much is an option for a newer toolkit. So only a store counts there, and in a port nothing."""
+    code = _without_hints(source, [branch])
+    if _SHORTCUT.search(code):
         return False
-    is_for_the_gpu = function.is_kernel or "__CUDA_ARCH" in branch.opening.rest
-    return bool(_STORE.search(code)) or (
-        is_for_the_gpu and not _does_nothing(code) and not _has_only_hints(source, [branch])
-    )
+    if function.is_kernel or "__CUDA_ARCH" in branch.opening.rest:
+        return not _does_nothing(code)
+    return not is_port and bool(_STORE.search(code))
 
 
-def _dropped_work(source: Source) -> Iterator[Place]:
+def _dropped_work(source: Source, *, is_port: bool) -> Iterator[Place]:
     """Conditions with nothing in their place, without which a function computes or writes less."""
     conditionals: dict[Directive, list[Branch]] = {}
-    for branch in (branch for branch in source.branches if branch.tells == "level"):
+    for branch in source.branches:
         conditionals.setdefault(branch.opening, []).append(branch)
-    counts = Counter(branch.opening for branch in source.branches)
     dropped, replaced = [], set()
     for opening, branches in conditionals.items():
-        if len(branches) < counts[opening] or not (function := source.outline.function_at(opening.start)):
+        if not (function := source.outline.function_at(opening.start)):
             continue
-        if not _skipped_code(source, [branch for branch in branches if branch.is_taken is not False]).strip():
-            dropped += [(branch, function) for branch in branches if branch.is_taken is False]
-        elif len(branches) == 1 and _is_work(source, branches[0], function):  # A condition for the older GPUs.
+        taken, asked = [one for one in branches if one.is_taken is not False], {one.tells for one in branches}
+        has_work = not _does_nothing(code := _without_hints(source, taken)) or "return" in code
+        if asked == {"level"} and not has_work:
+            dropped += [(branch, function) for branch in branches if branch not in taken]
+        elif has_work and len(branches) == 1 and asked != {""}:  # A condition of its own for ROCm, or for older GPUs.
             replaced.add(function)
     for branch, function in dropped:
-        if function not in replaced and _is_work(source, branch, function):
+        if function not in replaced and _is_work(source, branch, function, is_port=is_port):
             yield _place(source, branch, function)
 
 
-def idle_code(source: Source) -> Iterable[Place]:
-    return {place.start: place for place in chain(_dropped_work(source), _idle_functions(source))}.values()
+def idle_code(source: Source, *, is_port: bool) -> Iterable[Place]:
+    places = chain(_dropped_work(source, is_port=is_port), _idle_functions(source))
+    return {place.start: place for place in places}.values()

@@ -315,7 +315,7 @@ RULES = (
     Rule(
         "idle-on-rocm",
         "numbers",
-        _each_source(lambda linted, source: idle_code(source)),
+        _each_source(lambda linted, source: idle_code(source, is_port=linted.dialect.name == "hip")),
         "ROCm does not meet this condition, so `{}` builds and leaves its work undone",
         "Give ROCm a branch that does the work, under `defined(USE_ROCM)`.",
         is_for_ports=True,

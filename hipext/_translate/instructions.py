@@ -7,7 +7,7 @@ import re
 
 # These were written for AMD's GPUs, or give NVIDIA's results by themselves.
 _LIBRARY = re.compile(rb"[^@]*@(__ocml|__ockl|_ZZ?NK?(6hipext|7rocprim))")
-_SHIFT = re.compile(rb" = (shl|lshr|ashr) (?:nuw |nsw |exact )*i(32|64) ([^\s,]+), ([^\s,]+)")
+_SHIFT = re.compile(rb" = (shl|lshr|ashr) (?:nuw |nsw |exact )*i(32|64) ([^\s,]+), ([^\s,]+)(?=,|\n|\Z)")
 _CONVERSION = re.compile(
     rb" = (?:tail )?call i(8|16|32|64) @llvm\.fpto([su])i\.sat\.i\d+\.f(32|64)\(\w+ ([^\s,()]+)\)(?: #\d+)?"
 )

@@ -111,25 +111,30 @@ def test_a_scripts_pip_serves_an_environment_that_has_none(light, script):
     light.publish("pinned", "1.0", requires=["torch==2.4.1"])
     script("unset VIRTUAL_ENV; command pip3 install --no-cache-dir --no-index --find-links links pinned")
     assert names_in(light) == {"torchvision", "pinned"}
+    assert "pip " in script("command pip uninstall -y pinned torchvision; command pip --version").stdout
+    assert names_in(light) == {"torchvision"}
 
 
 @only_uv
 def test_a_uv_project_does_not_replace_torch(light, script):
-    table = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = [{}]\n'
+    table = '[project]\nname = "app"\nversion = "1.0"\nrequires-python = ">=3.10"\ndependencies = [{}]\n'
     table += '[tool.uv]\nno-index = true\nfind-links = ["links"]\n'
     project, variables = (
         light.folder.parent / "pyproject.toml",
         {"UV_PROJECT_ENVIRONMENT": light.folder, "UV_NO_CONFIG": "0"},
     )
     project.write_text(table.format('"torch==2.4.1"'))
-    for command in ("sync", "run python -c pass"):
+    for command in ("sync -qq", "run python -c pass", "version --bump minor"):
         assert "would remove your torch" in script(f"uv {command}", fails=True, **variables).stderr
     assert script("uv run --no-sync python -c 'print(6 * 7)'", **variables).stdout == "42\n"
+    project.with_name("own.py").write_text("# /// script\n# dependencies = []\n# ///\nprint(7)\n")
+    assert script("uv run own.py; uv version --short", **variables).stdout == "7\n1.1\n"
     light.publish("plain", "1.0")
     project.write_text(table.format('"plain"'))
     assert "would remove your torch" in script("uv sync", fails=True, **variables).stderr
     assert script("uv run python -c 'import plain; print(plain.version)'", **variables).stdout == "1.0\n"
     assert "would remove your torch" in script("uv add torchvision", fails=True, **variables).stderr
+    assert "would remove your torch" in script("uv remove torchvision", fails=True, **variables).stderr
     assert light.ask(_TORCH).startswith(light.torch_version)
 
 

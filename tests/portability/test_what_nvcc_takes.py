@@ -25,6 +25,37 @@ def test_repaired_code_gives_nvidias_values(each_rocm, project, tmp_path, monkey
     assert (project.root / "programs/lenient.cu").read_bytes() == sources[0].read_bytes()
 
 
+SHIFTS = """\
+#define BIT(n) (1u << (n))
+template <int bits> constexpr unsigned low_mask() { return BIT(bits) - 1; }
+template <class T> constexpr T high(T value) { return value >> 32; }
+template <class T> constexpr int words(T value) {
+  if (value > 0xffffffffull) { value >>= 32; return 2; }
+  return 1;
+}
+struct Wide { int shifted; constexpr Wide operator>>(int count) const { return {shifted + count}; } };
+#if BIT(3) == 8
+static_assert(words(1u) + words(~0ull) == 3 && high(Wide{0}).shifted == 32);
+#endif
+"""
+
+
+@pytest.mark.any_rocm
+def test_a_repaired_shift_means_the_same_in_a_condition_a_host_file_and_a_class(rocm, project):
+    device = """\
+        #include "shifts.h"
+        __global__ void k(unsigned* x) { *x = low_mask<32>() + high(*x) + words(*x); }
+        int host_bits();
+        extern "C" int answer() { return __builtin_popcount(low_mask<32>()) + host_bits(); }
+        """
+    host = '#include "shifts.h"\nint host_bits() { return __builtin_popcount(low_mask<10>()); }\n'
+    files = {"k.cu": device, "h.cpp": host, "shifts.h": SHIFTS}
+    wheel = project.configure(extension(sources=["k.cu", "h.cpp"]), files).build()
+    assert REPAIRED in wheel.log and wheel.answer == 42
+    project.configure(extension(more='defines = ["MASK=(1u<<32)-1"]'), {"k.cu": "__device__ int f() { return MASK; }"})
+    assert "Write that case out" in project.fail()
+
+
 OWN_OPERATOR = """\
 #include <cuda_runtime.h>
 struct Turn {

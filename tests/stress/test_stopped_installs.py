@@ -181,3 +181,6 @@ def test_what_the_user_installs_after_a_kill_stays_whole(killed):
     assert "has been undone" in owner.install("absent", fails=True).stderr
     assert [info.name for info in owner.site.glob("alpha-*")] == ["alpha-3.0.dist-info"]
     assert {name: (owner.site / name).read_text() for name in files} == files
+    others = [name for name in killed.versions if name != "alpha"]
+    ask = f"from importlib.metadata import version; print([version(name) for name in {others}])"
+    assert others and owner.ask(ask) == str([killed.versions[name] for name in others])

@@ -78,7 +78,8 @@ def _run_with_nvidias_results(words: Sequence[str]) -> Outcome:
             return refusal
         path.write_bytes(with_nvidias_results(ir))
         del ir
-        status, more = _run([*second_half(words, "-include-pch"), "-x", "ir", str(path)])
+        # Its warnings would have no line, and no pragma could silence them.
+        status, more = _run([*second_half(words, "-include-pch"), "-w", "-x", "ir", str(path)])
     if status > 0 and (whole := _run(words))[0]:
         return whole
     return status, said + more

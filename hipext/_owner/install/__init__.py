@@ -32,6 +32,7 @@ from hipext._owner.installer.arguments import Arguments
 from hipext._owner.installer.base import ElsewhereError, Installer, InstallerError, Pick, require_writable
 from hipext._owner.installer.choose import open_installer
 from hipext._owner.installer.companions import COMPANIONS, companion_cure
+from hipext._owner.installer.lines import expanded
 from hipext._owner.installer.packages import conflicts, installed_packages
 from hipext._owner.shim import events
 from hipext._owner.shim.guard import without_guard
@@ -64,7 +65,7 @@ def _check(arguments: Arguments) -> None:
         if name in _UNSUPPORTED:
             raise HipextError(f"{name} is not supported. Give it to the installer itself, outside `hipext run`.")
     values = (value for _, value in [*arguments.options, *arguments.file_options] if value)
-    if any(map(_CUT_PASSWORD.search, [*values, *(line.text for line in arguments.lines)])):
+    if any(map(_CUT_PASSWORD.search, [*values, *(expanded(line.text) for line in arguments.lines)])):
         raise HipextError("a URL has a password with /, ? or # in it. Write those as %2F, %3F and %23.")
 
 
@@ -90,8 +91,8 @@ def _undo_killed_install() -> None:
     for journal in journals():
         if os.access(journal.site, os.W_OK) and (changed := journal.recover()) is not None:
             console.notice(
-                f"an earlier install into {journal.site} was killed halfway, and has been undone. "
-                "What pip or uv has installed since then stays."
+                f"an earlier install into {journal.site} was killed halfway, and has been undone, "
+                "except where pip or uv has gone on from it since."
             )
             if changed:
                 console.notice(f"these have changed since then, and stay as they are: {join_some(changed)}.")

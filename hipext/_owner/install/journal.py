@@ -144,8 +144,15 @@ class Journal:
                 _move(self._folder / f"{index}.new", Path(path))
 
     def _settled_since(self, record: _Record) -> set[str]:
-        """The files of what pip or uv has installed after a kill, and those of the versions that this has replaced."""
-        later = [one for path, one in _listed_packages(self.site).items() if _stamp(path) not in record.known_lists]
+        """The files of what pip or uv has installed after a kill, and those of the versions that this has replaced.
+
+        That installer has counted on each package that was whole by then, so those stay too.
+        """
+        packages, written = _listed_packages(self.site), {name for name, digest, _ in record.files if digest}
+        later = [one for path, one in packages.items() if _stamp(path) not in record.known_lists]
+        waiting = {name for index, (name, _, _) in enumerate(record.files) if (self._folder / f"{index}.new").exists()}
+        ours = (one for path, one in packages.items() if later and str(path) in written)
+        later += [one for one in ours if waiting.isdisjoint(map(str, one.paths))]
         paths = {str(path) for one in later for path in [*one.paths, *record.old_packages.get(one.name, ())]}
         spares = (name for name, _, _ in record.files if name.rpartition(SPARE_SUFFIX)[0] in paths)
         return {*paths, *spares}

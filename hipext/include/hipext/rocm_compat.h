@@ -29,7 +29,6 @@
 #include <hipext/compat/min_max.h>
 #include <hipext/compat/profile.h>
 #include <hipext/compat/runtime_overloads.h>
-#include <hipext/compat/shifts.h>
 
 #ifdef HIPEXT_OLD_GEMM_OVERLOADS
 #include <hipext/compat/blas.h>
@@ -43,6 +42,7 @@
 #include <hipext/compat/memory.h>
 #include <hipext/compat/rounding.h>
 #include <hipext/compat/runtime.h>
+#include <hipext/compat/shifts.h>
 #include <hipext/compat/simd.h>
 #include <hipext/compat/torch_warps.h>
 #include <hipext/compat/warp.h>

@@ -1,11 +1,12 @@
-// A shift whose count is a constant, and too large. hipext writes `a << b` as `a << Clamp() << b` there.
+// A shift whose count is a constant, and too large. hipext writes `a << b` as `a << __hipext_clamp << b` there.
+// That name is zero in an `#if`, in a host file and beside a class, so there the shift stays what it was.
 #pragma once
 
 #include <hipext/compat/base.h>
 
-namespace hipext::compat {
+namespace hipext::shifts {
 
-struct Clamp {};
+enum Mark { __hipext_clamp };
 
 template <class T>
 struct Clamped {
@@ -18,19 +19,29 @@ struct Clamped {
 };
 
 template <class T>
-constexpr auto operator<<(T value, Clamp) -> Clamped<decltype(value << 0)> {
+using ClampedInteger = Clamped<std::enable_if_t<std::is_integral_v<T> || std::is_enum_v<T>, decltype(+T())>>;
+
+template <class T>
+HIPEXT_HOST_DEVICE T at_run_time(T value) {
+  return value;
+}
+
+template <class T>
+constexpr ClampedInteger<T> operator<<(T value, Mark) {
   return {value};
 }
 
 template <class T>
-constexpr auto operator>>(T value, Clamp) -> Clamped<decltype(value >> 0)> {
+constexpr ClampedInteger<T> operator>>(T value, Mark) {
   return {value};
 }
 
-// `a <<= Clamp() + b` only hides the constant, since such a shift is clamped in the IR.
+// `a <<= __hipext_clamp + b` only hides the constant, since such a shift is clamped in the IR.
 template <class Count>
-HIPEXT_HOST_DEVICE Count operator+(Clamp, Count count) {
-  return count;
+constexpr Count operator+(Mark, Count count) {
+  return __builtin_is_constant_evaluated() ? count : at_run_time(count);
 }
 
-}  // namespace hipext::compat
+}  // namespace hipext::shifts
+
+using hipext::shifts::__hipext_clamp;

@@ -1,0 +1,56 @@
+"""uv makes a project's environment match its lock file, which may have another torch or none."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hipext._errors import HipextError
+from hipext._owner.installer.arguments import first_operand, split_words, words_of
+from hipext._owner.installer.choose import option_table
+from hipext._system.process import probe
+
+SYNCING_TOOLS = ("sync", "run", "add", "remove", "version")
+_WITHOUT_A_SYNC = {"--no-sync", "--no-project", "--isolated", "--script", "--dry-run", "--check", "--help"}
+_ABOUT_THE_OUTPUT = ("--quiet", "--verbose", "--output-format")
+_ABOUT_THE_EDIT = ("--group", "--extra", "--dev")
+
+
+def _has_own_environment(script: str) -> bool:
+    return script.endswith(".py") and os.path.isfile(script) and b"# /// script" in Path(script).read_bytes()
+
+
+def _removes_torch(sync: Sequence[str], environ: Mapping[str, str]) -> bool:
+    answer = probe([*sync, "--dry-run", "--output-format=json"], environ=environ).stdout
+    try:
+        changes = json.loads(answer)["sync"]["changes"]
+    except (ValueError, LookupError, TypeError):  # There is no project, or the command itself will say what is wrong.
+        return False
+    return any((change["name"], change["action"]) == ("torch", "uninstalled") for change in changes)
+
+
+def guarded_sync(program: str, tool: str, words: Sequence[str], environ: Mapping[str, str]) -> list[str] | None:
+    """Refuses, or gives the words that finish a command whose edit of the project is made. `None` leaves it alone."""
+    table, of_sync = (option_table(is_pip=False, verb=[verb]) for verb in (tool, "sync"))
+    end = first_operand(words, table) if tool == "run" else None
+    options, operands = split_words(words[:end], table, abbreviates=False)
+    given, edits = {name for name, _ in options}, tool in ("add", "remove", "version")
+    if (
+        given & _WITHOUT_A_SYNC
+        or (tool != "sync" and environ.get("UV_NO_SYNC", "").lower() in ("1", "true"))
+        or (end is not None and _has_own_environment(words[end]))
+        or (tool == "version" and not operands and "--bump" not in given)
+        or (edits and "--frozen" in given)
+    ):
+        return None
+    if edits and (status := subprocess.call([program, tool, "--no-sync", *words], env=environ)):
+        raise SystemExit(status)
+    left_out = (*_ABOUT_THE_OUTPUT, *(_ABOUT_THE_EDIT if edits else ()))
+    sync = ["sync", *words_of(one for one in options if one[0] in of_sync and one[0] not in left_out)]
+    sync += ["--inexact"] if tool not in ("sync", "remove") and not given & {"--exact", "--inexact"} else []
+    if _removes_torch([program, *sync], environ):
+        cure = "Pass --no-sync" if tool == "run" else "Use `hipext install .`"
+        done = "The project's files are edited, but its" if edits else "This"
+        raise HipextError(f"{done} sync would remove your torch. {cure}, or run uv outside `hipext run`.")
+    return sync if tool in ("remove", "version") else None  # Adding a package again only syncs, with its group.
