@@ -21,7 +21,8 @@ _DECLARATION = re.compile(r"(?!return\b)(?:[A-Za-z_][\w:]*(?:<[^;]{0,200}>)?[\s*
 # With these, the waits for copies that are themselves left out, and for lanes that run in step anyway.
 _HINT = re.compile(
     r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg"
-    r"|(cp[._]async|pipeline)[._](commit|wait|fence)|__syncwarp|__activemask|__builtin_assume|dependent_grids"
+    r"|(cp[._]async|pipeline)[._](commit|wait|fence)|__syncwarp|__activemask|\.sync\(\)|fence\.proxy"
+    r"|__builtin_assume|dependent_grids"
 )
 _STATEMENT = re.compile(r"[^;{}]+")
 # After these, the rest of the function is the other branch.
