@@ -10,7 +10,7 @@ from hipext._config.pyproject import tomllib
 from tests.support import REPOSITORY
 
 PAGES = [
-    path for pattern in ("*.md", "docs/*.md", "*/README.md", "kernels/*/README.md") for path in REPOSITORY.glob(pattern)
+    path for pattern in ("*.md", "docs/*.md", "*/README.md", "*/*/README.md") for path in REPOSITORY.glob(pattern)
 ]
 PAGES = [path for path in PAGES if not path.parent.name.startswith(".")]
 

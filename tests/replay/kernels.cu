@@ -1,5 +1,5 @@
 // The kernels of kernels.zip. Each needs another part of the replay, or is one that hipext has got wrong.
-// After a change, record them again, as docs/replay.md says.
+// After a change, record them again, as README.md says.
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
