@@ -9,9 +9,8 @@ from hipext._config.model import Project
 from hipext._config.pyproject import tomllib
 from tests.support import REPOSITORY
 
-PAGES = [
-    path for pattern in ("*.md", "docs/*.md", "*/README.md", "*/*/README.md") for path in REPOSITORY.glob(pattern)
-]
+_PATTERNS = ("*.md", "docs/*.md", "*/README.md", "kernels/*/README.md", "tests/*/README.md")
+PAGES = [path for pattern in _PATTERNS for path in REPOSITORY.glob(pattern)]
 PAGES = [path for path in PAGES if not path.parent.name.startswith(".")]
 
 

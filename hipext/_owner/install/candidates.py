@@ -27,6 +27,8 @@ def installed_candidate(package: Package) -> Candidate:
     )
     if package.project:
         root, files = _with_project(package.project, files, is_in_a_package)
+        folders = (root / name for name in (package.distribution.read_text("top_level.txt") or "").split())
+        files |= {path: path for link in filter(Path.is_symlink, folders) for path in files_in(link, (".so", ".py"))}
     return Candidate(package, root, files, is_built_here=False)
 
 
