@@ -9,6 +9,7 @@ import pytest
 from tests.ptx.support import device_code
 
 PRODUCTS_IN_A_TURN = 16
+_IN_A_LOOP = re.compile(r"(.*\n *;)?.*Loop.*Depth=1\n")  # After the block's name, if it has one.
 # For one product: matrix instructions, other vector instructions, and `ds_bpermute`.
 MOST = {
     "gfx1100": (0, 23, 4),
@@ -26,7 +27,7 @@ def kernel(assembly, name):
 
 def loop_of_a_whole_wave(text):
     """The opcodes of the loop, without the blocks for a warp that is alone."""
-    blocks = [block for block in re.split(r"\n(?=\.LBB|; %bb)", text) if re.match(r".*Loop.*Depth=1\n", block)]
+    blocks = [block for block in re.split(r"\n(?=\.LBB|; %bb)", text) if _IN_A_LOOP.match(block)]
     if "v_mfma" in text:
         blocks = [block for block in blocks if re.search("v_mfma|global_load", block)]
     return Counter(re.findall(r"(?m)^\t([a-z]\w+)", "".join(blocks)))

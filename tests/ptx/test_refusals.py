@@ -87,7 +87,7 @@ def test_check_finds_what_stays_refused_and_nothing_else(project, cli):
     found = {(one["file"], one["line"]): one["reason"] for one in cli("check", project.root)["findings"]}
     [unreached] = [place for place in found if not place[0].endswith("k.cu")]
     assert "`bar.sync`" in found.pop(unreached)
-    assert {line: re.search("`(.*)`", reason)[1] for (_, line), reason in found.items()} == opcodes(KNOWN)
+    assert {line: re.search("`([^ `]*)", reason)[1] for (_, line), reason in found.items()} == opcodes(KNOWN)
 
 
 @pytest.mark.any_rocm

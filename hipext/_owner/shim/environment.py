@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import hipext
@@ -43,6 +43,7 @@ def for_command(environ: Mapping[str, str]) -> dict[str, str]:
     """The user's own command, which may run uv."""
     own, path = under_shim(environ), environ.get("PATH", os.defpath)
     if shutil.which("uv", path=path):
-        folders = [PROGRAMS] if find_spec("pip") else [PROGRAMS, str(_STARTUP / "without_pip")]
+        # setuptools' own finder would take the question for an import of pip, and give up its distutils.
+        folders = [PROGRAMS] if PathFinder.find_spec("pip") else [PROGRAMS, str(_STARTUP / "without_pip")]
         own |= {"PATH": os.pathsep.join([*folders, path]), PYTHON_VARIABLE: sys.executable}
     return own
