@@ -82,9 +82,10 @@ def gcc_folder(compiler: Compiler) -> Path | None:
 
 
 def _can_store(cache: str, environ: Mapping[str, str]) -> bool:
-    """Under a read-only home, ccache fails each compile that it cannot store."""
+    """Under a read-only home, both fail each compile that they cannot store. sccache cannot be asked for its folder."""
     if cache != "ccache":
-        return True
+        usual = Path(environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sccache")
+        return is_writable(Path(environ.get("SCCACHE_DIR") or usual).absolute())
     answer = probe([cache, "--get-config", "cache_dir"], environ=environ)
     return not answer.returncode and is_writable(Path(answer.stdout.strip()).absolute())
 
