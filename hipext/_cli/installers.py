@@ -118,7 +118,7 @@ def _variables_by_itself(call: _Call) -> dict[str, str] | None:
     is_elsewhere, is_blind = bool(given & {"--prefix", "--root"}), "--ignore-installed" in given
     if "--target" in given or (is_elsewhere and is_blind):
         return dict(os.environ)
-    is_cure_for_old_pip = call.is_pip and pip.is_too_old() and "pip" in call.words
+    is_cure_for_old_pip = call.is_pip and "pip" in call.words and pip.is_too_old()
     if is_elsewhere or is_blind or "--report" in given or is_cure_for_old_pip:
         return with_guard(os.environ, forbids=is_blind or "--force-reinstall" in given)
     return None

@@ -1,14 +1,14 @@
 """Functions whose work is under a condition that only NVIDIA's compiler meets. They build, and compute nothing."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from hipext._portability.conditions import NVIDIA_LEVEL
 from hipext._portability.places import Place
 from hipext._portability.source import Branch, Source
 from hipext._sources.outline import Function
-from hipext._sources.text import Directive, Text, arguments, blanked
+from hipext._sources.text import Directive, Span, Text, arguments, blanked
 
 _CONTROL = re.compile(r"\s*(?:(?:else|do)\b|(?:if(?:\s+constexpr)?|for|while|switch)\s*(?=\())")
 _HARMLESS = re.compile(
@@ -63,8 +63,9 @@ def _does_nothing(body: str, skipped: str = "") -> bool:
     return True
 
 
-def _skipped_code(source: Source, branches: list[Branch]) -> str:
-    text = Text("\n".join(source.whole.code[slice(*branch.body)] for branch in branches))
+def _skipped_code(source: Source, branches: list[Branch], without: Sequence[Span] = ()) -> str:
+    code = blanked(source.whole.code, without) if without else source.whole.code
+    text = Text("\n".join(code[slice(*branch.body)] for branch in branches))
     return blanked(text.raw, [(one.start, one.end) for one in text.directives])
 
 
@@ -72,8 +73,7 @@ def _without_hints(source: Source, branches: list[Branch]) -> str:
     """A hint may stand in a string of PTX, which the code does not show."""
     statements = (found for branch in branches for found in _STATEMENT.finditer(source.whole.code, *branch.body))
     hints = [one.span() for one in statements if _HINT.search(source.whole.without_comments, *one.span())]
-    text = Text("\n".join(blanked(source.whole.code, hints)[slice(*branch.body)] for branch in branches))
-    return blanked(text.raw, [(one.start, one.end) for one in text.directives])
+    return _skipped_code(source, branches, without=hints)
 
 
 def _is_idle(source: Source, function: Function, skipped: list[Branch]) -> bool:

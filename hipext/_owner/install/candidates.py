@@ -6,7 +6,7 @@ from pathlib import Path
 from hipext._owner.install.editable import files_in, import_root, is_in_a_package
 from hipext._owner.install.judge import Candidate
 from hipext._owner.installer.base import Staged
-from hipext._owner.installer.packages import Package, path_in
+from hipext._owner.installer.packages import Package
 from hipext._owner.shim.left_out import DEVICE_SUFFIXES
 from hipext._system.fingerprints import was_written_since
 
@@ -21,10 +21,7 @@ def _with_project(
 
 
 def installed_candidate(package: Package) -> Candidate:
-    root, files = (
-        package.site,
-        {path: path for file in package.files or () if (path := path_in(package.site, file)).is_file()},
-    )
+    root, files = package.site, {path: path for path in package.paths if path.is_file()}
     if package.project:
         root, files = _with_project(package.project, files, is_in_a_package)
         folders = (root / name for name in (package.distribution.read_text("top_level.txt") or "").split())

@@ -138,9 +138,8 @@ class Stage:
         """No index's package may take its place, and so its name is needed."""
         installer = self._installer
         name = line.name or self._names.get(line) or line.likely_name
-        name = (
-            without_passwords(line.text) if name in installer.torch_family else name
-        )  # As for a folder `bindings/torch`.
+        if name in installer.torch_family:  # As for a folder `bindings/torch`.
+            name = without_passwords(line.text)
         self._lines[:] = [one for one in self._lines if one != line and (line.location or one.name != name)]
         if name in installer.left_out:
             return
