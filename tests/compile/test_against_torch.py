@@ -23,7 +23,7 @@ cmdclass = {{"build_ext": cpp_extension.BuildExtension}}
 setuptools.setup(script_args=["-q", "build_ext"], ext_modules=[module], cmdclass=cmdclass)
 """
 _MATTERS = re.compile(r"-D|-std=|--expt|-gencode|--offload-arch|-f(no-)?gpu-rdc|-fPIC")
-_OUR_OWN = ("-DHIPEXT_", "-DTORCH_HIP_VERSION=")
+_OUR_OWN = ("-DHIPEXT_", "-D__hipext_", "-DTORCH_HIP_VERSION=")
 
 
 def essentials(command):
