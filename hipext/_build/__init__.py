@@ -14,14 +14,14 @@ from hipext._build.prebuilt import prebuilt_for
 from hipext._build.provenance import files_generated, files_read, predict_inputs
 from hipext._compile.result import Compiled
 from hipext._machine.facts import Host, require_linux
-from hipext._system.files import replacing
-from hipext._system.fingerprints import Fingerprint
-from hipext._sources.scanner import Scanner
 from hipext._machine.torch_search import GUESS
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.facts import resolve_facts
 from hipext._plan.model import Plan
 from hipext._plan.planner import make_plan
+from hipext._sources.scanner import Scanner
+from hipext._system.files import replacing
+from hipext._system.fingerprints import Fingerprint
 from hipext._wheels.manifest import Manifest, make_manifest
 
 
@@ -71,8 +71,8 @@ def _compile(request: BuildRequest, plan: Plan, scanner: Scanner) -> tuple[Compi
     if not plan.extensions:
         return Compiled(plan, {}, {}, frozenset()), {}
     # A front end starts a process for each hook, and most hooks compile nothing.
-    from hipext._compile.build import compiling
     from hipext._build.verify import verify
+    from hipext._compile.build import compiling
 
     with compiling(request, plan, scanner) as compiled:
         verify(request, compiled)

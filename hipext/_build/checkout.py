@@ -15,10 +15,10 @@ from hipext._config.model import Project
 from hipext._config.pyproject import Pyproject, read_pyproject
 from hipext._config.settings import ConfigSettings, Settings, read_settings
 from hipext._machine.facts import Host, choose_backend
-from hipext._system.files import digest_of, is_writable
 from hipext._machine.torch_search import find_torch
-from hipext._sources.tree import Tree
 from hipext._plan.extension import abi3_of
+from hipext._sources.tree import Tree
+from hipext._system.files import digest_of, is_writable
 
 _LOOSE_TORCH = (
     "build-system.requires names torch, so an isolated build gets the newest one and not the user's. "

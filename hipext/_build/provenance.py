@@ -5,28 +5,29 @@ import os
 from hipext import _console as console
 from hipext._archs.target import join_some
 from hipext._compile.result import EDITED, Compiled
-from hipext._system.files import hash_file, load_checked, save_checked
-from hipext._system.fingerprints import is_sha256
-from hipext._sources.scanner import Scanner
-from hipext._sources.tree import Tree, is_inside
 from hipext._plan.ambient import Ambient
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.headers import Predictor
 from hipext._plan.inputs import NativeInputs, native_inputs
 from hipext._plan.model import Plan
-
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import Tree, is_inside
+from hipext._system.files import hash_file, load_checked, save_checked
+from hipext._system.fingerprints import is_sha256
 
 
 def predict_inputs(request: BuildRequest, plan: Plan, scanner: Scanner) -> NativeInputs:
     host = request.host
 
     def is_installed(path: str) -> bool:
-        """The manifest states the versions of torch and the toolkit, and a build requirement's is the installer's choice."""
+        """The manifest has the versions of torch and the toolkit, and the installer chooses a build requirement's."""
         toolkit = host.toolkit.include_dirs + host.toolkit.library_dirs if host.toolkit else ()
         return "site-packages" in path or is_inside(os.path.realpath(path), [host.torch.folder, *toolkit])
 
     predictor = Predictor(scanner, ambient=Ambient(host.environ, os.getcwd()))
-    return native_inputs(request.project.without(plan.switched_off), predictor, host.backend, host.environ, is_installed)
+    return native_inputs(
+        request.project.without(plan.switched_off), predictor, host.backend, host.environ, is_installed
+    )
 
 
 def _note_unpredicted(request: BuildRequest, names: list[str]) -> None:
@@ -69,5 +70,7 @@ def files_read(request: BuildRequest, compiled: Compiled, inputs: NativeInputs) 
 
 def files_generated(request: BuildRequest, compiled: Compiled) -> dict[str, str] | None:
     tree = request.host.tree
-    written = {tree.relative(path): hash_file(path) for path in compiled.generated if tree.holds(path) and os.path.isfile(path)}
+    written = {
+        tree.relative(path): hash_file(path) for path in compiled.generated if tree.holds(path) and os.path.isfile(path)
+    }
     return dict(sorted((written | compiled.outputs).items())) if compiled.plan.has_generators else None

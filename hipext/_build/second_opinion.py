@@ -16,12 +16,12 @@ from hipext._compile.ninja_file import StepError
 from hipext._config.model import Extension, Project
 from hipext._config.settings import ConfigSettings
 from hipext._errors import HipextError
-from hipext._sources.scanner import Scanner
-from hipext._sources.tree import SOURCE_SUFFIXES
 from hipext._plan.build_request import BuildRequest
 from hipext._portability.check import loose_sources
 from hipext._portability.findings import Finding, shown_name
 from hipext._portability.rules import Rule
+from hipext._sources.scanner import Scanner
+from hipext._sources.tree import SOURCE_SUFFIXES
 
 _COMPILER = Rule("compiler", "compile", lambda _: (), "{}", "This is the first error of ROCm's compiler.")
 _LOCATED_ERROR = re.compile(r"(?P<file>[^\s:][^:]*):(?P<line>\d+):(?:\d+:)? (?:fatal )?error: (?P<reason>.*)")

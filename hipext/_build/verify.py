@@ -1,17 +1,17 @@
 """Every build checks its own result."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from hipext import _console as console
-from hipext._archs.target import Target, join
+from hipext._archs.target import join
+from hipext._binary.linkage import unresolved
+from hipext._binary.summary import Binary, missing_targets, read_binary
 from hipext._compile.link import searched_folders
 from hipext._compile.result import Compiled
 from hipext._errors import HipextError
 from hipext._plan.build_request import BuildRequest
 from hipext._plan.model import ExtensionPlan
-from hipext._binary.summary import Binary, missing_targets, read_binary
-from hipext._binary.linkage import unresolved
 
 
 def _check_targets(extension: ExtensionPlan, binary: Binary, backend: str) -> Iterator[str]:
