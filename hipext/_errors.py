@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 FULL_DISK = "The disk is full. Free some space, or move the build with build-dir, TMPDIR and XDG_CACHE_HOME."
+SAYS_FULL_DISK = "No space left|Disk quota"
+"""A pattern for the output of another program."""
 
 
 Obstacle = Literal["your set-up", "the package", "a limit of hipext", "the package, or a limit of hipext"]

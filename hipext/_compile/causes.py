@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hipext._compile.inputs import Inputs
-from hipext._errors import FULL_DISK, Obstacle
+from hipext._errors import FULL_DISK, SAYS_FULL_DISK, Obstacle
 from hipext._machine.facts import Host
 from hipext._machine.rocm_packages import header_cure
 
@@ -36,7 +36,7 @@ _MACHINE: dict[str, _Cause] = {
         "The compiler was killed, most likely for lack of memory. Lower the jobs setting or MAX_JOBS; "
         "a maintainer can raise memory-per-job."
     ),
-    r"No space left|Disk quota": FULL_DISK,
+    SAYS_FULL_DISK: FULL_DISK,
     r"relocation truncated to fit|relocation .* out of range|failed to convert GOTPCREL": (
         "The library passes 2 GB, the most that x86-64 can link. Build fewer targets, drop +PTX, "
         "or split the extension in two."

@@ -17,6 +17,7 @@ from hipext._compile.helper.files import SCRIPT, RefusedError, note
 from hipext._compile.helper.twins import twin_of
 from hipext._compile.lean.preprocessed import Preprocessed
 from hipext._compile.lean.selection import unreachable
+from hipext._errors import SAYS_FULL_DISK
 from hipext._plan.options import parse_command
 from hipext._system.files import replacing
 
@@ -26,7 +27,7 @@ _PRAGMA_WITH_MACROS = re.compile(
     rb"#pragma (?!(GCC|clang) (diagnostic|visibility|loop|fp|force_cuda)|(no)?unroll|omp|STDC|message|nv_|hd_"
     rb"|(end)?region|pack[ (]+(push|pop|[\d, ])*\)).*"
 )
-_OF_THE_MACHINE = re.compile(rb"Killed|No space left|Disk quota")
+_OF_THE_MACHINE = re.compile(f"Killed|{SAYS_FULL_DISK}".encode())
 # A lean compile needs under 1 GB even if gcc frees nothing, and collecting would take a tenth of its time.
 _RARE_COLLECTIONS = ("--param", "ggc-min-heapsize=524288")
 # nvcc has its host compiler preprocess the file, once for the host and once for each target.

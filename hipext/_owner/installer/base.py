@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import errno
 import hashlib
 import os
 import re
@@ -20,7 +19,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hipext._errors import HipextError, without_passwords
+from hipext._errors import SAYS_FULL_DISK, HipextError, without_passwords
 from hipext._owner.installer.arguments import Arguments, Option, words_of
 from hipext._owner.installer.lines import Line, place_of
 from hipext._owner.installer.packages import Package, installed_packages, path_in
@@ -52,7 +51,7 @@ class InstallerError(HipextError):
 
     @property
     def is_of_a_full_disk(self) -> bool:
-        return any(os.strerror(number) in self.output for number in (errno.ENOSPC, errno.EDQUOT))
+        return bool(re.search(SAYS_FULL_DISK, self.output))
 
     @property
     def tools_error(self) -> str:
