@@ -47,10 +47,16 @@ def _manifests(document: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [build["manifest"] for build in document["builds"]] if "builds" in document else [document]
 
 
+def _dialect_line(extension: dict[str, Any]) -> str:
+    heard = f", as for an NVIDIA GPU of {extension['capability']}" if extension.get("capability") else ""
+    return f"  {extension['name']} was compiled in the {extension['dialect']} dialect{heard}"
+
+
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield report["wheel"]
     for manifest in _manifests(report["manifest"]):
         yield f"  built by hipext for {manifest['backend']} and torch {manifest['torch']['version']}"
+        yield from map(_dialect_line, (one for one in manifest["extensions"] if one.get("dialect")))
         yield from (f"  skipped {skipped['name']}: {skipped['reason']}" for skipped in manifest["skipped"])
     for binary in report["binaries"]:
         yield f"  {binary['file']}"

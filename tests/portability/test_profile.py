@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hipext._cli import main
 from tests.portability.test_dialects import LIKE_EIGEN, LIKE_GLM
 from tests.support import executable, extension, run, runtime_path
 
@@ -106,7 +107,7 @@ def call(tmp_path):
 
 
 @pytest.mark.wide("old_rocm")
-def test_the_answers_and_the_launches(each_rocm, project, call):
+def test_the_answers_and_the_launches(each_rocm, project, call, capsys):
     table = extension(sources=["k.cu", "h.cpp", "c.c"], more="allow-undefined-symbols = true")
     table += extension("demo._ported", ["p.cpp"], "allow-undefined-symbols = true")
     files = {"k.cu": LAUNCHES, "c.c": C_FILE, "h.cpp": HOST_FILE, "p.cpp": f"#ifdef USE_ROCM\n{HOST_FILE}#endif\n"}
@@ -117,6 +118,11 @@ def test_the_answers_and_the_launches(each_rocm, project, call):
         ("cuda", "8.0"),
         ("hip", None),
     ]
+    with pytest.raises(SystemExit):
+        main(["inspect", str(wheel.path)])
+    said = capsys.readouterr().out
+    assert "demo._C was compiled in the cuda dialect, as for an NVIDIA GPU of 8.0\n" in said
+    assert "demo._ported was compiled in the hip dialect\n" in said
     folder = wheel.unpack() / "demo"
     assert call(next(folder.glob("_ported*")), "host_file")[0].startswith("9.4 9 9.4, 64 64 64 64 64, 304 65536, ")
     host, device, fits, no_grid, too_much, too_many, hopper, meant = call(
