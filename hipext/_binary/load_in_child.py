@@ -4,6 +4,7 @@ Arguments: the file to write, and one with `trial_import.Conditions` and the ite
 """
 
 import ctypes
+import gc
 import importlib
 import importlib.util
 import json
@@ -98,7 +99,10 @@ def main() -> None:
             ctypes.CDLL("libcuda.so.1")
         except OSError:  # A build machine has no driver, and the toolkit's stub answers to the same name.
             ctypes.CDLL(request["driver_stub"])
+    gc.disable()  # Looking for garbage among torch's objects, now and at exit, would take a third of the time.
     importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
     with open(report, "w", encoding="utf-8", buffering=1) as results:
         for path, name in request["items"]:
             print(json.dumps(_result(path, name, request)), file=results)
