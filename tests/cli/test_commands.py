@@ -80,7 +80,7 @@ def test_doctor(gpu, cli, monkeypatch, tmp_path):
     assert "trial      skipped  see toolkit" in text
 
 
-@pytest.mark.wide("cpu")
+@pytest.mark.wide("cpu", "rocm")
 def test_a_new_project_builds_and_passes_its_tests(backend, cli, tmp_path):
     assert cli("init", tmp_path / "Fast-Ops")["package"] == "fast_ops"
     wheel = Project(tmp_path / "Fast-Ops").build()

@@ -15,6 +15,7 @@ from tests.rig import rocm as rocm_rig
 from tests.support import KERNEL, Project, executable, extension, need, run
 
 
+@pytest.mark.wide("cuda")
 def test_a_rebuild_compiles_only_what_changed_and_never_imports_torch(project, gpu, tmp_path):
     before = project.fixture("twins").snapshot()
     first = project.build()
@@ -79,6 +80,7 @@ def test_another_copy_of_a_torch_release_is_not_asked_again(project, cpu, tmp_pa
     assert project.write({"k.cpp": "#include <only_in_the_copy.h>\n"}).build("--torch", copy.root).compiled == {"k.cpp"}
 
 
+@pytest.mark.wide("rocm")
 def test_sccache_is_given_a_compiler_path_that_outlasts_the_build(project, gpu, tmp_path):
     sccache = executable(tmp_path / "bin/sccache", f'echo "$1" >>{tmp_path}/seen\nexec "$@"')
     project.configure(extension()).build("--launcher", sccache, SOURCE_DATE_EPOCH=1_700_000_000)
@@ -145,6 +147,7 @@ def test_hipify_can_be_turned_off(project, rocm):
     assert project.configure(extension(more="hipify = false"), {"k.cu": source}).build().compiled == {"k.cu"}
 
 
+@pytest.mark.wide("cuda")
 def test_spaces_dollars_and_commas(gpu, tmp_path):
     odd = tmp_path / "a b$HOME,c:d"
     project = Project(odd / "my project")
@@ -171,6 +174,7 @@ def _link_or_copy(source, target):
         shutil.copy2(source, target)
 
 
+@pytest.mark.wide("cuda")
 def test_generated_sources(project, gpu):
     generator = """
         import pathlib, sys
@@ -188,6 +192,7 @@ def test_generated_sources(project, gpu):
     assert b"second" not in wheel.read(".so")
 
 
+@pytest.mark.wide("rocm")
 def test_a_dispatcher_is_told_what_was_built(project, gpu):
     table = f"""{extension(sources=["*.cu", "dispatch.cpp"])}
         [[tool.hipext.overrides]]
@@ -259,6 +264,7 @@ def test_headers_that_the_toolkit_lacks_come_from_the_wheels_beside_torch(projec
     assert b"libcublas.so.13" in wheel.read(".so")
 
 
+@pytest.mark.wide("rocm")
 def test_debug_information_only_when_asked(project, gpu):
     project.configure(extension(more='flags = ["-O3"]'))
     assert b".debug_info" not in project.build().read(".so")

@@ -231,6 +231,7 @@ def test_a_macro_names_a_file_that_is_no_header(project, rocm, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("folder", ["csrc", "first"])
 @pytest.mark.parametrize("vendor", ["cpu", "rocm"])
+@pytest.mark.wide("csrc")
 def test_a_new_file_hides_the_one_that_a_macro_names(project, request, tmp_path, vendor, folder):
     request.getfixturevalue(vendor)
     source = "csrc/a.cpp" if vendor == "cpu" else "csrc/a.cu"
@@ -265,6 +266,7 @@ def test_files_of_one_name_do_not_share_a_macro_unnoticed(plan):
     assert "HIPEXT_BUILT_GEMM_CU is defined if any of" in report["said"]
 
 
+@pytest.mark.wide("rocm")
 def test_cppflags_reach_both_compilers(project, gpu):
     check = "static_assert(FROM_CPPFLAGS == 3);\n"
     project.configure(extension(sources=["k.cu", "a.cpp"]), {"k.cu": check + KERNEL, "a.cpp": check})

@@ -135,7 +135,7 @@ def functions_in(code, folder):
 
 
 @pytest.mark.parametrize("rdc", ["false", "true"])
-@pytest.mark.wide("old_rocm")
+@pytest.mark.wide("old_rocm", "true")
 def test_the_device_code_is_the_same_and_has_every_kernel_that_the_host_registers(
     project, each_rocm, monkeypatch, tmp_path, rdc
 ):

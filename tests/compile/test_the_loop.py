@@ -18,6 +18,7 @@ FILES = {
 TABLE = extension(sources=["csrc/*.c*"], more='include-dirs = ["include"]\nflags = ["-lineinfo"]')
 
 
+@pytest.mark.wide("rocm")
 def test_what_a_build_leaves_still_works_after_it(project, gpu, tmp_path):
     project.configure(TABLE, FILES).build()
     [folder] = project.root.glob("build/hipext/*/")

@@ -34,6 +34,7 @@ def start(script, **variables):
     )
 
 
+@pytest.mark.wide("cuda")
 def test_a_call_written_for_nvcc(project, gpu):
     code = f"""
         import os

@@ -40,7 +40,7 @@ def test_both_vendors_offer_the_same_operators(project, tmp_path, cli, pytestcon
     project.copy_of(REPOSITORY / "kernels")
     rocm = ALL_ROCM if ALL else "gfx942 gfx1030 gfx1100"
     if not (ALL or pytestconfig.getoption("--wide")):
-        rocm = "gfx942 gfx1100"
+        rocm = "gfx942"
         optimise_only_hoppers_files(project)
     torches = {"cuda": rocm_torch.TORCH, "rocm": need(rocm_torch.overlay) / "torch"}
     toolkits = {"CUDA_HOME": need(cuda_rig.toolkit), "ROCM_HOME": need(rocm_rig.toolkit)}

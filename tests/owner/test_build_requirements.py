@@ -6,6 +6,7 @@ from tests.owner.owners import only_uv
 from tests.owner.test_options import HAS_HELPER, SEEN
 
 
+@pytest.mark.wide("pip")
 def test_a_build_requirement_is_fetched_again_after_clean_or_a_change(light, tmp_path):
     project, cache = light.source("app", needs=["helper"], on_build=HAS_HELPER), {"XDG_CACHE_HOME": tmp_path / "cache"}
     light.publish("helper", "1.0", requires=["torch"])
@@ -19,6 +20,7 @@ def test_a_build_requirement_is_fetched_again_after_clean_or_a_change(light, tmp
     assert not list(light.site.glob("helper*"))
 
 
+@pytest.mark.wide("pip")
 def test_a_build_requirement_that_is_a_folder_is_never_stale(light):
     helper = light.source("helper")
     project = light.source("app", needs=[f"helper @ {helper.as_uri()}"], on_build=HAS_HELPER)
@@ -29,6 +31,7 @@ def test_a_build_requirement_that_is_a_folder_is_never_stale(light):
 
 
 @pytest.mark.parametrize("is_declared", [True, False], ids=["declared", "only imported"])
+@pytest.mark.wide(False)
 def test_metadata_may_need_a_later_folder_of_the_same_install(light, is_declared):
     light.publish("tool", "1.0")
     helper = light.source("helper", "5.0", needs=["tool"], on_start="import tool")

@@ -22,6 +22,7 @@ def variables_in(cure):
 
 
 @pytest.mark.any_rocm
+@pytest.mark.wide("cuda")
 def test_a_missing_header_and_library(gpu, package, under_run, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     (outside / "extra.h").write_text('extern "C" int extra();\n#define ANSWER extra()\n')
@@ -68,6 +69,7 @@ def test_cubs_removed_operators_need_no_cure(cuda, package, under_run):
     assert python(_ANSWER, package.root) == "42"
 
 
+@pytest.mark.wide("cuda")
 def test_a_lerp_of_the_packages_own_and_a_missing_cstdint_need_no_cure(gpu, package, under_run):
     host = OWN_LERP.replace("__host__ __device__ ", "") + "static_assert(std::lerp(0.f, 2.f, .5f) == 1);\n"
     files = {"kernel.cu": "std::uintptr_t place;\n" + OWN_LERP, "module.cpp": "std::uint8_t byte;\n" + MODULE + host}

@@ -29,6 +29,7 @@ def test_a_package_with_torchs_header_under_default_settings(owner, package, mon
     assert owner.ask("import torch; from theirs import _C; print(_C.doubled(torch.arange(3)).tolist())") == "[0, 2, 4]"
 
 
+@pytest.mark.wide("uv")
 def test_a_folder_with_build_requirements_and_dependencies(owner, package):
     owner.publish("torch", "9.0")
     owner.publish("build_helper", "2.0", requires=["torch"])
@@ -98,7 +99,7 @@ def test_a_compile_error_is_one_short_message(owner, package):
     assert len(message.splitlines()) < 20
 
 
-@pytest.mark.wide("uv")
+@pytest.mark.wide("pip")
 def test_a_refused_editable_keeps_the_binary_that_works(owner, package, tmp_path):
     if owner.installer == "uv":  # One of the two has a package that lies outside its project.
         (tmp_path / "elsewhere").mkdir()

@@ -149,6 +149,7 @@ record("no such function", lambda: builder.load_inline("a", "", functions=1))
 
 
 @pytest.mark.any_rocm
+@pytest.mark.wide("cuda")
 def test_signatures_objects_and_refusals(gpu, compared):
     results = compared(_OBJECTS)
     extension, _ = results["CUDAExtension(libraries=['one'])"]
@@ -265,6 +266,7 @@ results["a program"] = [path, subprocess.call([path])]
 """
 
 
+@pytest.mark.wide("cuda")
 def test_what_load_and_load_inline_compile_and_link_with(gpu, compared):
     results = compared(_EDITED_LISTS + _LOAD)
     first = results["by position"]

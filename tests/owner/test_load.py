@@ -26,6 +26,7 @@ print(module.answer)
 
 
 @pytest.mark.any_rocm
+@pytest.mark.wide("cuda")
 def test_through_torchs_private_names(gpu, package, under_run):
     package.write({"module.cpp": MODULE, "kernel.cu": KERNEL, "main.py": _PRIVATE_NAMES})
     first = under_run("main.py", cwd=package.root)

@@ -80,6 +80,7 @@ def test_a_wrong_hash_is_refused(light, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.wide("utf-8-sig")
 def test_a_files_index_options_reach_build_requirements(light, public, tmp_path, encoding):
     light.publish("helper", "2.0")
     project = light.source("app", needs=["helper"], on_build=HAS_HELPER)

@@ -118,6 +118,7 @@ print(names_modules(), closure()[0], len(functions), "hipext" in sys.modules)
 
 
 @pytest.mark.any_rocm
+@pytest.mark.wide("cuda")
 def test_a_program_that_builds_nothing_notices_nothing(gpu, under_run, tmp_path):
     # The builder comes from another module, since one that imports it is given answers about CUDA.
     library = "from torch.utils import cpp_extension as builder"
@@ -191,6 +192,7 @@ __global__ void kernel(float* x) {
 
 
 @pytest.mark.any_rocm
+@pytest.mark.wide("pip")
 def test_an_installer_does_not_hide_a_notice(owner, package, tmp_path):
     package.setup(files={"kernel.cu": _DOUBTFUL})
     hipext_run = [owner.python, "-m", "hipext", "run", "--"]

@@ -23,6 +23,7 @@ def targets_in(folder):
 
 
 @pytest.mark.any_rocm
+@pytest.mark.wide("cuda")
 def test_the_owners_gpu_takes_the_place_of_a_fixed_list(gpu, package, under_run, monkeypatch):
     package.setup("""
         os.environ["TORCH_CUDA_ARCH_LIST"] = "3.7+PTX;7.5"

@@ -95,7 +95,10 @@ def make(site, root, runtime):
     (torch / "_rocm_init.py").write_text(f"import ctypes\ndef initialize():\n    ctypes.CDLL({str(runtime)!r})\n")
     loads = [f"ctypes.CDLL({str(path)!r})" for path in stubs]
     additions = [f"_C._cuda_getArchFlags = lambda: {TARGETS!r}", *loads]
-    (torch / "__init__.py").write_text("\n".join([(TORCH / "__init__.py").read_text(), *additions, ""]))
+    # The tests import it hundreds of times, and a third of each goes on looking for garbage among its objects.
+    before = "import gc as _gc\n_gc.disable()\n"
+    start = re.sub(r"(?m)^(?=import builtins$)", before, (TORCH / "__init__.py").read_text(), count=1)
+    (torch / "__init__.py").write_text("\n".join([start, *additions, "_gc.freeze()", "_gc.enable()", ""]))
 
 
 @cache

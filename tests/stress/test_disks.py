@@ -30,6 +30,7 @@ def with_mounts(project, tmp_path):
 
 @pytest.mark.parametrize("size", ["4k", "64k"])
 @pytest.mark.parametrize("how", ["build --build-dir=$PWD/small", "TMPDIR=$PWD/small build", "build --out=small"])
+@pytest.mark.wide("64k")
 def test_a_full_disk(project, cpu, with_mounts, tmp_path, how, size):
     project.write({"twins/large.py": f"x = {random.randbytes(99_000).hex()!r}"})
     project.edit("csrc/answer.h", "constexpr", "char large[99000] = {1};\nconstexpr")
@@ -65,7 +66,7 @@ def test_a_read_only_tree_and_home(project, backend, with_mounts, tmp_path, monk
 @pytest.mark.parametrize(
     ("backend", "content"), [("cpu", b""), ("rocm", b"\0\xffnonsense\n" * 9)], ids=["emptied", "overwritten"]
 )
-@pytest.mark.wide("emptied")
+@pytest.mark.wide("cpu")
 def test_damage_to_any_file_of_the_build_folder_or_the_cache(project, request, tmp_path, backend, content):
     request.getfixturevalue(backend)
     cache = {"XDG_CACHE_HOME": tmp_path / "cache"}

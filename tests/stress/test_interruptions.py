@@ -44,6 +44,7 @@ def pausing(project, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
 @pytest.mark.parametrize("stage", ["generator", *COMPILER_STAGES, "wheel"])
+@pytest.mark.wide(signal.SIGINT)
 def test_a_stopped_build_leaves_nothing_running_and_the_next_is_right(project, cpu, pausing, tmp_path, stage, how):
     project.fixture("twins")
     variables, before, pid = pausing(stage), project.snapshot(), tmp_path / "pid"

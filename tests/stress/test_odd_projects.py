@@ -11,6 +11,7 @@ from tests.support import KERNEL, Project, extension
 ON_THE_CPU = 'backends = ["cpu"]'
 
 
+@pytest.mark.wide("rocm")
 def test_file_names_stay_text(backend, tmp_path):
     names = ["a#b", "a;touch x", "it's", 'a"b', "größe", "a|b", "a*", "a[1]", "a:b", "$(touch x)", "`touch x`", "$ a"]
     names += ["-o", "@a", "a%b", "a\\b", "a=b", "a&b", os.fsdecode(b"caf\xe9")]

@@ -147,7 +147,7 @@ class Scene:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.wide("cuda", "cpu")
+@pytest.mark.wide("cuda", "rocm")
 def test_a_project(project, backend, monkeypatch, seed):
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "0")
     suffix = ".cpp" if backend.name == "cpu" else ".cu"

@@ -113,6 +113,7 @@ class Scene:
 @pytest.mark.slow
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.wide("pip")
 def test_all_or_nothing(seed, installer, tmp_path, monkeypatch):
     monkeypatch.setenv("HIPEXT_ARCHS", "gfx942")
     (tmp_path / "tmp").mkdir()

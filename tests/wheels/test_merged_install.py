@@ -32,6 +32,7 @@ def site(tmp_path):
         yield server
 
 
+@pytest.mark.wide
 def test_the_example_from_an_ordinary_index(project, site, cli, tmp_path):
     project.copy_of(REPOSITORY / "example_pkg")
     built = [build_for(backend, project).path for backend in site.torch]
