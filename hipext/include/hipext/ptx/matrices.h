@@ -54,7 +54,10 @@ HIPEXT_DEVICE void multiply_and_add(Values v) {
     c[index] = is_packed ? Sum(v.get<Halves>(first_c + index / 2)[index % 2]) : v.get<Sum>(first_c + index);
   }
   Sums<Sum> d = matrix_product<FactorOf<I, 1>, FactorOf<I, 2>, halves, Sum>(a, b, saturates ? Sums<Sum>{} : c);
-  if constexpr (saturates) d = __builtin_elementwise_add_sat(d, c);
+  if constexpr (saturates) {
+    // One at a time: LLVM 18's back end never finishes where two products add the same vector, with constants in it.
+    for (int index = 0; index < sums; ++index) d[index] = __builtin_elementwise_add_sat(Sum(d[index]), Sum(c[index]));
+  }
   for (int index = 0; index < sums; ++index) {
     if constexpr (is_packed) {
       v.set(Halves{_Float16(d[2 * index]), _Float16(d[2 * index + 1])}, index);
