@@ -1,5 +1,6 @@
 """An application's install script under `hipext run`, and `hipext enable`."""
 
+import re
 import shutil
 import sys
 import venv
@@ -109,7 +110,7 @@ def test_torch_stays_where_the_installer_runs_by_itself(light, script):
 @only_uv
 def test_a_scripts_pip_serves_an_environment_that_has_none(light, script):
     light.publish("pinned", "1.0", requires=["torch==2.4.1"])
-    script("unset VIRTUAL_ENV; command pip3 install --no-cache-dir --no-index --find-links links pinned")
+    script("unset VIRTUAL_ENV; command pip3 install --retries 5 --progress-bar=off --no-index -f links pinned")
     assert names_in(light) == {"torchvision", "pinned"}
     assert "pip " in script("command pip uninstall -y pinned torchvision; command pip --version").stdout
     assert names_in(light) == {"torchvision"}
@@ -135,6 +136,18 @@ def test_a_uv_project_does_not_replace_torch(light, script):
     assert script("uv run python -c 'import plain; print(plain.version)'", **variables).stdout == "1.0\n"
     assert "would remove your torch" in script("uv add torchvision", fails=True, **variables).stderr
     assert "would remove your torch" in script("uv remove torchvision", fails=True, **variables).stderr
+    for command in ("add --group train torchvision", "add --optional gpu torchvision", "sync --active --script own.py"):
+        project.write_text(table.format('"plain"'))
+        assert "would remove your torch" in script(f"uv {command}", fails=True, **variables).stderr
+    project.with_name("own.py").write_text('# /// script\n# dependencies = ["torch==2.4.1"]\n# ///\n')
+    assert "would remove" in script("uv run --active --no-index -f links own.py", fails=True, **variables).stderr
+    light.publish("other", "1.0")
+    script("echo other | uv add --group more -r -", **variables)
+    assert light.ask("import other; print(other.version)") == "1.0"
+    # uv takes the environment for one of another Python, as after an upgrade of the system's.
+    settings = light.folder / "pyvenv.cfg"
+    settings.write_text(re.sub(r"(?m)^version = .*", "version = 3.9.0", settings.read_text()))
+    assert "would remove your torch" in script("uv run python -c pass", fails=True, **variables).stderr
     assert light.ask(_TORCH).startswith(light.torch_version)
 
 

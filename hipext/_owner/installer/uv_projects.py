@@ -12,9 +12,8 @@ from hipext._owner.installer.choose import option_table
 from hipext._system.process import probe
 
 SYNCING_TOOLS = ("sync", "run", "add", "remove", "version")
-_WITHOUT_A_SYNC = {"--no-sync", "--no-project", "--isolated", "--script", "--dry-run", "--check", "--help"}
+_WITHOUT_A_SYNC = {"--no-sync", "--no-project", "--isolated", "--dry-run", "--check", "--help"}
 _ABOUT_THE_OUTPUT = ("--quiet", "--verbose", "--output-format")
-_ABOUT_THE_EDIT = ("--group", "--extra", "--dev")
 
 
 def _has_own_environment(script: str) -> bool:
@@ -24,9 +23,12 @@ def _has_own_environment(script: str) -> bool:
 def _removes_torch(sync: Sequence[str], environ: Mapping[str, str]) -> bool:
     answer = probe([*sync, "--dry-run", "--output-format=json"], environ=environ).stdout
     try:
-        changes = json.loads(answer)["sync"]["changes"]
+        plan = json.loads(answer)["sync"]
+        changes, action, folder = plan["changes"], plan["action"], Path(plan["environment"]["path"])
     except (ValueError, LookupError, TypeError):  # There is no project, or the command itself will say what is wrong.
         return False
+    if action == "replace":  # For another Python, uv starts with an empty environment.
+        return any(folder.glob("lib/python*/site-packages/torch"))
     return any((change["name"], change["action"]) == ("torch", "uninstalled") for change in changes)
 
 
@@ -36,21 +38,28 @@ def guarded_sync(program: str, tool: str, words: Sequence[str], environ: Mapping
     end = first_operand(words, table) if tool == "run" else None
     options, operands = split_words(words[:end], table, abbreviates=False)
     given, edits = {name for name, _ in options}, tool in ("add", "remove", "version")
+    script = words[end] if end is not None and _has_own_environment(words[end]) else None
     if (
         given & _WITHOUT_A_SYNC
+        or (edits and "--script" in given)
         or (tool != "sync" and environ.get("UV_NO_SYNC", "").lower() in ("1", "true"))
-        or (end is not None and _has_own_environment(words[end]))
+        or ((script or "--script" in given) and "--active" not in given)
         or (tool == "version" and not operands and "--bump" not in given)
         or (edits and "--frozen" in given)
     ):
         return None
     if edits and (status := subprocess.call([program, tool, "--no-sync", *words], env=environ)):
         raise SystemExit(status)
-    left_out = (*_ABOUT_THE_OUTPUT, *(_ABOUT_THE_EDIT if edits else ()))
-    sync = ["sync", *words_of(one for one in options if one[0] in of_sync and one[0] not in left_out)]
+    if edits:  # Here `--extra` is one of the added package's, and `--optional` is the project's.
+        options = [("--extra" if name == "--optional" else name, value) for name, value in options if name != "--extra"]
+    if tool == "remove":  # The group may be gone.
+        options = [one for one in options if one[0] not in ("--group", "--extra")]
+    if tool == "run":
+        options = [one for one in options if one[0] != "--script"] + ([("--script", script)] if script else [])
+    sync = ["sync", *words_of(one for one in options if one[0] in of_sync and one[0] not in _ABOUT_THE_OUTPUT)]
     sync += ["--inexact"] if tool not in ("sync", "remove") and not given & {"--exact", "--inexact"} else []
     if _removes_torch([program, *sync], environ):
         cure = "Pass --no-sync" if tool == "run" else "Use `hipext install .`"
         done = "The project's files are edited, but its" if edits else "This"
         raise HipextError(f"{done} sync would remove your torch. {cure}, or run uv outside `hipext run`.")
-    return sync if tool in ("remove", "version") else None  # Adding a package again only syncs, with its group.
+    return sync if edits else None
