@@ -242,8 +242,9 @@ def zero_vectors_with_braces(error: Diagnostic, files: Files) -> Iterator[Repair
 
 def clamp_constant_shift(error: Diagnostic, files: Files) -> Iterator[Repair]:
     """For nvcc, `1u << 32` is zero. The mark, which `compat/shifts.h` defines, leaves both operands where they are."""
-    if error.message.startswith("shift count >= width of type"):
-        for path, offset in (one for one in error.locations if one.path in files.own):
+    # In a constant expression, a note says it.
+    for said in (one for one in (error, *error.notes) if re.match(r"shift count (\d+ )?>= width of type", one.message)):
+        for path, offset in (one for one in said.locations if one.path in files.own):
             if found := _SHIFT.match(files.own[path].code, offset):
                 mark = "+" if found[0].endswith("=") else found[0]
                 yield path, Edit(found.end(), found.end(), f" __hipext_clamp {mark} ")

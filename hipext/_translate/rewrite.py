@@ -33,6 +33,7 @@ REWRITES: tuple[Rewrite, ...] = (
     spellings.prefer_own_min_and_max,
     spellings.drop_late_static,
     spellings.spell_unroll_in_a_macro,
+    spellings.hear_of_long_shifts,
     old_torch.rewrite_dispatch_on_type,
 )
 _SUPPLIED_FOR_THE_HOST = re.compile(r"\b(__\w*(half|bfloat16)\w*|make_bfloat162)\s*\(|\bnv_bfloat162?\b")

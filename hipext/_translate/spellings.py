@@ -17,6 +17,10 @@ _EXTREME_TEMPLATE = re.compile(
 _UNROLL_AS_A_MACRO = re.compile(
     r"(?m)^[ \t]*#[ \t]*define[ \t]+\w+[ \t]+(#[ \t]*pragma[ \t]+(unroll(?:[ \t]+\w+)?))[ \t]*$"
 )
+_HIDES_LONG_SHIFTS = re.compile(
+    r'(?:#[ \t]*pragma[ \t]+|(_Pragma\("))(?:GCC|clang)[ \t]+(?:system_header\b'
+    r'|diagnostic[ \t]+(?:ignored|warning)[ \t]+\\?"-W(?:shift-count-overflow|everything)\\?")(?(1)"\))'
+)
 STATIC_TEMPLATE = re.compile(
     r"\btemplate\s*<[^;{}()]{0,300}>\s*(?P<static>static)\b[^;{}()=]{1,200}?\b(?P<name>\w+)\s*\("
 )
@@ -26,6 +30,13 @@ def spell_unroll_in_a_macro(text: Text, context: Context) -> Iterator[Edit]:
     """nvcc reads the preprocessor's output again, so there a macro can be `#pragma unroll`."""
     for found in _UNROLL_AS_A_MACRO.finditer(text.code):
         yield Edit(*found.span(1), f'_Pragma("{found[2]}")')
+
+
+def hear_of_long_shifts(text: Text, context: Context) -> Iterator[Edit]:
+    """Only clang's diagnostic tells of a constant shift that needs a repair, so no pragma may silence it."""
+    for found in _HIDES_LONG_SHIFTS.finditer(text.without_comments) if context.has_profile else ():
+        if text.code[found.start()] == found[0][0]:  # It is not within a string.
+            yield Edit(*found.span(), " " * len(found[0]))
 
 
 def join_launch_brackets(text: Text, context: Context) -> Iterator[Edit]:

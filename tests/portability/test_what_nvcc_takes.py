@@ -33,6 +33,8 @@ template <class T> constexpr int words(T value) {
   if (value > 0xffffffffull) { value >>= 32; return 2; }
   return 1;
 }
+template <int bits> struct Low { static constexpr unsigned mask = (1u << bits) - 1; };
+#pragma GCC diagnostic ignored "-Wshift-count-overflow"
 struct Wide { int shifted; constexpr Wide operator>>(int count) const { return {shifted + count}; } };
 #if BIT(3) == 8
 static_assert(words(1u) + words(~0ull) == 3 && high(Wide{0}).shifted == 32);
@@ -45,8 +47,10 @@ def test_a_repaired_shift_means_the_same_in_a_condition_a_host_file_and_a_class(
     device = """\
         #include "shifts.h"
         __global__ void k(unsigned* x) { *x = low_mask<32>() + high(*x) + words(*x); }
+        static_assert(Low<32>::mask == ~0u && Low<4>::mask == 15);
+        template <int bits> unsigned unheard() { return (1u << bits) - 1; }
         int host_bits();
-        extern "C" int answer() { return __builtin_popcount(low_mask<32>()) + host_bits(); }
+        extern "C" int answer() { return __builtin_popcount(low_mask<32>() & unheard<32>()) + host_bits(); }
         """
     host = '#include "shifts.h"\nint host_bits() { return __builtin_popcount(low_mask<10>()); }\n'
     files = {"k.cu": device, "h.cpp": host, "shifts.h": SHIFTS}
