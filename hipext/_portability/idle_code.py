@@ -2,35 +2,39 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 from hipext._portability.conditions import NVIDIA_LEVEL
 from hipext._portability.places import Place
 from hipext._portability.source import Branch, Source
-from hipext._sources.outline import Function
+from hipext._sources.outline import Function, outline_of
 from hipext._sources.text import Directive, Span, Text, arguments, blanked
 
 _CONTROL = re.compile(r"\s*(?:(?:else|do)\b|(?:if(?:\s+constexpr)?|for|while|switch)\s*(?=\())")
 _HARMLESS = re.compile(
     r"|break|continue|\(\s*void\s*\).*|(?:using|typedef)\b.*"
-    r"|(?:\w*(?i:assert|unreachable|not_?implemented)\w*|printf|__trap|__builtin_trap|abort|__syncthreads)\s*\(.*"
+    r"|(?:\w*(?i:assert|unreachable|not_?implemented|unused)\w*|printf|__trap|__builtin_trap|abort)\s*\(.*"
+    r"|__syncthreads\s*\(.*|[A-Z_]*CHECK[A-Z_]*\s*\([^()]*\)"
     r"|return\b\s*(?:true|false|nullptr|-?\d[\w.]*|[\w:]+\s*\((?:\s*0[\d.fF]*\s*,?)+\))?",
     re.DOTALL,
 )
 _DECLARATION = re.compile(r"(?!return\b)(?:[A-Za-z_][\w:]*(?:<[^;]{0,200}>)?[\s*&]+)+\w+\s*(?:[=\[,].*)?", re.DOTALL)
 # With these, the waits for copies that are themselves left out, and for lanes that run in step anyway.
 _HINT = re.compile(
-    r"prefetch|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg"
+    r"prefetch(\w*\s*[(<]|u?\.)|\"trap\b|griddepcontrol|GridDependency|ProgrammaticLaunch|nanosleep|setmaxnreg"
     r"|(cp[._]async|pipeline)[._](commit|wait|fence)|__syncwarp|__activemask|\.sync\(\)|fence\.proxy"
     r"|__builtin_assume|dependent_grids"
 )
 _STATEMENT = re.compile(r"[^;{}]+")
 # After these, the rest of the function is the other branch.
-_SHORTCUT = re.compile(r"(?:\breturn\b[^;]*;[\s}]*|\belse[\s{]*)\Z")
+_SHORTCUT = re.compile(r"\b(?:return|continue|break)\b[^;]*;[\s}]*\Z")
+_BEFORE_THE_OTHER_BRANCH = re.compile(r"\belse[\s{]*\Z")
+_BARRIER = re.compile(r"\s*(?:__syncthreads\(\)|[\w:]*(?i:block|cta|grid)\w*(?:\(\))?\.sync\(\))\s*;\s*")
 _COOPERATES = re.compile(r"\b(?:atomic[A-Z]\w*|__(?:shfl|ballot|reduce|sync|threadfence)\w*|threadIdx|blockIdx)\b")
 _STORE = re.compile(r"\batomic[A-Z]|<<<|(?:\]|[;{)]\s*\*\s*\w+|^\s*\*\s*\w+|->\s*\w+)\s*[-+*/|&^]?=(?!=)|[-+*/|&^]=")
-_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*")
-_THREADED_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:.*\\\n)*.*\b(?:atomic[A-Z]|threadIdx)")
+_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)(?:\([^()]*\))?((?:.*\\\n)*.*)")
+_EMPTY = re.compile(r"(?:[\s\\;(){}0]|\b(?:do|while|void|false)\b)*")
+_THREADED = re.compile(r"\b(?:atomic[A-Z]|threadIdx)")
 
 
 def _statements(body: str) -> Iterator[tuple[str, bool]]:
@@ -91,23 +95,43 @@ def _place(source: Source, branch: Branch, function: Function) -> Place:
     return Place(source, branch.opening.start, level.start() if level else branch.opening.start, function.name, True)
 
 
-def _macros_for_the_cpu(source: Source, guards: list[Branch]) -> Iterator[Place]:
-    """`#ifdef __CUDA_ARCH__` may give a macro one meaning for threads and another for the host."""
-    for_threads = {
-        (branch.opening, found[1])
+def _has_effect(code: str) -> bool:
+    return bool(_STORE.search(code)) or "__syncthreads" in code
+
+
+def _idle_macros(source: Source, guards: list[Branch]) -> Iterator[Place]:
+    """Those that become empty, or that `#ifdef __CUDA_ARCH__` gives their meaning for the host."""
+    on_nvidia = {
+        (branch.opening, found[1]): found[2]
         for branch in guards
-        if branch.is_taken is False and re.fullmatch(r"[\s!(]*(defined)?[\s(]*__CUDA_ARCH__[\s)]*", branch.opening.rest)
-        for found in _THREADED_MACRO.finditer(source.whole.code, *branch.body)
+        if branch.is_taken is False
+        for found in _MACRO.finditer(source.whole.code, *branch.body)
     }
-    for branch in (branch for branch in guards if for_threads and branch.is_taken is not False):
+    for branch in (branch for branch in guards if on_nvidia and branch.is_taken is not False):
+        parts_off_the_host = re.fullmatch(r"[\s!(]*(defined)?[\s(]*__CUDA_ARCH__[\s)]*", branch.opening.rest)
         for found in _MACRO.finditer(source.code, *branch.body):
-            if (branch.opening, found[1]) in for_threads and not _COOPERATES.search(found[0]):
+            missed = on_nvidia.get((branch.opening, found[1]), "")
+            is_for_the_cpu = parts_off_the_host and _THREADED.search(missed) and not _COOPERATES.search(found[2])
+            if is_for_the_cpu or (_has_effect(missed) and _EMPTY.fullmatch(found[2])):
                 yield Place(source, branch.opening.start, branch.opening.start, found[1], True)
+
+
+def _stubs(source: Source, branch: Branch, skipped: list[Branch]) -> Iterator[Function]:
+    """Where a whole function is for NVIDIA's newer GPUs, and the rest get one that does nothing."""
+    for stub in source.outline.functions_in(branch.body):
+        missed, body = _skipped_code(source, skipped), source.statements[slice(*stub.body)]
+        if stub.is_kernel:
+            is_stub = _does_nothing(body) and re.search(rf"\b{re.escape(stub.name)}\s*\(", missed)
+        else:
+            twins = (one for one in outline_of(missed).functions if one.name == stub.name)
+            is_stub = _EMPTY.fullmatch(body) and any(_has_effect(missed[slice(*one.body)]) for one in twins)
+        if is_stub:
+            yield stub
 
 
 def _idle_functions(source: Source) -> Iterator[Place]:
     guards = [branch for branch in source.branches if branch.tells == "level"]
-    yield from _macros_for_the_cpu(source, guards)
+    yield from _idle_macros(source, guards)
     within: dict[Function, list[Branch]] = {}
     for branch in guards:
         if function := source.outline.function_at(branch.directive.start):
@@ -117,28 +141,32 @@ def _idle_functions(source: Source) -> Iterator[Place]:
         leaves = any(re.search(r"\breturn\b", source.code[slice(*b.body)]) for b in branches if b.is_taken)
         if (own or leaves) and _is_idle(source, function, own):
             yield _place(source, branches[0], function)
-    # A whole function for NVIDIA's newer GPUs, and a stub for the rest.
     skipped: dict[Directive, list[Branch]] = {}
     for branch in (branch for branch in guards if branch.is_taken is False):
         skipped.setdefault(branch.opening, []).append(branch)
     for branch in guards:
-        stubs = source.outline.functions_in(branch.body)
-        missed = _skipped_code(source, skipped.get(branch.opening, [])) if stubs else ""
-        called = set(re.findall(r"\b(\w+)\s*\(", missed))
-        for stub in stubs:
-            is_stub = _does_nothing(source.statements[slice(*stub.body)]) and stub.is_kernel
-            if is_stub and stub.name in called:
-                yield _place(source, branch, stub)
+        yield from (_place(source, branch, stub) for stub in _stubs(source, branch, skipped.get(branch.opening, [])))
 
 
 def _is_work(source: Source, branch: Branch, function: Function, *, is_port: bool) -> bool:
     """On the host much is an option for a newer toolkit. So only a store counts there, and in a port nothing."""
-    code = _without_hints(source, [branch])
-    if _SHORTCUT.search(code):
+    code, rest = _without_hints(source, [branch]), source.statements[branch.body[1] : function.body[1]]
+    if _BARRIER.fullmatch(_skipped_code(source, [branch])):  # Beside other statements, it may be there for those.
+        return True
+    if _BEFORE_THE_OTHER_BRANCH.search(code) or (_SHORTCUT.search(code) and not _EMPTY.fullmatch(rest)):
         return False
     if function.is_kernel or "__CUDA_ARCH" in branch.opening.rest:
         return not _does_nothing(code)
     return not is_port and bool(_STORE.search(code))
+
+
+def _leaves_work_undone(source: Source, branch: Branch, function: Function) -> bool:
+    """As `#if __CUDA_ARCH__ < 700` does with a bare `return`."""
+    before, own, after = (
+        source.statements[start:end] for start, end in pairwise([function.body[0], *branch.body, function.body[1]])
+    )
+    always_runs = before.count("{") == before.count("}") and before.rstrip().endswith((";", "}"))
+    return always_runs and own.split() == ["return;"] and not _does_nothing(after)
 
 
 def _dropped_work(source: Source, *, is_port: bool) -> Iterator[Place]:
@@ -151,11 +179,12 @@ def _dropped_work(source: Source, *, is_port: bool) -> Iterator[Place]:
         if not (function := source.outline.function_at(opening.start)):
             continue
         taken, asked = [one for one in branches if one.is_taken is not False], {one.tells for one in branches}
-        has_work = not _does_nothing(code := _without_hints(source, taken)) or "return" in code
+        has_work = not _does_nothing(code := _without_hints(source, taken)) or re.search(r"\breturn\s*[^\s;]", code)
         if asked == {"level"} and not has_work:
             dropped += [(branch, function) for branch in branches if branch not in taken]
-        elif has_work and len(branches) == 1 and asked != {""}:  # A condition of its own for ROCm, or for older GPUs.
-            replaced.add(function)
+            yield from (_place(source, one, function) for one in taken if _leaves_work_undone(source, one, function))
+        elif (has_work or "return" in code) and len(branches) == 1 and asked != {""}:
+            replaced.add(function)  # It has a condition of its own for ROCm, or for older GPUs.
     for branch, function in dropped:
         if function not in replaced and _is_work(source, branch, function, is_port=is_port):
             yield _place(source, branch, function)
