@@ -174,6 +174,16 @@ def test_a_file_that_was_edited_after_a_kill_stays_and_is_named(killed):
 
 
 @pytest.mark.slow
+def test_an_unrelated_install_after_a_kill_keeps_none_of_it(killed, tmp_path):
+    owner = killed.owner
+    owner.own_installer("install", "--no-index", owner.publish("unrelated", "1.0"))
+    assert "has been undone" in owner.install("absent", fails=True).stderr
+    sites = owner.site, tmp_path / "start" / owner.site.relative_to(killed.root)
+    now, before = ({info.name for info in site.glob("*.dist-info")} for site in sites)
+    assert now == before | {"unrelated-1.0.dist-info"}
+
+
+@pytest.mark.slow
 def test_what_the_user_installs_after_a_kill_stays_whole(killed):
     owner = killed.owner
     files = {"alpha/__init__.py": (owner.site / "alpha/__init__.py").read_text(), "alpha/third.py": ""}

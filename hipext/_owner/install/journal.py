@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from hipext._owner.installer.packages import Package, packages_in
 from hipext._owner.installer.views import Changes, prefix_of
 from hipext._system.files import hash_file
@@ -146,13 +148,15 @@ class Journal:
     def _settled_since(self, record: _Record) -> set[str]:
         """The files of what pip or uv has installed after a kill, and those of the versions that this has replaced.
 
-        That installer has counted on each package that was whole by then, so those stay too.
+        If that has to do with this install's packages, it has counted on each that was whole, so those stay too.
         """
         packages, written = _listed_packages(self.site), {name for name, digest, _ in record.files if digest}
         later = [one for path, one in packages.items() if _stamp(path) not in record.known_lists]
         waiting = {name for index, (name, _, _) in enumerate(record.files) if (self._folder / f"{index}.new").exists()}
-        ours = (one for path, one in packages.items() if later and str(path) in written)
-        later += [one for one in ours if waiting.isdisjoint(map(str, one.paths))]
+        ours = [one for path, one in packages.items() if str(path) in written]
+        needed = {canonicalize_name(need.name) for one in later for need in one.requirements()}
+        if {*needed, *(one.name for one in later)} & {*record.old_packages, *(one.name for one in ours)}:
+            later += [one for one in ours if waiting.isdisjoint(map(str, one.paths))]
         paths = {str(path) for one in later for path in [*one.paths, *record.old_packages.get(one.name, ())]}
         spares = (name for name, _, _ in record.files if name.rpartition(SPARE_SUFFIX)[0] in paths)
         return {*paths, *spares}
