@@ -64,7 +64,7 @@ def test_only_the_documented_variables_are_added(locale):
     lines = subprocess.check_output([*RUN, "--", "env"], env=given, text=True).splitlines()
     changed = {name for name, _, value in (line.partition("=") for line in lines) if given.get(name) != value}
     for_installers = {"PIP_NO_BUILD_ISOLATION", "UV_NO_BUILD_ISOLATION", "PIP_NO_CACHE_DIR", "UV_NO_CACHE"}
-    for_uv = {"PATH", "HIPEXT_RUN_PYTHON", "UV_CONSTRAINT", "PIP_CONSTRAINT"}
+    for_uv = {"PATH", "HIPEXT_RUN_PYTHON", "UV_CONSTRAINT", "PIP_CONSTRAINT", "BASH_FUNC_uv%%"}
     assert changed == {"PYTHONPATH", "HIPEXT_RUN", *for_installers, *for_uv}
     assert len(lines) == len(changed | given.keys())
 

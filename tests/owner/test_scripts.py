@@ -144,11 +144,29 @@ def test_a_uv_project_does_not_replace_torch(light, script):
     light.publish("other", "1.0")
     script("echo other | uv add --group more -r -", **variables)
     assert light.ask("import other; print(other.version)") == "1.0"
+    light.has("triton", "3.5.0")
+    light.publish("triton", "3.6.0")
+    assert "what came with it" in script("uv add 'triton>=3.6'", fails=True, **variables).stderr
+    project.write_text(table.format('"plain"'))
+    (light.folder / "bin/uv").symlink_to(shutil.which("uv"))
+    activated = ["run", "--", "bash", "-c", 'source "$UV_PROJECT_ENVIRONMENT/bin/activate"; uv sync']
+    assert "would remove your torch" in light.hipext(*activated, fails=True, **variables).stderr
     # uv takes the environment for one of another Python, as after an upgrade of the system's.
     settings = light.folder / "pyvenv.cfg"
     settings.write_text(re.sub(r"(?m)^version = .*", "version = 3.9.0", settings.read_text()))
     assert "would remove your torch" in script("uv run python -c pass", fails=True, **variables).stderr
     assert light.ask(_TORCH).startswith(light.torch_version)
+
+
+@only_uv
+def test_the_options_after_uv_runs_program_are_not_uvs(light, script):
+    table = light.source("app", needs=["helper"]) / "pyproject.toml"
+    light.publish("helper", "1.0")
+    table.write_text(f'{table.read_text()}[project]\nname = "app"\nversion = "1.0"\nrequires-python = ">=3.10"\n')
+    command = (
+        f"uv run --project {table.parent} --active --no-index -f links python -u -c 'import app; print(app.version)'"
+    )
+    assert script(command).stdout == "1.0\n"
 
 
 @only_pip

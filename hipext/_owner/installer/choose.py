@@ -10,7 +10,7 @@ from pathlib import Path
 from hipext._cache import remembered
 from hipext._errors import HipextError
 from hipext._owner.installer import pip, uv
-from hipext._owner.installer.arguments import Arguments, OptionTable, options_in_help, read_arguments
+from hipext._owner.installer.arguments import Arguments, OptionTable, first_operand, options_in_help, read_arguments
 from hipext._owner.installer.base import Installer
 from hipext._system.files import stamp_of
 from hipext._system.process import last_line, probe
@@ -55,8 +55,11 @@ def parent_installer(process: int) -> tuple[Path, bool, Arguments] | None:
         return None
     verb = ["pip", words[position]] if names_pip and not is_pip else [words[position]]
     general = [word for word in words[:position] if word.startswith("--") and (not is_pip or "=" in word)]
+    own = words[position + 1 :]
+    if verb == ["run"]:  # The rest are the program's.
+        own = own[: first_operand(own, option_table(is_pip=False, verb=verb))]
     os.chdir(folder)
-    return folder, is_pip, parse([*general, *words[position + 1 :]], is_pip=is_pip, verb=verb)
+    return folder, is_pip, parse([*general, *own], is_pip=is_pip, verb=verb)
 
 
 def open_installer(

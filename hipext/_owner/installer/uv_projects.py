@@ -9,6 +9,8 @@ from pathlib import Path
 from hipext._errors import HipextError
 from hipext._owner.installer.arguments import first_operand, split_words, words_of
 from hipext._owner.installer.choose import option_table
+from hipext._owner.installer.packages import packages_in
+from hipext._owner.installer.torch_family import torch_family
 from hipext._system.process import probe
 
 SYNCING_TOOLS = ("sync", "run", "add", "remove", "version")
@@ -27,9 +29,11 @@ def _removes_torch(sync: Sequence[str], environ: Mapping[str, str]) -> bool:
         changes, action, folder = plan["changes"], plan["action"], Path(plan["environment"]["path"])
     except (ValueError, LookupError, TypeError):  # There is no project, or the command itself will say what is wrong.
         return False
-    if action == "replace":  # For another Python, uv starts with an empty environment.
-        return any(folder.glob("lib/python*/site-packages/torch"))
-    return any((change["name"], change["action"]) == ("torch", "uninstalled") for change in changes)
+    installed = {one.name: one for site in folder.glob("lib/python*/site-packages") for one in packages_in(site)}
+    if "torch" not in installed:
+        return False
+    # For another Python, uv starts with an empty environment.
+    return action == "replace" or any(change["name"] in torch_family(installed) for change in changes)
 
 
 def guarded_sync(program: str, tool: str, words: Sequence[str], environ: Mapping[str, str]) -> list[str] | None:
@@ -61,5 +65,7 @@ def guarded_sync(program: str, tool: str, words: Sequence[str], environ: Mapping
     if _removes_torch([program, *sync], environ):
         cure = "Pass --no-sync" if tool == "run" else "Use `hipext install .`"
         done = "The project's files are edited, but its" if edits else "This"
-        raise HipextError(f"{done} sync would remove your torch. {cure}, or run uv outside `hipext run`.")
+        raise HipextError(
+            f"{done} sync would remove your torch, or what came with it. {cure}, or run uv outside `hipext run`."
+        )
     return sync if edits else None

@@ -1,6 +1,7 @@
 """The variables that put a command, and all that it starts, under the shim."""
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping
@@ -46,4 +47,6 @@ def for_command(environ: Mapping[str, str]) -> dict[str, str]:
         # setuptools' own finder would take the question for an import of pip, and give up its distutils.
         folders = [PROGRAMS] if PathFinder.find_spec("pip") else [PROGRAMS, str(_STARTUP / "without_pip")]
         own |= {"PATH": os.pathsep.join([*folders, path]), PYTHON_VARIABLE: sys.executable}
+        # `activate` puts an environment's own uv first on PATH, but bash prefers a function.
+        own["BASH_FUNC_uv%%"] = f'() {{ {shlex.quote(f"{PROGRAMS}/uv")} "$@"; }}'
     return own
