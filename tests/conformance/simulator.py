@@ -22,6 +22,8 @@ from tests.support import run
 HERE = Path(__file__).parent
 MOST_SHARED_BYTES = 64 * 1024
 _CPU = "x86-64-v3"
+# A block is named after the function that was inlined there, and LLVM would cut two long names to the same one.
+_WHOLE_NAMES = "-non-global-value-max-name-size=1000000"
 
 
 class SimulationError(Exception):
@@ -119,7 +121,7 @@ def _build(text, library):
     source, compiled = library.with_suffix(".ll"), library.with_suffix(".o")
     source.write_text(text)
     target = ["-mtriple=x86_64-linux-gnu", f"-mcpu={_CPU}", "-relocation-model=pic"]
-    run(llvm / "llc", "-O0", *target, "-filetype=obj", source, "-o", compiled)
+    run(llvm / "llc", "-O0", _WHOLE_NAMES, *target, "-filetype=obj", source, "-o", compiled)
     builtins = run(llvm / "clang", "-rtlib=compiler-rt", "-print-libgcc-file-name").stdout.strip()
     run("gcc", "-shared", "-Wl,-z,defs", compiled, _runtime(), builtins, "-lm", "-o", library)
 
@@ -135,7 +137,7 @@ class Simulator:
         (folder / "kernels").write_text("\n".join(kernels or lowering.kernels_in(text)))
         passes = [f"-passes={lowering.PASSES}", f"-internalize-public-api-file={folder}/kernels", "-strip-debug"]
         module = lowering.Module(
-            run(Path(os.environ["ROCM_HOME"], "llvm/bin/opt"), "-S", *passes, folder / "amd.ll").stdout
+            run(Path(os.environ["ROCM_HOME"], "llvm/bin/opt"), "-S", _WHOLE_NAMES, *passes, folder / "amd.ll").stdout
         )
         self._kernels = {kernel.name: (number, len(kernel.parameters)) for number, kernel in enumerate(module.kernels)}
         self._variables = module.variables
