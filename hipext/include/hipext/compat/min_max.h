@@ -21,6 +21,12 @@ namespace standard {
 using std::max;
 using std::min;
 
+#if defined(__HIP__) && __clang_major__ < 19
+// That clang's own gives `b` where one is NaN.
+constexpr const float& min(const float& a, const float& b) { return b < a ? b : a; }
+constexpr const double& min(const double& a, const double& b) { return b < a ? b : a; }
+#endif
+
 template <class Left, class Right, std::enable_if_t<!std::is_same_v<Left, Right>, int> = 0>
 constexpr auto min(Left a, Right b) -> decltype(+a + +b) {
   return std::min<decltype(+a + +b)>(a, b);

@@ -28,7 +28,7 @@ HIPEXT_DEVICE T nearest(T a, T b, T c) {
   if constexpr (operation == Operation::mul) return a * b;
   if constexpr (operation == Operation::div) return a / b;
   if constexpr (operation == Operation::rcp) return T(1) / a;
-  if constexpr (operation == Operation::sqrt) return __builtin_elementwise_sqrt(a);
+  if constexpr (operation == Operation::sqrt) return sizeof(T) == 4 ? __builtin_sqrtf(a) : __builtin_sqrt(a);
   return __builtin_elementwise_fma(a, b, c);
 }
 
