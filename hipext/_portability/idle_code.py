@@ -14,7 +14,7 @@ _CONTROL = re.compile(r"\s*(?:(?:else|do)\b|(?:if(?:\s+constexpr)?|for|while|swi
 _HARMLESS = re.compile(
     r"|break|continue|\(\s*void\s*\).*|(?:using|typedef)\b.*"
     r"|(?:\w*(?i:assert|unreachable|not_?implemented|unused)\w*|printf|__trap|__builtin_trap|abort)\s*\(.*"
-    r"|__syncthreads\s*\(.*|[A-Z_]*CHECK[A-Z_]*\s*\([^()]*\)"
+    r"|__syncthreads\s*\(.*|(?:[A-Z_]+_)?CHECK(?:_[A-Z_]+)?\s*\([^()]*(?:<|[^-]>|[=!]=)[^()]*\)"
     r"|return\b\s*(?:true|false|nullptr|-?\d[\w.]*|[\w:]+\s*\((?:\s*0[\d.fF]*\s*,?)+\))?",
     re.DOTALL,
 )
@@ -27,7 +27,7 @@ _HINT = re.compile(
 )
 _STATEMENT = re.compile(r"[^;{}]+")
 # After these, the rest of the function is the other branch.
-_SHORTCUT = re.compile(r"\b(?:return|continue|break)\b[^;]*;[\s}]*\Z")
+_SHORTCUT = re.compile(r"\b(?:return|continue)\b[^;]*;[\s}]*\Z")
 _BEFORE_THE_OTHER_BRANCH = re.compile(r"\belse[\s{]*\Z")
 _BARRIER = re.compile(r"\s*(?:__syncthreads\(\)|[\w:]*(?i:block|cta|grid)\w*(?:\(\))?\.sync\(\))\s*;\s*")
 _COOPERATES = re.compile(r"\b(?:atomic[A-Z]\w*|__(?:shfl|ballot|reduce|sync|threadfence)\w*|threadIdx|blockIdx)\b")

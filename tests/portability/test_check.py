@@ -155,6 +155,11 @@ def test_branches_that_rocm_may_take(check):
             True,
         ),
         ("#if __CUDA_ARCH__ > 1\n__device__ void f() { prefetch(p); }\n#else\n__device__ void f() {}\n#endif\n", False),
+        (
+            "__global__ void k() { switch (a) {\n#if __CUDA_ARCH__ > 1\ncase 1: g(); break;\n#endif\ncase 2: h(); } }",
+            True,
+        ),
+        ("__global__ void k() { f();\n#if __CUDA_ARCH__ > 1\nCHECK_AND_STORE(p->x);\n#endif\n}", True),
         ("void host() { f();\n#if CUDA_VERSION >= 11000\nconfig->count = 1;\n#endif\n}", False),
         ("void host() { f();\n#if CUDA_VERSION >= 11000\nallow_tf32();\n#endif\n}", False),
         ("__global__ void k(int* p) {\n#if __CUDA_ARCH__ >= 800\n*p = f();\n#else\n*p = g();\n#endif\n}", False),
