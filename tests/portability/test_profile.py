@@ -196,10 +196,12 @@ def test_a_fallback_that_loses_a_result_is_refused(rocm, project):
     assert "sum.cu:3:" in message and "`sum` builds and leaves its work undone" in message
 
 
+# The text does not show that the macro stores anything, so only the code object can tell.
 EMPTY_TWIN = """\
 #define IS_NEW (__CUDA_ARCH__ >= 800)
 #if IS_NEW
-#define WORK(x) *x = %s(*x)
+__device__ void work(float* x) { *x = %s(*x); }
+#define WORK(x) work(x)
 #else
 #define WORK(x)
 #endif
