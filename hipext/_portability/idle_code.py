@@ -121,10 +121,10 @@ def _stubs(source: Source, branch: Branch, skipped: list[Branch]) -> Iterator[Fu
     for stub in source.outline.functions_in(branch.body):
         missed, body = _skipped_code(source, skipped), source.statements[slice(*stub.body)]
         if stub.is_kernel:
-            is_stub = _does_nothing(body) and re.search(rf"\b{re.escape(stub.name)}\s*\(", missed)
+            is_stub = _does_nothing(body) and stub.name in re.findall(r"\b(\w+)\s*\(", missed)
         else:
             twins = (one for one in outline_of(missed).functions if one.name == stub.name)
-            is_stub = _EMPTY.fullmatch(body) and any(_has_effect(missed[slice(*one.body)]) for one in twins)
+            is_stub = bool(_EMPTY.fullmatch(body)) and any(_has_effect(missed[slice(*one.body)]) for one in twins)
         if is_stub:
             yield stub
 
