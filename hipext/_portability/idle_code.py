@@ -118,13 +118,17 @@ def _idle_macros(source: Source, guards: list[Branch]) -> Iterator[Place]:
 
 def _stubs(source: Source, branch: Branch, skipped: list[Branch]) -> Iterator[Function]:
     """Where a whole function is for NVIDIA's newer GPUs, and the rest get one that does nothing."""
-    for stub in source.outline.functions_in(branch.body):
-        missed, body = _skipped_code(source, skipped), source.statements[slice(*stub.body)]
+    if not (functions := source.outline.functions_in(branch.body)):
+        return
+    missed = _skipped_code(source, skipped)
+    called = set(re.findall(r"\b(\w+)\s*\(", missed))
+    with_effects = {one.name for one in outline_of(missed).functions if _has_effect(missed[slice(*one.body)])}
+    for stub in functions:
+        body = source.statements[slice(*stub.body)]
         if stub.is_kernel:
-            is_stub = _does_nothing(body) and stub.name in re.findall(r"\b(\w+)\s*\(", missed)
+            is_stub = _does_nothing(body) and stub.name in called
         else:
-            twins = (one for one in outline_of(missed).functions if one.name == stub.name)
-            is_stub = bool(_EMPTY.fullmatch(body)) and any(_has_effect(missed[slice(*one.body)]) for one in twins)
+            is_stub = bool(_EMPTY.fullmatch(body)) and stub.name in with_effects
         if is_stub:
             yield stub
 

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hipext._errors import HipextError
-from hipext._owner.installer.arguments import first_operand, split_words, words_of
+from hipext._owner.installer.arguments import Option, first_operand, split_words, words_of
 from hipext._owner.installer.choose import option_table
 from hipext._owner.installer.packages import packages_in
 from hipext._owner.installer.torch_family import torch_family
 from hipext._system.process import probe
 
-SYNCING_TOOLS = ("sync", "run", "add", "remove", "version")
+_EDITING_TOOLS = ("add", "remove", "version")
+SYNCING_TOOLS = ("sync", "run", *_EDITING_TOOLS)
 _WITHOUT_A_SYNC = {"--no-sync", "--no-project", "--isolated", "--dry-run", "--check", "--help"}
 _ABOUT_THE_OUTPUT = ("--quiet", "--verbose", "--output-format")
 
@@ -33,15 +34,27 @@ def _removes_torch(sync: Sequence[str], environ: Mapping[str, str]) -> bool:
     if "torch" not in installed:
         return False
     # For another Python, uv starts with an empty environment.
-    return action == "replace" or any(change["name"] in torch_family(installed) for change in changes)
+    return action == "replace" or not torch_family(installed).keys().isdisjoint(change["name"] for change in changes)
+
+
+def _for_its_sync(tool: str, options: list[Option], script: str | None) -> list[Option]:
+    """A command's options, as `uv sync` takes them."""
+    if tool in _EDITING_TOOLS:  # Here `--extra` is one of the added package's, and `--optional` is the project's.
+        options = [("--extra" if name == "--optional" else name, value) for name, value in options if name != "--extra"]
+    if tool == "remove":  # The group may be gone.
+        options = [one for one in options if one[0] not in ("--group", "--extra")]
+    if tool == "run":
+        options = [one for one in options if one[0] != "--script"] + ([("--script", script)] if script else [])
+    of_sync = option_table(is_pip=False, verb=["sync"])
+    return [one for one in options if one[0] in of_sync and one[0] not in _ABOUT_THE_OUTPUT]
 
 
 def guarded_sync(program: str, tool: str, words: Sequence[str], environ: Mapping[str, str]) -> list[str] | None:
     """Refuses, or gives the words that finish a command whose edit of the project is made. `None` leaves it alone."""
-    table, of_sync = (option_table(is_pip=False, verb=[verb]) for verb in (tool, "sync"))
+    table = option_table(is_pip=False, verb=[tool])
     end = first_operand(words, table) if tool == "run" else None
     options, operands = split_words(words[:end], table, abbreviates=False)
-    given, edits = {name for name, _ in options}, tool in ("add", "remove", "version")
+    given, edits = {name for name, _ in options}, tool in _EDITING_TOOLS
     script = words[end] if end is not None and _has_own_environment(words[end]) else None
     if (
         given & _WITHOUT_A_SYNC
@@ -54,13 +67,7 @@ def guarded_sync(program: str, tool: str, words: Sequence[str], environ: Mapping
         return None
     if edits and (status := subprocess.call([program, tool, "--no-sync", *words], env=environ)):
         raise SystemExit(status)
-    if edits:  # Here `--extra` is one of the added package's, and `--optional` is the project's.
-        options = [("--extra" if name == "--optional" else name, value) for name, value in options if name != "--extra"]
-    if tool == "remove":  # The group may be gone.
-        options = [one for one in options if one[0] not in ("--group", "--extra")]
-    if tool == "run":
-        options = [one for one in options if one[0] != "--script"] + ([("--script", script)] if script else [])
-    sync = ["sync", *words_of(one for one in options if one[0] in of_sync and one[0] not in _ABOUT_THE_OUTPUT)]
+    sync = ["sync", *words_of(_for_its_sync(tool, options, script))]
     sync += ["--inexact"] if tool not in ("sync", "remove") and not given & {"--exact", "--inexact"} else []
     if _removes_torch([program, *sync], environ):
         cure = "Pass --no-sync" if tool == "run" else "Use `hipext install .`"
