@@ -110,7 +110,8 @@ def test_torch_stays_where_the_installer_runs_by_itself(light, script):
 @only_uv
 def test_a_scripts_pip_serves_an_environment_that_has_none(light, script):
     light.publish("pinned", "1.0", requires=["torch==2.4.1"])
-    script("unset VIRTUAL_ENV; command pip3 install --retries 5 --progress-bar=off --no-index -f links pinned")
+    options = "--no-cache-dir --retries 5 --progress-bar=off --no-index --find-links links"
+    script(f"unset VIRTUAL_ENV; command pip3 install {options} pinned")
     assert names_in(light) == {"torchvision", "pinned"}
     assert "pip " in script("command pip uninstall -y pinned torchvision; command pip --version").stdout
     assert names_in(light) == {"torchvision"}

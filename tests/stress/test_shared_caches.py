@@ -70,7 +70,6 @@ def test_two_projects_at_once_make_one_header(cache, tmp_path):
 
 
 @pytest.mark.parametrize("moment", [MAKING, USING], ids=["making", "using"])
-@pytest.mark.wide("making")
 def test_the_caches_are_emptied_under_a_running_build(project, cache, tmp_path, moment):
     compiler = compiler_that_pauses(tmp_path, moment)
     with paused(tmp_path, "build", three_files(project).root, CXX=compiler, MAX_JOBS="1") as build:
